@@ -1,0 +1,71 @@
+"""Finds this library's entry points in the installed distributions, importing none of them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+DISABLE = "GEPA_STOPPERS_DISABLE"
+_PREFIX = "gepa_stoppers."
+_log = logging.getLogger("gepa_stoppers")
+
+
+class Declaration(NamedTuple):
+    group: str
+    name: str
+    distribution: str
+    load: Callable[[], Any]
+
+
+def declarations() -> list[Declaration]:
+    """Every entry point whose name and distribution are not switched off."""
+    disabled = {_normalized(name) for name in os.environ.get(DISABLE, "").split(",")}
+    found = _scan(_search_path_version())
+    if disabled == {""}:
+        return list(found)
+    return [
+        each
+        for each in found
+        if disabled.isdisjoint({_normalized(each.name), _normalized(each.distribution)})
+    ]
+
+
+def _search_path_version() -> tuple[tuple[str, int], ...]:
+    """Changes when a distribution is installed or removed, as in a long-lived notebook."""
+    version = []
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            version.append((folder, os.stat(folder or ".").st_mtime_ns))
+    return tuple(version)
+
+
+@functools.lru_cache(maxsize=1)
+def _scan(_version: object) -> tuple[Declaration, ...]:
+    import importlib_metadata  # Slow to import, and a program may never name a plugin.
+
+    found: dict[str, list[Declaration]] = {}
+    for distribution in importlib_metadata.distributions():
+        try:
+            if _PREFIX not in (distribution.read_text("entry_points.txt") or ""):
+                continue
+            name = distribution.name
+            declared = [
+                Declaration(point.group.removeprefix(_PREFIX), point.name, name, point.load)
+                for point in distribution.entry_points
+                if point.group.startswith(_PREFIX)
+            ]
+            found.setdefault(_normalized(name), declared)  # As for imports, the first one wins.
+        except Exception as error:
+            where = distribution.locate_file("")
+            _log.warning("Skipped a distribution in %s with unreadable metadata: %r", where, error)
+    return tuple(each for declared in found.values() for each in declared)
+
+
+def _normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name.strip()).lower()

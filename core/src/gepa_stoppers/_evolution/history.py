@@ -1,0 +1,178 @@
+"""All that an evolution has learned and paid for. With a journal, it is a fold over the facts."""
+
+from __future__ import annotations
+
+import json
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import pydantic_core
+
+from .._journal.lines import Fact
+from .._journal.writer import Journal
+from .._results import Result
+from .pool import Candidate, Pool, identify
+from .result import EvolutionResult, IterationRecord
+
+Pair = tuple[str, int]
+"""A candidate's id and a row."""
+
+
+class Outcome(NamedTuple):
+    score: float | None
+    """None if the evaluation failed. Its error is then the feedback."""
+    output: Any = None
+    feedback: str | None = None
+    trace: Any = None
+
+
+class Proposal(NamedTuple):
+    parent_id: str
+    component: str
+    rows: Sequence[int]
+    text: str
+
+
+class History:
+    def __init__(self, seed: Mapping[str, str], failure_score: float = 0.0) -> None:
+        self.seed = dict(seed)
+        self.failure_score = failure_score
+        self.journal: Journal | None = None
+        self.pool = Pool()
+        self.best: Candidate | None = None
+        self.records: list[IterationRecord] = []
+        self.tried: set[str] = set()
+        self.successes: dict[Pair, Outcome] = {}
+        self.failures: dict[Pair, Outcome] = {}
+        """Of the iteration in progress only. A later one tries those pairs again."""
+        self.proposal: Proposal | None = None
+        """Of the iteration in progress."""
+        self.lowest_score = math.inf
+        self.ever_failed = False
+        self._ranked: Fact | None = None
+        self._rankings: list[tuple[Fact, tuple[str, ...], int]] = []
+
+    def outcome(self, pair: Pair) -> Outcome | None:
+        return self.successes.get(pair) or self.failures.get(pair)
+
+    def mean(self, scores: Sequence[float | None]) -> float:
+        # Exact, so that equal scores give equal means however many there are.
+        return statistics.mean(self._filled(scores))
+
+    def add_outcome(self, pair: Pair, outcome: Outcome) -> None:
+        if outcome.score is None:
+            self.failures[pair] = outcome
+            self.ever_failed = True
+        else:
+            self.successes[pair] = outcome
+            self.lowest_score = min(self.lowest_score, outcome.score)
+        if self.journal is not None:
+            fact = {"type": "evaluated", "candidate_id": pair[0], "row": pair[1]}
+            fact["score"] = outcome.score
+            for key in ("output", "feedback", "trace"):
+                if (value := getattr(outcome, key)) is not None:
+                    fact[key] = as_json(value)
+            self.journal.append(fact)
+
+    def add_proposal(self, proposal: Proposal) -> None:
+        self.proposal = proposal
+        self._write({"type": "proposal", **proposal._asdict(), "rows": list(proposal.rows)})
+
+    def rank(self, components: dict[str, str], scores: Sequence[float | None]) -> None:
+        """The candidate joins the pool when the baseline or the iteration is closed."""
+        self._ranked = {"type": "ranked", "components": components, "scores": scores}
+        self._write(self._ranked)
+
+    def close(self, record: IterationRecord | None) -> None:
+        """End an iteration, or with None the baseline."""
+        if self._ranked is not None:
+            origin = (record.parent_ids, record.iteration_number) if record else ((), 0)
+            self._rankings.append((self._ranked, *origin))
+            candidate = self._admit(self._ranked, *origin)
+            if record is None or record.accepted:
+                self.best = candidate
+        if record is not None:
+            self.records.append(record)
+            self.tried.add(record.candidate_id or "")
+        self._ranked = self.proposal = None
+        self.failures.clear()
+
+    def use_failure_score(self, failure_score: float) -> None:
+        """A resumed run may have a new one, and then the candidates that failed are rescored."""
+        if failure_score == self.failure_score:
+            return
+        self._write({"type": "failure_score", "value": failure_score})
+        self.failure_score = failure_score
+        if any(None in ranked["scores"] for ranked, _, _ in self._rankings):
+            self.pool = Pool()
+            candidates = [self._admit(*ranking) for ranking in self._rankings]
+            self.best = max(candidates, key=lambda candidate: candidate.score)
+
+    def apply(self, fact: Fact) -> None:
+        match fact["type"]:
+            case "evaluated":
+                outcome = Outcome(fact["score"], *map(fact.get, ("output", "feedback", "trace")))
+                self.add_outcome((fact["candidate_id"], fact["row"]), outcome)
+            case "proposal":
+                self.add_proposal(Proposal(*(fact[key] for key in Proposal._fields)))
+            case "ranked":
+                self.rank(fact["components"], fact["scores"])
+            case "failure_score":
+                self.use_failure_score(fact["value"])
+            case "baseline":
+                self.close(None)
+            case "iteration":
+                record = fact["record"]
+                self.close(IterationRecord(**{**record, "parent_ids": tuple(record["parent_ids"])}))
+            case "start":
+                self._ranked = None
+            case "stop" if fact["reason"] == "error":
+                self.failures.clear()  # They may have been an outage, so try them again.
+
+    def summarize(self, result: Result) -> EvolutionResult:
+        seed = self.pool.members.get(identify(self.seed))
+        return EvolutionResult(
+            **vars(replace(result, final_score=self.best.score if self.best else None)),
+            original_score=seed.score if seed else None,
+            evolved_components=dict(self.best.components if self.best else self.seed),
+            iteration_history=tuple(self.records),
+        )
+
+    def _admit(self, ranked: Fact, parent_ids: tuple[str, ...], iteration: int) -> Candidate:
+        components, scores = ranked["components"], ranked["scores"]
+        candidate = Candidate(
+            identify(components),
+            components,
+            parent_ids,
+            iteration,
+            self.mean(scores),
+            self._filled(scores),
+        )
+        self.pool.add(candidate)
+        return candidate
+
+    def _filled(self, scores: Sequence[float | None]) -> tuple[float, ...]:
+        return tuple([self.failure_score if score is None else score for score in scores])
+
+    def _write(self, fact: Fact) -> None:
+        if self.journal is not None:
+            self.journal.append(fact)
+
+
+def as_json(value: Any) -> Any:
+    """The nearest thing that JSON can hold. Nothing that a user returns may end a run."""
+    if value is None or type(value) is str:
+        return value
+    try:
+        return json.loads(json.dumps(value, default=_plain, skipkeys=True), parse_constant=str)
+    except Exception:
+        return f"<{type(value).__qualname__}>"
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, bytes | Iterator):  # Converting an iterator would use it up.
+        return repr(value)
+    return pydantic_core.to_jsonable_python(value, fallback=repr, bytes_mode="base64")

@@ -1,0 +1,84 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from .._errors import ConfigurationError
+from .._options import configuration_error
+from .._results import Record, Result
+
+FORMAT_VERSION = 1
+
+SkipReason = Literal[
+    "empty_proposal",
+    "reflection_timeout",
+    "reflection_error",
+    "proposal_rejected",
+    "duplicate",
+    "minibatch_rejected",
+    "minibatch_perfect",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class IterationRecord(Record):
+    """One finished iteration of an evolution."""
+
+    score: float = 0.0
+    component_text: str = ""
+    evolved_component: str | None = None
+    """None for a merge."""
+    parent_ids: tuple[str, ...] = ()
+    skip_reason: SkipReason | None = None
+    """Why no candidate was scored on the valset."""
+    rejection_reason: str | None = None
+    """What the validator said, or the error that reflection raised."""
+    rows_evaluated: int = 0
+    """How many rows `score` was measured on in this iteration."""
+    failed_evaluations: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvolutionResult(Result):
+    """The best candidate, and how the run came to it. Scores are None if the baseline was cut."""
+
+    original_score: float | None = None
+    evolved_components: dict[str, str] = field(default_factory=dict)
+    iteration_history: tuple[IterationRecord, ...] = field(default=(), repr=False)
+
+    @property
+    def improvement(self) -> float | None:
+        if self.final_score is None or self.original_score is None:
+            return None
+        return self.final_score - self.original_score
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, which `from_dict` of this and every later release reads."""
+        return {
+            "format_version": FORMAT_VERSION,
+            **{each.name: getattr(self, each.name) for each in fields(self)},
+            "improvement": self.improvement,
+            "stop_reason": self.stop_reason.value,
+            "stopped_by": [dict(vars(cause)) for cause in self.stopped_by],
+            "evolved_components": dict(self.evolved_components),
+            "iteration_history": [
+                {**vars(record), "parent_ids": list(record.parent_ids)}
+                for record in self.iteration_history
+            ],
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> EvolutionResult:
+        version = data.get("format_version", FORMAT_VERSION)
+        if not isinstance(version, int) or version > FORMAT_VERSION:
+            raise ConfigurationError(
+                f"this result has format version {version!r}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade gepa-stoppers to open it."
+            )
+        try:
+            return TypeAdapter(cls).validate_python(dict(data))
+        except ValidationError as error:
+            raise configuration_error("result", error) from None

@@ -1,0 +1,82 @@
+"""What a user gives the engine to evolve."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from .._errors import ConfigurationError
+from .._policy import accepts
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A score, with what the proposer may learn from it and what it cost.
+
+    `tokens` and `cost` are added to whatever the evaluation reported as it ran.
+    """
+
+    score: float
+    output: Any = None
+    feedback: str | None = None
+    trace: Any = None
+    tokens: int | None = None
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How a candidate did on one example. `trace` is always in its JSON form."""
+
+    example: Any
+    score: float
+    output: Any = None
+    feedback: str | None = None
+    trace: Any = None
+
+
+Evaluate = Callable[[dict[str, str], Any], float | Evaluation | Awaitable[float | Evaluation]]
+Propose = Callable[[str, dict[str, str], list[Trial]], str | Awaitable[str]]
+
+
+class TaskLike(Protocol):
+    @property
+    def components(self) -> Mapping[str, str]: ...
+    @property
+    def evaluate(self) -> Evaluate: ...
+    @property
+    def propose(self) -> Propose: ...
+
+
+@dataclass(frozen=True)
+class Task:
+    """Texts to evolve, a way to score them, and a way to improve one. Both may be sync or async."""
+
+    components: Mapping[str, str]
+    evaluate: Evaluate
+    """`(candidate, example)` gives a score or an `Evaluation`."""
+    propose: Propose
+    """`(component, candidate, trials)` gives the component's new text."""
+
+    def __post_init__(self) -> None:
+        check_task(self)
+
+
+def check_task(task: object) -> None:
+    if isinstance(task, type):
+        raise ConfigurationError(f"task: {task.__name__} is a class. Give an instance.")
+    components = getattr(task, "components", None)
+    if not (
+        isinstance(components, Mapping)
+        and components
+        and all(isinstance(part, str) for pair in components.items() for part in pair)
+    ):
+        raise ConfigurationError("task: components should map one or more names to their texts")
+    for name, arguments in (
+        ("evaluate", ("candidate", "example")),
+        ("propose", ("component", "candidate", "trials")),
+    ):
+        function = getattr(task, name, None)
+        if not (callable(function) and accepts(function, len(arguments))):
+            raise ConfigurationError(f"task: {name} should be a function of {', '.join(arguments)}")

@@ -1,0 +1,50 @@
+"""The hooks that a plugin module may implement with `@hookimpl`.
+
+An implementation takes only the arguments that it wants. The last four may be async.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from ._protocol import StopperState
+    from ._results import Record, Result
+    from ._supervisor.run import Run
+
+PROJECT = "gepa_stoppers"
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@hookspec
+def register_stoppers(register: Callable[[str, Callable[..., object]], None]) -> None:
+    """Call `register(name, factory)` for each stopper that policies may name."""
+
+
+@hookspec
+def register_observers(register: Callable[[str, Callable[..., object]], None]) -> None:
+    """Call `register(name, factory)` for each observer that runs may name."""
+
+
+@hookspec
+def should_stop(state: StopperState) -> bool | None:
+    """A house rule: a boundary stopper that joins every run's policy."""
+
+
+@hookspec
+def on_run_start(run: Run) -> None:
+    """The stoppers are set up, and nothing has been spent in this attempt."""
+
+
+@hookspec
+def on_iteration(record: Record, candidate_id: str | None, state: StopperState) -> None:
+    """An iteration was recorded, and the stoppers are about to be asked."""
+
+
+@hookspec
+def on_run_end(result: Result) -> None:
+    """The run ended, in any way. This hook gets five seconds."""

@@ -1,0 +1,94 @@
+"""Finds the functions that a run calls as it goes: observers' methods and plugins' hooks."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ._errors import ConfigurationError
+from ._policy import accepts
+from ._registry import Registry
+
+_ARGUMENTS = {
+    "on_run_start": ("run",),
+    "on_iteration": ("record", "candidate_id", "state"),
+    "on_run_end": ("result",),
+}
+
+
+class Hook(NamedTuple):
+    """A function, and the names of the arguments that it takes, in its own order."""
+
+    event: str
+    function: Callable[..., object]
+    positional: tuple[str, ...] = ()
+    keywords: tuple[str, ...] = ()
+
+
+def build_observers(
+    observers: object, *, plugins: Iterable[object] = (), base_dir: str | os.PathLike[str] = ""
+) -> list[object]:
+    """Validate observers, and make fresh objects for their names, as `build_policy` does."""
+    return list(_observers(observers, Registry(plugins), "observe", Path(base_dir)))
+
+
+def collect_hooks(observers: object, registry: Registry, *, outermost: bool) -> list[Hook]:
+    """The observers' hooks in their order, then the plugins'."""
+    hooks = [
+        hook
+        for observer in _observers(observers, registry, "observe", Path())
+        for hook in _hooks_of(observer, "observe")
+    ]
+    for event in _ARGUMENTS:
+        for name, function in registry.implementations(event, outermost=outermost):
+            hooks.append(_hook(event, function, name))
+    return hooks
+
+
+def _observers(spec: object, registry: Registry, place: str, base_dir: Path) -> Iterator[object]:
+    for index, item in enumerate(spec if isinstance(spec, list | tuple) else [spec]):
+        named = {item: True} if isinstance(item, str) else item
+        if isinstance(named, Mapping):
+            for name, options in named.items():
+                if options is not False:
+                    where = f"{place}.{name}"
+                    observer = registry.create("observer", str(name), options, where, base_dir)
+                    _hooks_of(observer, where)
+                    yield observer
+        elif item is not None:
+            _hooks_of(item, f"{place}[{index}]")
+            yield item
+
+
+def _hooks_of(observer: object, place: str) -> list[Hook]:
+    if isinstance(observer, type):
+        raise ConfigurationError(f"{place}: {observer.__name__} is a class. Give an instance.")
+    # A callable is judged by its type, so that a mock does not seem to have every method.
+    owner = type(observer) if callable(observer) else observer
+    if events := [event for event in _ARGUMENTS if hasattr(owner, event)]:
+        return [_hook(event, getattr(observer, event), place) for event in events]
+    if callable(observer) and accepts(observer, 2):
+        return [Hook("on_iteration", observer, positional=("record", "candidate_id"))]
+    raise ConfigurationError(
+        f"{place}: an observer is a (record, candidate_id) callable, "
+        f"or has at least one of {', '.join(_ARGUMENTS)}"
+    )
+
+
+def _hook(event: str, function: Any, place: str) -> Hook:
+    offered = _ARGUMENTS[event]
+    if not callable(function):
+        raise ConfigurationError(f"{place}: {event} is not callable")
+    positional: list[str] = []
+    keywords: list[str] = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            keywords = [each for each in offered if each not in positional]
+        elif name in offered:
+            (positional if parameter.kind is parameter.POSITIONAL_ONLY else keywords).append(name)
+        elif parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL:
+            raise ConfigurationError(f"{place}: {event} offers {', '.join(offered)}, not {name!r}")
+    return Hook(event, function, tuple(positional), tuple(keywords))

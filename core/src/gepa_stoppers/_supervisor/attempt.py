@@ -1,0 +1,195 @@
+"""One supervised run, from its stoppers' set-up to their clean-up."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import anyio
+from anyio.abc import TaskGroup
+
+from .._errors import EvolutionError
+from .._journal.progress import Progress
+from .._journal.writer import Journal
+from .._observers import Hook
+from .._results import Result
+from .._tasks import background
+from .._threads import call
+from .._tree import NamedStopper, Policy, offers
+from .context import Frame, Leave, gates_left_by
+from .ending import conclude
+from .gate import Gate
+from .ledger import Ledger
+from .loop import HomeLoop
+from .referee import Referee
+from .roster import Roster
+from .run import AsyncRun, as_work, notify
+
+_RUN_END_SECONDS = 5.0
+_log = logging.getLogger("gepa_stoppers")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything about a run that is settled, and checked, before it starts."""
+
+    kind: str
+    policy: Policy
+    hooks: Sequence[Hook]
+    summarize: Callable[[Result], Result]
+    outside: Frame
+
+
+class Attempt:
+    """Made on the event loop that will supervise it."""
+
+    def __init__(
+        self, plan: Plan, journal: Journal | None = None, past: Progress | None = None
+    ) -> None:
+        loop = HomeLoop()
+        self._plan = plan
+        self._past = past or Progress()
+        self._ledger = Ledger(loop, journal, self._past)
+        self._referee = Referee(plan.policy, self._ledger, loop)
+        self._gate = Gate(self._referee, self._ledger, loop)
+        self._observed = False
+        self.roster = Roster(plan.policy)
+        self.frame = Frame((*plan.outside.gates, self._gate), plan.outside.works)
+        self.run = AsyncRun(plan.kind, self.frame.gates, plan.hooks)
+
+    @contextmanager
+    def accounted_for(self) -> Iterator[None]:
+        """Around everything else, in the caller's thread: an error takes the result with it."""
+        try:
+            with self.roster.exclusive():
+                try:
+                    yield
+                except BaseException:
+                    self.roster.report_errors(raising=False)
+                    raise
+                self.roster.report_errors(raising=True)
+        except EvolutionError as error:
+            error.partial_result = self._gate.result
+            raise
+
+    def set_up(self) -> None:
+        with self._referee.failing():
+            self.roster.set_up()
+
+    @asynccontextmanager
+    async def supervised(self) -> AsyncIterator[None]:
+        error = None
+        try:
+            async with background() as tasks:
+                await self._open(tasks)
+                yield
+        except BaseException as caught:
+            error = self._without_own_stop(caught)
+        if error is None or gates_left_by(error):
+            error = self._referee.error or error
+        with anyio.CancelScope(shield=True):
+            await self._close(error)
+
+    async def _open(self, tasks: TaskGroup) -> None:
+        referee, outside = self._referee, self._plan.outside.gates
+        self._ledger.note("start", at=datetime.now(UTC).isoformat(), pid=os.getpid())
+        self._raise_failure()
+        for leaf in self.roster.ready:
+            self._enlist(leaf, tasks)
+        tasks.start_soon(referee.monitor, lambda: any(g.referee.cut.pulled for g in outside))
+        if self._ledger.journal is not None:
+            tasks.start_soon(self._keep_journal, self._ledger.journal)
+        # Nothing is in flight yet, so a stop need not wait for a set-up that hangs.
+        with referee.stopping.guard():
+            while late := await self.roster.next_set_up():
+                self._enlist(late, tasks)
+        if self._gate.claims.budgets:
+            tasks.start_soon(self._gate.claims.keep_settled)
+        with referee.cut.guard(), as_work(self.frame.gates):
+            for state in self._past.boundaries[:-1]:
+                await referee.remind(state)
+            self._observed = True
+            for hook in self._hooks("on_run_start"):
+                await notify(hook, run=self.run)
+            if self._past.boundaries:
+                await referee.ask_at_boundary(self._past.boundaries[-1])
+        referee.poll()
+        self._raise_failure()
+
+    def _enlist(self, leaf: NamedStopper, tasks: TaskGroup) -> None:
+        self._referee.enlist(leaf)
+        if leaf in self._referee.awaited:
+            tasks.start_soon(self._referee.attend, leaf)
+        if offers(leaf, "watch"):
+            tasks.start_soon(self._referee.listen, leaf)
+
+    async def _keep_journal(self, journal: Journal) -> None:
+        with self._referee.failing():
+            for beat in itertools.count():
+                await anyio.sleep(1)
+                self._ledger.note("heartbeat", **({} if beat % 5 else self._limits()))
+                await call(journal.sync)
+
+    async def _close(self, error: BaseException | None) -> None:
+        self._referee.end()
+        self._gate.loop.stop_clock()
+        if self._gate.claims.budgets:
+            with anyio.move_on_after(1):
+                await self._gate.claims.settle()
+        result = conclude(self.frame.gates, error)
+        try:
+            self._write_stop(result)
+        except EvolutionError as failure:
+            error = error or failure
+            result = conclude(self.frame.gates, error)
+        self._gate.result = result = self._plan.summarize(result)
+        for hook in self._hooks("on_run_end") if self._observed else ():
+            try:
+                with anyio.move_on_after(_RUN_END_SECONDS) as scope:
+                    await notify(hook, result=result)
+                if scope.cancelled_caught:
+                    _log.warning("Gave up on %r after %g s", hook.function, _RUN_END_SECONDS)
+            except Exception as failure:
+                if error is not None:
+                    _log.exception("%r failed as the run was ending", hook.function)
+                error = error or failure
+        if error is not None:
+            raise error
+
+    def _write_stop(self, result: Result) -> None:
+        if (journal := self._ledger.journal) is not None:
+            self._ledger.note(
+                "stop",
+                reason=result.stop_reason,
+                stopped_by=[vars(cause) for cause in result.stopped_by],
+                explanation=result.explanation,
+                interrupted=result.interrupted,
+                **self._limits(),
+            )
+            self._ledger.journal = None  # Abandoned threads may yet report usage.
+            journal.sync()
+
+    def _limits(self) -> dict[str, object]:
+        with self._referee.failing():
+            return {"limits": [vars(limit) for limit in self._referee.limits()]}
+        return {}
+
+    def _without_own_stop(self, error: BaseException) -> BaseException | None:
+        def is_own(each: BaseException) -> bool:
+            return isinstance(each, Leave) and each.gate is self._gate
+
+        if isinstance(error, BaseExceptionGroup) and self._gate in gates_left_by(error):
+            return error.split(is_own)[1]
+        return None if is_own(error) else error
+
+    def _raise_failure(self) -> None:
+        if self._referee.error is not None:
+            raise self._referee.error
+
+    def _hooks(self, event: str) -> list[Hook]:
+        return [hook for hook in self._plan.hooks if hook.event == event]

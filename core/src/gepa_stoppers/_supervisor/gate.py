@@ -1,0 +1,180 @@
+"""Decides whether a piece of paid work may start, and counts it in the same step."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+
+from .._protocol import SPEND, StopperState, Usage
+from .._results import Result
+from .._tree import verdict
+from .claims import Claims
+from .ledger import Ledger
+from .loop import HomeLoop, until
+from .referee import Fired, Referee
+
+
+class _Answer(enum.Enum):
+    ADMIT = enum.auto()
+    REFUSE = enum.auto()
+    WAIT = enum.auto()
+
+
+@dataclass(slots=True)
+class Ticket:
+    """One piece of work's request to one run."""
+
+    work: object
+    usage: Usage
+    enclosing: tuple[object, ...]
+    """The work that this is a part of."""
+    nested: bool
+    """Whether this run has already admitted some of `enclosing`."""
+    privileged: bool
+    """Whether only token and cost limits may refuse it."""
+
+    @property
+    def reserves(self) -> bool:
+        return bool(self.usage.tokens or self.usage.cost)
+
+
+class Gate:
+    def __init__(self, referee: Referee, ledger: Ledger, loop: HomeLoop) -> None:
+        self.referee = referee
+        self.ledger = ledger
+        self.loop = loop
+        self.claims = Claims(referee)
+        self.in_flight: set[object] = set()
+        self.result: Result | None = None
+        self._limits_spend = bool(referee.policy.needs & SPEND)
+        self._waiting: dict[object, Ticket] = {}
+        self._releases = 0
+        self._turn = anyio.Lock()
+
+    async def admit(self, ticket: Ticket) -> bool:
+        while True:
+            releases = self._releases
+            if self._closed_to(ticket):
+                return False
+            if (self.referee.awaited or self.claims.budgets) and self._must_ask(ticket):
+                answer = await self.loop.run(partial(self._consult, ticket))
+            else:
+                answer = self._enter(ticket, {})
+            if answer is not _Answer.WAIT:
+                return answer is _Answer.ADMIT
+            await self._wait_for_release(ticket, releases)
+
+    def release(self, ticket: Ticket) -> None:
+        self.in_flight.discard(ticket.work)
+        if ticket.reserves:
+            unclaimed = Usage(0, -ticket.usage.tokens, -ticket.usage.cost)
+            self.claims.correct(self.claims.spend_budgets, unclaimed)
+            with self.ledger.lock, self.referee.failing():
+                self._releases += 1
+                self.ledger.release(ticket.work)
+
+    def charge(self, tokens: int | None, cost: float | None) -> None:
+        self.claims.correct(self.claims.spend_budgets, Usage(0, tokens or 0, cost or 0.0))
+        with self.referee.failing():
+            self.ledger.charge(tokens, cost)
+
+    async def drain(self) -> None:
+        """Let the work in flight have its grace."""
+        await until(lambda: not self.in_flight or self.referee.cut.pulled)
+
+    async def _consult(self, ticket: Ticket) -> _Answer:
+        """Hear the async stoppers and claim the shared budgets, for one ticket at a time."""
+        referee = self.referee
+        budgets = self.claims.spend_budgets if ticket.privileged else self.claims.budgets
+        with (referee.cut if ticket.privileged else referee.stopping).guard(), referee.failing():
+            async with self._turn:
+                answer = self._decide(ticket, {})
+                heard: Fired = {}
+                if answer is _Answer.ADMIT and referee.awaited:
+                    heard = await referee.ask_awaited(self._shown(ticket))
+                    answer = self._decide(ticket, heard)
+                if answer is not _Answer.ADMIT:
+                    return answer
+                if refuser := await self.claims.claim(budgets, ticket.usage):
+                    return self._decide(ticket, {refuser: self.ledger.state()})
+                answer = self._enter(ticket, heard)
+                if answer is not _Answer.ADMIT:
+                    self.claims.correct(budgets, -ticket.usage)
+                return answer
+        return _Answer.REFUSE
+
+    def _enter(self, ticket: Ticket, heard: Fired) -> _Answer:
+        with self.ledger.lock:
+            answer = self._decide(ticket, heard)
+            if answer is _Answer.ADMIT:
+                if ticket.usage.evaluations or not ticket.nested:
+                    self.ledger.begin(ticket.usage.evaluations)
+                if ticket.reserves:
+                    self.ledger.reserve(ticket.work, ticket.usage)
+                if not ticket.nested:
+                    self.in_flight.add(ticket.work)
+            return answer
+
+    def _decide(self, ticket: Ticket, heard: Fired) -> _Answer:
+        with self.ledger.lock:
+            fired = self.referee.ask_inline(self._shown(ticket)) if self._must_ask(ticket) else {}
+            if self._closed_to(ticket):
+                return _Answer.REFUSE
+            fired.update(heard)
+            found = verdict(self.referee.policy, fired) if fired else None
+            if found is None or (ticket.privileged and not found.limits_spend):
+                return _Answer.ADMIT
+            if not ticket.reserves:
+                self.referee.rule(fired)
+            elif self._reservations_will_settle(ticket):
+                return _Answer.WAIT
+            else:
+                self._stop_short(fired)
+            return _Answer.REFUSE
+
+    def _stop_short(self, fired: Fired) -> None:
+        """Stop for a reservation, but explain the stop by what was really used."""
+        self.referee.poll()
+        actual = self.ledger.state()
+        self.referee.rule(
+            {leaf: actual if leaf.live else state for leaf, state in fired.items()},
+            note=", and the next call might not fit",
+        )
+
+    def _must_ask(self, ticket: Ticket) -> bool:
+        return self._limits_spend or not ticket.privileged
+
+    def _closed_to(self, ticket: Ticket) -> bool:
+        referee = self.referee
+        return referee.stopped and (
+            not ticket.privileged or referee.error is not None or referee.cut.pulled
+        )
+
+    def _shown(self, ticket: Ticket) -> StopperState:
+        if ticket.reserves:
+            return self.ledger.state(self.ledger.reserved() + ticket.usage)
+        return self.ledger.state()
+
+    def _reservations_will_settle(self, ticket: Ticket) -> bool:
+        """Work that encloses a waiting call cannot end before that call does."""
+        with self.ledger.lock:
+            stuck = {work for each in (ticket, *self._waiting.values()) for work in each.enclosing}
+            return not stuck.issuperset(self.ledger.reservations)
+
+    async def _wait_for_release(self, ticket: Ticket, seen: int) -> None:
+        with self.ledger.lock:
+            self._waiting[ticket.work] = ticket
+        try:
+            await until(
+                lambda: (
+                    self._releases != seen
+                    or self._closed_to(ticket)
+                    or not self._reservations_will_settle(ticket)
+                )
+            )
+        finally:
+            with self.ledger.lock:
+                del self._waiting[ticket.work]

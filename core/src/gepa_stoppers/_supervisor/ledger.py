@@ -1,0 +1,121 @@
+"""A run's counters, and their record in the journal."""
+
+from __future__ import annotations
+
+import math
+import threading
+from dataclasses import replace
+
+from .._journal.progress import Progress
+from .._journal.writer import Journal
+from .._protocol import StopperState, Usage
+from .._results import Record
+from .loop import HomeLoop
+
+NOTHING = Usage()
+
+
+class Ledger:
+    def __init__(self, loop: HomeLoop, journal: Journal | None, past: Progress) -> None:
+        self.lock = threading.RLock()
+        """Makes asking and counting one step, whichever thread the work is in."""
+        self.journal = journal
+        self.priced = past.priced
+        self.reservations: dict[object, Usage] = {}
+        self._loop = loop
+        self._boundary = start = past.state()
+        self._earlier_seconds = start.elapsed_seconds
+        self._evaluations = start.total_evaluations
+        self._tokens = start.total_tokens
+        self._cost = start.cost
+
+    def elapsed(self) -> float:
+        return self._earlier_seconds + self._loop.seconds()
+
+    def state(self, plus: Usage = NOTHING) -> StopperState:
+        boundary = self._boundary
+        return StopperState(
+            boundary.iteration,
+            boundary.best_score,
+            boundary.stagnation_counter,
+            self._evaluations,
+            boundary.candidates_count,
+            self.elapsed(),
+            boundary.latest_score,
+            total_tokens=self._tokens + plus.tokens,
+            cost=self._cost + plus.cost,
+        )
+
+    def reserved(self) -> Usage:
+        with self.lock:
+            return sum(self.reservations.values(), NOTHING)
+
+    def begin(self, evaluations: int) -> None:
+        with self.lock:
+            self.note("work", evaluations=evaluations)  # First: unrecorded work must not start.
+            self._evaluations += evaluations
+
+    def reserve(self, holder: object, usage: Usage) -> None:
+        with self.lock:
+            self.reservations[holder] = usage
+            self._note_usage()
+
+    def release(self, holder: object) -> None:
+        with self.lock:
+            del self.reservations[holder]
+            self._note_usage()
+
+    def charge(self, tokens: int | None, cost: float | None) -> None:
+        with self.lock:
+            self._tokens += tokens or 0
+            self._cost += cost or 0.0
+            if cost is not None and self.priced is None:
+                self.priced = True
+            self._note_usage()
+
+    def mark_unpriced(self) -> None:
+        with self.lock:
+            self.priced = False
+            self._note_usage()
+
+    def baseline(self, score: float) -> StopperState:
+        with self.lock:
+            self._boundary = state = replace(self.state(), best_score=score, candidates_count=1)
+            self.note("baseline", state=vars(state))
+        return state
+
+    def iteration(self, record: Record, candidates_count: int | None) -> StopperState:
+        with self.lock:
+            last = self._boundary
+            best = record.score if record.accepted else None
+            self._boundary = state = StopperState(
+                last.iteration + 1,
+                last.best_score if best is None else best,
+                0 if record.accepted else last.stagnation_counter + 1,
+                self._evaluations,
+                last.candidates_count if candidates_count is None else candidates_count,
+                self.elapsed(),
+                record.score,
+                total_tokens=self._tokens,
+                cost=self._cost,
+            )
+            self.note("iteration", record=vars(record), state=vars(state))
+        return state
+
+    def note(self, kind: str, **fields: object) -> None:
+        if self.journal is not None:
+            # Rounded down, so that a replay never sees a time that the run did not reach.
+            seconds = math.floor(self.elapsed() * 1e6) / 1e6
+            self.journal.append({"type": kind, "t": seconds, **fields})
+
+    def _note_usage(self) -> None:
+        if self.journal is not None:
+            reserved = self.reserved()
+            self.note(
+                "usage",
+                tokens=self._tokens,
+                cost=self._cost,
+                reserved_tokens=reserved.tokens,
+                reserved_cost=reserved.cost,
+                priced=self.priced,
+            )

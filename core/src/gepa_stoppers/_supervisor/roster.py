@@ -1,0 +1,99 @@
+"""Sets a policy's stoppers up, and cleans up after those that were."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import threading
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from .._errors import ConfigurationError, EvolutionError
+from .._tree import NamedStopper, Policy, invoke, offers, resolve
+
+_CLEANUP_SECONDS = 5.0
+_log = logging.getLogger("gepa_stoppers")
+
+_in_use: set[int] = set()
+_in_use_lock = threading.Lock()
+
+
+class Roster:
+    """`setup` and `cleanup` are called in the caller's thread, where signal handlers can be set.
+
+    What they return is awaited later, on the run's event loop.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        self.ready: list[NamedStopper] = []
+        self._policy = policy
+        self._pending: dict[NamedStopper, Awaitable[object]] = {}
+        self._errors: list[EvolutionError] = []
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """A stopper with a `setup` has state for one run, which a second run would corrupt."""
+        stateful = {
+            id(leaf.stopper): leaf
+            for leaf in self._policy.leaves
+            if offers(leaf, "setup") and not getattr(leaf.stopper, "reentrant", False)
+        }
+        with _in_use_lock:
+            if shared := _in_use.intersection(stateful):
+                raise ConfigurationError(
+                    f"{stateful[shared.pop()].name} is in use by another run. "
+                    "Give each run its own object, or name it in the policy."
+                )
+            _in_use.update(stateful)
+        try:
+            yield
+        finally:
+            with _in_use_lock:
+                _in_use.difference_update(stateful)
+
+    def set_up(self) -> None:
+        for leaf in self._policy.leaves:
+            result = invoke(leaf, "setup")
+            if inspect.isawaitable(result):
+                self._pending[leaf] = result
+            else:
+                self.ready.append(leaf)
+
+    async def next_set_up(self) -> NamedStopper | None:
+        """Finish one async `setup`, if any is left."""
+        leaf = next(iter(self._pending), None)
+        if leaf is not None:
+            await resolve(leaf, self._pending.pop(leaf))
+            self.ready.append(leaf)
+        return leaf
+
+    def clean_up(self) -> None:
+        while self._pending:
+            if inspect.iscoroutine(never_begun := self._pending.popitem()[1]):
+                never_begun.close()
+        while self.ready:
+            leaf = self.ready.pop()
+            with self._collecting():
+                if inspect.isawaitable(result := invoke(leaf, "cleanup")):
+                    self._pending[leaf] = result
+
+    async def finish_cleanup(self) -> None:
+        for leaf, result in self._pending.items():
+            with self._collecting(), anyio.move_on_after(_CLEANUP_SECONDS, shield=True):
+                await resolve(leaf, result)
+
+    def report_errors(self, *, raising: bool) -> None:
+        """Raise the first error of `cleanup`, unless it would hide the one that ended the run."""
+        for error in self._errors[1 if raising else 0 :]:
+            _log.error("While cleaning up, %s", error)
+        if raising and self._errors:
+            raise self._errors[0]
+
+    @contextmanager
+    def _collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except EvolutionError as error:
+            self._errors.append(error)

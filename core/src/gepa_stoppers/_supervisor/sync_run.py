@@ -1,0 +1,81 @@
+"""The supervisor for synchronous loops: the same run, on an event loop in another thread."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from anyio.from_thread import BlockingPortal
+
+from .._protocol import StopperState
+from .._results import Record
+from .context import inside
+from .run import AsyncRun, DrivenRun
+from .work import Work
+
+T = TypeVar("T")
+
+
+class SyncRun(DrivenRun):
+    """The handle that `with Supervisor(...)` gives. Its methods are those of `AsyncRun`.
+
+    Nothing can interrupt the caller's own thread, so a call that may hang goes through `call`.
+    """
+
+    def __init__(self, run: AsyncRun, portal: BlockingPortal) -> None:
+        super().__init__(run.kind, run._gates)
+        self._run = run
+        self._portal = portal
+
+    @contextmanager
+    def work(
+        self,
+        *,
+        evaluations: int = 1,
+        tokens: int | None = None,
+        cost: float | None = None,
+        closing: bool = False,
+    ) -> Iterator[None]:
+        work = Work(self._gates, evaluations, tokens, cost, closing)
+        self._wait(work.begin)
+        try:
+            with inside(work.frame):
+                yield
+        except BaseException as error:
+            self._wait(partial(work.end, error))
+            raise
+        self._wait(partial(work.end, None))
+
+    def call(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+        return self._wait(partial(self._run.call, function, *args, **kwargs))
+
+    def baseline(self, score: float) -> bool:
+        return self._wait(partial(self._run.baseline, score))
+
+    def record(
+        self,
+        record: Record | None = None,
+        *,
+        score: float | None = None,
+        candidates_count: int | None = None,
+        view: Callable[[StopperState], StopperState] | None = None,
+    ) -> bool:
+        return self._wait(
+            partial(
+                self._run.record, record, score=score, candidates_count=candidates_count, view=view
+            )
+        )
+
+    def _wait(self, function: Callable[[], Awaitable[T]]) -> T:
+        async def attempt() -> tuple[T] | BaseException:
+            try:
+                return (await function(),)
+            except BaseException as error:  # Any but an Exception would end the portal.
+                return error
+
+        outcome = self._portal.call(attempt)
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome[0]

@@ -1,0 +1,76 @@
+"""Task groups that raise errors as they are, not wrapped in an ExceptionGroup."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+
+import anyio
+from anyio.abc import TaskGroup
+
+
+def scope_is_cancelled() -> bool:
+    """Whether an anyio or trio scope, rather than a native `task.cancel()`, is cancelling us."""
+    return anyio.current_effective_deadline() == -math.inf
+
+
+async def concurrently(jobs: Sequence[Callable[[], Awaitable[object]]]) -> None:
+    """Run all the jobs. The first to raise cancels the rest, and its error is raised here."""
+    if len(jobs) == 1:
+        await jobs[0]()
+        return
+    errors: list[BaseException] = []
+
+    async def run(job: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await job()
+        except BaseException as error:  # Left in a task, KeyboardInterrupt would crash asyncio.
+            if isinstance(error, anyio.get_cancelled_exc_class()) and scope_is_cancelled():
+                raise
+            errors.append(error)
+            group.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as group:
+        for job in jobs:
+            group.start_soon(run, job)
+    if errors:
+        raise errors[0]
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[TaskGroup]:
+    """A group whose tasks, which must not raise, last as long as the block."""
+    error = None
+    async with anyio.create_task_group() as group:
+        try:
+            yield group
+        except BaseException as caught:
+            error = caught
+        group.cancel_scope.cancel()
+    if error is not None:
+        raise error
+
+
+class Trigger:
+    """Cancels the blocks that it guards, present and future, when it is pulled."""
+
+    def __init__(self) -> None:
+        self.pulled = False
+        self._scopes: set[anyio.CancelScope] = set()
+
+    def pull(self) -> None:
+        self.pulled = True
+        for scope in list(self._scopes):
+            scope.cancel()
+
+    @contextmanager
+    def guard(self) -> Iterator[anyio.CancelScope]:
+        with anyio.CancelScope() as scope:
+            if self.pulled:
+                scope.cancel()
+            self._scopes.add(scope)
+            try:
+                yield scope
+            finally:
+                self._scopes.discard(scope)

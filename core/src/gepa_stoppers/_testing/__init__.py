@@ -1,0 +1,1 @@
+"""What `gepa_stoppers.testing` exports."""

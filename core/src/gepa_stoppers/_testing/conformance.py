@@ -1,0 +1,97 @@
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._errors import ConfigurationError, EvolutionError
+from .._policy import build_policy
+from .._protocol import StopperState
+from .._registry import list_plugins
+from .._run_sync import run_sync
+from .._tree import NamedStopper, blaming, invoke, resolve
+from .states import series
+
+# A rise, a plateau and a fall, which between them make most stoppers fire.
+_SCORES = [step / 20 for step in range(20)] + [1.0] * 60 + [step / 20 for step in range(19, 0, -1)]
+_THREAD_EXIT_SECONDS = 0.5
+
+
+def check_stopper(
+    name: str,
+    options: object = True,
+    *,
+    states: Sequence[StopperState] | None = None,
+    plugins: Iterable[object] = (),
+) -> None:
+    """Raise AssertionError, naming each rule that the stopper `{name: options}` breaks.
+
+    It is shown `states`, by default a hundred iterations that rise, level off and fall. Choose
+    options or states that make it fire, as the check of a stopper that never does shows little.
+    """
+    plugins = list(plugins)
+    found = [each for each in list_plugins(plugins) if (each.kind, each.name) == ("stopper", name)]
+    try:
+        leaves = build_policy({name: options}, plugins=plugins).leaves
+    except ConfigurationError as error:
+        raise AssertionError(
+            f"{name} fails the conformance check:\n- registered: {error}"
+        ) from None
+    shown = list(series(_SCORES, 60.0, 10, 1000, 0.1) if states is None else states)
+    problems = [
+        f"options described: {option.name} has no Field(description=...)"
+        for option in found[0].options()
+        if not option.description
+    ]
+    for leaf in leaves:
+        try:
+            problems += run_sync(_check_behaviour(leaf, shown))
+        except EvolutionError as error:
+            problems.append(f"does not raise: {error}")
+    if problems:
+        raise AssertionError("\n- ".join([f"{name} fails the conformance check:", *problems]))
+
+
+async def _check_behaviour(leaf: NamedStopper, states: list[StopperState]) -> list[str]:
+    problems = []
+    handlers, threads = _signal_handlers(), set(threading.enumerate())
+    first = await _answers(leaf, states)
+    doubled = [answer for answer in first for _ in range(2)]
+    if changed := [each.name for each, now in _signal_handlers().items() if now != handlers[each]]:
+        problems.append(f"cleaned up: the handler of {', '.join(changed)} was not put back")
+    if left := _threads_left(threads):
+        problems.append(f"cleaned up: the thread {left[0].name!r} is still running")
+    if await _answers(leaf, states) != first:
+        problems.append("fresh on reuse: a second run got other answers. Reset state in setup().")
+    elif leaf.live and await _answers(leaf, states, asks=2) != doubled:
+        problems.append("safe to ask twice: it is live, yet being asked more changed its answers")
+    return problems
+
+
+async def _answers(leaf: NamedStopper, states: list[StopperState], asks: int = 1) -> list[bool]:
+    await resolve(leaf, invoke(leaf, "setup"))
+    try:
+        answers = []
+        for state in (each for each in states for _ in range(asks)):
+            with blaming(leaf):
+                answer = leaf.stopper(state)
+            answers.append(bool(await resolve(leaf, answer)))
+            leaf.explain(state)
+            leaf.used(state)
+        return answers
+    finally:
+        await resolve(leaf, invoke(leaf, "cleanup"))
+
+
+def _signal_handlers() -> dict[signal.Signals, Any]:
+    return {number: signal.getsignal(number) for number in signal.Signals}
+
+
+def _threads_left(before: set[threading.Thread]) -> list[threading.Thread]:
+    """Idle threads of the pools that stoppers are meant to use do not count."""
+    pools = ("gepa-stoppers", "AnyIO worker")
+    new = [t for t in threading.enumerate() if t not in before and not t.name.startswith(pools)]
+    for thread in new:
+        thread.join(_THREAD_EXIT_SECONDS)
+    return [thread for thread in new if thread.is_alive()]

@@ -1,0 +1,140 @@
+"""A policy as a tree, and how its leaves' answers combine."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Collection, Container, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, get_args
+
+from ._errors import ConfigurationError, StopperError, describe
+from ._protocol import SPEND, Need, Stopper, StopperState
+
+
+class NamedStopper:
+    """A leaf of a policy: a stopper, its name, and its optional members or their defaults."""
+
+    def __init__(self, name: str, stopper: Any) -> None:
+        self.name = name
+        self.stopper = stopper
+        self.live = bool(getattr(stopper, "live", False))
+        needs = getattr(stopper, "needs", ())
+        self.needs: frozenset[Need] = frozenset([needs] if isinstance(needs, str) else needs)  # type: ignore[list-item]
+        if not self.needs <= set(get_args(Need)):
+            raise ConfigurationError(f"{name}: needs may hold only {', '.join(get_args(Need))}")
+        if not (isinstance(self.grace, int | float) and self.grace >= 0):
+            raise ConfigurationError(f"{name}: grace should be a number of seconds, 0 or more")
+
+    # These two are read afresh, since a stopper may change them as it learns more.
+    @property
+    def grace(self) -> float:
+        grace: float | None = getattr(self.stopper, "grace", None)
+        return math.inf if grace is None else grace
+
+    @property
+    def interrupts(self) -> bool:
+        return bool(getattr(self.stopper, "interrupts", False))
+
+    def explain(self, state: StopperState) -> str:
+        return str(invoke(self, "explain", state) or "")
+
+    def used(self, state: StopperState) -> float | None:
+        share: float | None = invoke(self, "used", state)
+        return share
+
+    def __repr__(self) -> str:
+        return f"NamedStopper({self.name!r})"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Stoppers that end a run when `any` or `all` of them fire."""
+
+    mode: Literal["any", "all"]
+    children: tuple[Policy | NamedStopper, ...]
+
+    @cached_property
+    def leaves(self) -> tuple[NamedStopper, ...]:
+        """Each stopper once, however often it stands in the tree."""
+        nested = (each.leaves if isinstance(each, Policy) else (each,) for each in self.children)
+        return tuple(dict.fromkeys(leaf for leaves in nested for leaf in leaves))
+
+    @cached_property
+    def needs(self) -> frozenset[Need]:
+        return frozenset(need for leaf in self.leaves for need in leaf.needs)
+
+    def require(self, supplies: Collection[Need], loop: str) -> None:
+        """Refuse a policy that reads something which `loop` does not supply."""
+        for leaf in self.leaves:
+            if missing := leaf.needs.difference(supplies):
+                raise ConfigurationError(
+                    f"{leaf.name} needs {' and '.join(sorted(missing))}, which {loop} "
+                    "does not supply, so it could never fire"
+                )
+
+
+class Verdict(NamedTuple):
+    """A policy's decision to stop."""
+
+    leaves: tuple[NamedStopper, ...]
+    grace: float
+    interrupts: bool
+
+    @property
+    def limits_spend(self) -> bool:
+        return any(leaf.needs & SPEND for leaf in self.leaves)
+
+
+def verdict(node: Policy | NamedStopper, fired: Container[NamedStopper]) -> Verdict | None:
+    if isinstance(node, NamedStopper):
+        return Verdict((node,), node.grace, node.interrupts) if node in fired else None
+    parts = [part for child in node.children if (part := verdict(child, fired))]
+    if not parts or (node.mode == "all" and len(parts) < len(node.children)):
+        return None
+    leaves = tuple(dict.fromkeys(leaf for part in parts for leaf in part.leaves))
+    graces, interrupts = [part.grace for part in parts], [part.interrupts for part in parts]
+    # A run is finished, not interrupted, if it would have stopped without the interruption.
+    if node.mode == "any":
+        return Verdict(leaves, min(graces), all(interrupts))
+    return Verdict(leaves, max(graces), any(interrupts))
+
+
+def offers(leaf: NamedStopper, member: str) -> bool:
+    """Whether the stopper has an optional method of its own, not the base class's default."""
+    method = getattr(leaf.stopper, member, None)
+    return callable(method) and getattr(method, "__func__", None) is not getattr(Stopper, member)
+
+
+def invoke(leaf: NamedStopper, member: str, *args: object) -> Any:
+    """Call an optional method. Gives None if there is none, and an awaitable if it is async."""
+    if not offers(leaf, member):
+        return None
+    with blaming(leaf):
+        return getattr(leaf.stopper, member)(*args)
+
+
+async def resolve(leaf: NamedStopper, result: Any) -> Any:
+    with blaming(leaf):
+        return await result if inspect.isawaitable(result) else result
+
+
+@contextmanager
+def blaming(leaf: NamedStopper) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise blame(leaf, error) from error
+
+
+def blame(leaf: NamedStopper, error: Exception) -> ConfigurationError | StopperError:
+    """The error that ends a run whose stopper raised."""
+    blamed = (
+        ConfigurationError(f"{leaf.name}: {error}")
+        if isinstance(error, ConfigurationError)
+        else StopperError(f"the stopper {leaf.name} raised {describe(error)}")
+    )
+    blamed.__cause__ = error
+    return blamed
