@@ -1,0 +1,51 @@
+import argparse
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from .rows import cpu
+from .table import CONTESTANTS, heading
+
+ROWS = {
+    "cpu-journal": cpu.on_disk,
+    "cpu-memory": cpu.in_memory,
+    "cpu-growth": cpu.growth,
+}
+
+
+def main() -> None:
+    options = _parse_arguments()
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Else gepa-adk's import goes online.
+    peers = ", ".join(f"{name} {version(name)}" for name in CONTESTANTS[1:])
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, beside {peers}.")
+    if options.quick:
+        print("Quick mode: the sizes are smaller than those that the targets are set for.")
+    print(f"\n{heading()}")
+    for name in options.rows or ROWS:
+        for row in ROWS[name](options):
+            print(row, flush=True)
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "nox -s bench --", description="Measure gepa-stoppers beside its peers. Prints Markdown."
+    )
+    parser.add_argument("rows", nargs="*", help=f"by default all of: {', '.join(ROWS)}")
+    parser.add_argument("--quick", action="store_true", help="small sizes, to see that rows run")
+    parser.add_argument(
+        "--banking77",
+        type=Path,
+        metavar="FOLDER",
+        help="holds task.py, train.csv, val.csv and test.csv; without it that row is not measured",
+    )
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in ROWS]:
+        parser.error(f"no row is named {unknown[0]!r}. Choose from {', '.join(ROWS)}")
+    if options.banking77 and not (options.banking77 / "task.py").is_file():
+        parser.error(f"{options.banking77} has no task.py")
+    return options
+
+
+if __name__ == "__main__":
+    main()
