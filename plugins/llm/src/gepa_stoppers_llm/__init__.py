@@ -1,0 +1,1 @@
+"""An agent tool loop and LLM prompt evolution, with budgets that hold."""
