@@ -1,0 +1,135 @@
+"""What the four stoppers share: each follows one object, and judges it as it was last seen."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, NamedTuple
+
+from gepa_stoppers import ConfigurationError, EvolutionError, Stopper, StopperState
+
+from ._cluster import RESOURCES, Cluster, R, Target
+from ._follower import follow
+
+_EXIT_SECONDS = 5.0
+"""What a run is left, after its grace, to write its journal, tell its observers and exit."""
+
+_log = logging.getLogger("gepa_stoppers.k8s")
+
+
+class Stop(NamedTuple):
+    reason: str
+    interrupts: bool
+
+
+class WatchingStopper(Stopper, Generic[R]):
+    """A stop, once seen, holds for the rest of the run."""
+
+    live = True
+    _kind: type[R]
+    _target: Target[R] | None
+
+    def __init__(
+        self, namespace: str | None, grace: float, on_outage: str, max_outage: float
+    ) -> None:
+        self.grace = self._longest_grace = grace
+        self._namespace = namespace
+        self._on_outage = on_outage
+        self._max_outage = max_outage
+        self._lock = threading.RLock()
+        self._forget()
+
+    async def _locate(self, cluster: Cluster) -> tuple[Target[R], R | None]:
+        """The object to follow, and how it is now. Refuses one for which this could not work."""
+        raise NotImplementedError
+
+    def _judge(self, found: R | None) -> Stop | None:
+        raise NotImplementedError
+
+    def _seconds_left(self, found: R) -> float:
+        """How soon Kubernetes may kill the process."""
+        return math.inf
+
+    async def setup(self) -> None:
+        self._forget()
+        self._cluster = Cluster(f"watch {RESOURCES[self._kind]}", self._namespace)
+        try:
+            self._target, found = await self._locate(self._cluster)
+            await self._cluster.require_watch(self._target)
+            self._see(found)
+        except BaseException:
+            await self._cluster.close()
+            raise
+
+    async def cleanup(self) -> None:
+        await self._cluster.close()
+
+    async def watch(self, wake: Callable[[], None]) -> None:
+        def on_sight(found: R | None) -> None:
+            self._see(found)
+            wake()
+
+        assert self._target is not None
+        await follow(self._cluster, self._target, on_sight, self._miss)
+
+    def __call__(self, state: StopperState) -> bool:
+        if self._target is None:
+            raise ConfigurationError(
+                f"{type(self).__name__} sees the cluster only in a run. Put it in a policy."
+            )
+        self._review()  # A deadline comes nearer with no change to see.
+        return self._stop is not None
+
+    def explain(self, state: StopperState) -> str:
+        if self._stop is not None:
+            return self._stop.reason
+        if self._target is None:
+            return "not watching yet"
+        if self._out_of_reach_since is not None:
+            return f"trying to reach {self._target}"
+        return f"watching {self._target}{', which does not exist' if self._found is None else ''}"
+
+    def _forget(self) -> None:
+        self.grace, self.interrupts = self._longest_grace, False
+        self._target = None
+        self._found: R | None = None
+        self._stop: Stop | None = None
+        self._out_of_reach_since: float | None = None
+        self._warned = False
+
+    def _see(self, found: R | None) -> None:
+        if self._warned:
+            _log.warning("%s is being watched again", self._target)
+        self._found, self._out_of_reach_since, self._warned = found, None, False
+        self._review()
+
+    def _miss(self, error: EvolutionError) -> None:
+        now = time.monotonic()
+        if self._out_of_reach_since is None:
+            self._out_of_reach_since = now
+        if now - self._out_of_reach_since < self._max_outage:
+            return
+        outage = f"{self._target} has been out of reach for over {self._max_outage:g}s: {error}"
+        if self._on_outage == "stop":
+            self._hold(Stop(outage, interrupts=True))
+        elif not self._warned:
+            self._warned = True
+            _log.warning("%s. The run carries on, and cannot see a stop there.", outage)
+
+    def _review(self) -> None:
+        with self._lock:
+            found = self._found
+            if stop := self._judge(found):
+                self._hold(stop)
+            if self._stop is not None and found is not None:
+                left = max(0.0, self._seconds_left(found))
+                self.grace = min(self.grace, max(left - _EXIT_SECONDS, left / 2))
+
+    def _hold(self, stop: Stop) -> None:
+        with self._lock:
+            # As among stoppers, a run that is told to finish is not resumed, whatever else befell.
+            if self._stop is None or (self._stop.interrupts and not stop.interrupts):
+                self.interrupts, self._stop = stop.interrupts, stop
