@@ -4,13 +4,21 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from .rows import cpu
+from .rows import banking77, budget, concurrency, cpu, journal, startup, stopping
 from .table import CONTESTANTS, heading
 
 ROWS = {
+    "cap": budget.overshoot,
+    "stop": stopping.beside_peers,
+    "hangs": stopping.everywhere,
     "cpu-journal": cpu.on_disk,
     "cpu-memory": cpu.in_memory,
     "cpu-growth": cpu.growth,
+    "journal": journal.size_and_resume,
+    "wall-time": concurrency.wall_time,
+    "banking77": banking77.scores,
+    "import": startup.imports,
+    "plugins": startup.many_plugins,
 }
 
 
