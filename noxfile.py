@@ -1,0 +1,162 @@
+"""Every check of the project. `nox` runs the quick tests, and `nox -l` lists the rest."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.10.14"
+nox.options.default_venv_backend = "uv"
+nox.options.error_on_missing_interpreters = True
+nox.options.sessions = ["tests"]
+
+PLUGINS = sorted(file.parent.name for file in Path("plugins").glob("*/pyproject.toml"))
+BUILT_IN = ["limits", "scores", "system"]
+STANDARD = [*BUILT_IN, "llm", "cli"]
+"""What the root distribution installs."""
+FRAMEWORKS_PYTHON = "3.12"
+"""gepa-adk and ai-query run on nothing older."""
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The quick tests, which need no server. Arguments go to pytest."""
+    _install(session, *PLUGINS, _with_extras("llm"))
+    session.install("--group", "imports", "opentelemetry-sdk")
+    _pytest(session, "--numprocesses=auto")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff's rules and formatting, on everything."""
+    session.install("--group", "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session(python=FRAMEWORKS_PYTHON)
+def typing(session: nox.Session) -> None:
+    """Strict mypy on the source, against the real frameworks."""
+    _install(session, *PLUGINS, _with_extras("llm"), _with_extras("bridges"), group="typing")
+    session.run("mypy", "core/src", *(f"plugins/{name}/src" for name in PLUGINS))
+
+
+@nox.session
+def imports(session: nox.Session) -> None:
+    """The import contracts in pyproject.toml."""
+    _install(session, *PLUGINS, group="imports")
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session(python=["3.11", "3.13"])
+def pythons(session: nox.Session) -> None:
+    """Core's tests on the oldest and the newest Python."""
+    _install(session, *BUILT_IN)
+    _pytest(session, "--numprocesses=auto", "tests/core")
+
+
+@nox.session(python="3.11")
+def lowest(session: nox.Session) -> None:
+    """Core's tests with the oldest releases that it claims to work with."""
+    session.install("--resolution=lowest-direct", *_editable(*BUILT_IN))
+    session.install("--group", "test")
+    _pytest(session, "--numprocesses=auto", "tests/core")
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Install with pip and uv, in clean environments, and use what was installed."""
+    _install(session, *STANDARD)
+    session.install("uv")
+    _pytest(session, "--numprocesses=auto", "tests/packaging/real")
+
+
+@nox.session
+def kills(session: nox.Session) -> None:
+    """Kill runs at random points, and resume them."""
+    _install(session, *BUILT_IN)
+    _pytest(session, "tests/core/real/test_kills.py")
+
+
+@nox.session
+def dask(session: nox.Session) -> None:
+    """Evaluate on a Dask cluster."""
+    _install(session, *BUILT_IN)
+    session.install("dask[distributed]")
+    _pytest(session, "tests/core/real/test_dask.py")
+
+
+@nox.session
+def browser(session: nox.Session) -> None:
+    """The report in a browser. Needs chromium on PATH."""
+    _install(session, *STANDARD)
+    session.install("playwright")
+    _pytest(session, "tests/cli/real")
+
+
+@nox.session
+def model(session: nox.Session) -> None:
+    """The llm plugin against a small model on llama.cpp's server. Needs micromamba."""
+    _install(session, *STANDARD, "llm[openai]")
+    session.install("gguf", "huggingface-hub")
+    _install_programs(session, "llama.cpp")
+    _pytest(session, "tests/llm/real")
+
+
+@nox.session
+def kubernetes(session: nox.Session) -> None:
+    """The k8s plugin against a real API server. Needs micromamba."""
+    _install(session, *STANDARD, "k8s")
+    _install_programs(session, "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4")
+    _pytest(session, "tests/k8s/real")
+
+
+@nox.session
+def redis(session: nox.Session) -> None:
+    """The redis plugin against a real server. Needs micromamba."""
+    _install(session, *STANDARD, "redis")
+    _install_programs(session, "redis-server")
+    _pytest(session, "tests/redis/real")
+
+
+@nox.session(python=FRAMEWORKS_PYTHON)
+def frameworks(session: nox.Session) -> None:
+    """Each bridge inside its framework."""
+    _install(session, *STANDARD, _with_extras("bridges"))
+    _pytest(session, "tests/bridges/real")
+
+
+@nox.session(python=FRAMEWORKS_PYTHON)
+def bench(session: nox.Session) -> None:
+    """Measure beside the peers. `nox -s bench -- --help` lists the rows."""
+    _install(session, *STANDARD, group="bench")
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+def _install(session: nox.Session, *plugins: str, group: str = "test") -> None:
+    session.install(*_editable(*plugins), "--group", group)
+
+
+def _editable(*plugins: str) -> list[str]:
+    return ["--editable=core", *(f"--editable=plugins/{name}" for name in plugins)]
+
+
+def _with_extras(plugin: str) -> str:
+    project = nox.project.load_toml(f"plugins/{plugin}/pyproject.toml")["project"]
+    return f"{plugin}[{','.join(project['optional-dependencies'])}]"
+
+
+def _install_programs(session: nox.Session, *packages: str) -> None:
+    """Put conda-forge packages on the session's PATH. Later runs reuse the folder."""
+    digest = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:8]
+    prefix = session.cache_dir.resolve() / f"{session.name}-{digest}"
+    if not (complete := prefix / ".complete").exists():
+        create = ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"]
+        session.run("micromamba", *create, "--prefix", prefix, *packages, external=True)
+        complete.touch()
+    session.env["PATH"] = os.pathsep.join([str(prefix / "bin"), os.environ["PATH"]])
+
+
+def _pytest(session: nox.Session, *arguments: str) -> None:
+    session.run("pytest", *arguments, *session.posargs)
