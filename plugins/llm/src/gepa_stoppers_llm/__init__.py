@@ -1,1 +1,41 @@
 """An agent tool loop and LLM prompt evolution, with budgets that hold."""
+
+from pydantic import Field
+
+from ._agent import Agent
+from ._errors import ModelError
+from ._generate import generate_text, stream_text
+from ._models import Model, anthropic, google, openai
+from ._proposer import Proposer
+from ._results import StepResult, StopCondition, TextResult, TokenUsage, ToolCall, ToolResult
+from ._scorers import Critic
+from ._stoppers import has_tool_call, repeated_tool_call, step_count_is, tool_errors
+from ._stream import TextStream
+from ._tools import Tool, tool
+
+__all__ = [
+    "Agent",
+    "Critic",
+    "Field",
+    "Model",
+    "ModelError",
+    "Proposer",
+    "StepResult",
+    "StopCondition",
+    "TextResult",
+    "TextStream",
+    "TokenUsage",
+    "Tool",
+    "ToolCall",
+    "ToolResult",
+    "anthropic",
+    "generate_text",
+    "google",
+    "has_tool_call",
+    "openai",
+    "repeated_tool_call",
+    "step_count_is",
+    "stream_text",
+    "tool",
+    "tool_errors",
+]

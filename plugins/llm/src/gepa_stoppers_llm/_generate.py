@@ -1,0 +1,78 @@
+"""The ways into the tool loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gepa_stoppers import Count, validated
+
+from ._results import StepResult, TextResult
+from ._stream import Outbox, TextStream
+
+if TYPE_CHECKING:
+    from ._loop import ToolLoop
+
+OnStep = Callable[[StepResult], object]
+
+
+@dataclass(frozen=True)
+class Request:
+    model: object
+    prompt: str | None
+    messages: Sequence[object] | None
+    system: str | None
+    tools: Any
+    stop_when: object
+    on_step_finish: OnStep | None
+    observers: object
+    max_output_tokens: int | None
+    final_answer: bool
+
+
+@validated
+async def generate_text(
+    model: object,
+    prompt: str | None = None,
+    *,
+    messages: Sequence[object] | None = None,
+    system: str | None = None,
+    tools: object = None,
+    stop_when: object = None,
+    on_step_finish: OnStep | None = None,
+    observers: object = None,
+    max_output_tokens: Count | None = None,
+    final_answer: bool = False,
+) -> TextResult:
+    """Call the model, and the tools that it asks for, until it answers or `stop_when` fires.
+
+    `stop_when` is any policy, by default 20 steps. `prompt` follows `messages` if both are given.
+    With `final_answer`, a loop that was stopped makes one last call without tools.
+    """
+    return await _tool_loop(Request(**locals())).run()
+
+
+@validated
+def stream_text(
+    model: object,
+    prompt: str | None = None,
+    *,
+    messages: Sequence[object] | None = None,
+    system: str | None = None,
+    tools: object = None,
+    stop_when: object = None,
+    on_step_finish: OnStep | None = None,
+    observers: object = None,
+    max_output_tokens: Count | None = None,
+    final_answer: bool = False,
+) -> TextStream:
+    """`generate_text`, with the text given as it arrives. Nothing is sent until it is read."""
+    request, outbox = Request(**locals()), Outbox()
+    return TextStream(_tool_loop(request, outbox), outbox)
+
+
+def _tool_loop(request: Request, outbox: Outbox | None = None) -> ToolLoop:
+    from ._loop import ToolLoop  # This imports pydantic-ai.
+
+    return ToolLoop(request, outbox)
