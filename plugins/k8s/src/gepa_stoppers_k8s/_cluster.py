@@ -121,14 +121,15 @@ class Cluster:
         try:
             yield
         except ApiError as error:
-            code = error.status.code or HTTPStatus.INTERNAL_SERVER_ERROR
+            # An error in a watch's stream has only the first, and a proxy's only the second.
+            code = error.status.code or error.response.status_code
             transient = code in _TRANSIENT or code >= HTTPStatus.INTERNAL_SERVER_ERROR
             kind = ClusterUnavailable if transient else ConfigurationError
             said = textwrap.shorten(str(error), 400)
             raise kind(f"cannot {action}: {self._server} answered {code}: {said}") from None
         except Exception as error:  # lightkube lets its HTTP, TLS and JSON libraries' errors out.
             raise ClusterUnavailable(
-                f"cannot {action}: no answer from {self._server} ({_cause(error)})"
+                f"cannot {action}: no usable answer from {self._server} ({_cause(error)})"
             ) from None
 
 

@@ -1,0 +1,21 @@
+from gepa_stoppers import list_plugins
+from tests.samples import ROOT, run_samples
+
+PAGE = "docs/kubernetes.md"
+
+
+def test_the_sample_runs(api, tmp_path):
+    api.put("configmaps", "gepa-stoppers", data={"stop": "over budget"})
+    printed = run_samples(PAGE, tmp_path, prelude="examples, evaluate = [1, 2], float")
+    assert printed == "k8s_configmap: ConfigMap gepa/gepa-stoppers says stop='over budget'\n"
+
+
+def test_every_option_and_default_taint_is_on_the_page():
+    page = (ROOT / PAGE).read_text(encoding="utf-8")
+    ours = [plugin for plugin in list_plugins() if plugin.name.startswith("k8s_")]
+    assert len(ours) == 5
+    for option in (option for plugin in ours for option in plugin.options()):
+        assert option.description
+        assert f"| `{option.name}` |" in page
+        if option.name == "taints":
+            assert all(f"`{key}`" in page for key in option.default)
