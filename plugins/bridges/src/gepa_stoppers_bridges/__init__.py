@@ -1,0 +1,1 @@
+"""Policies inside other frameworks. Each has its own module and its own extra."""
