@@ -1,0 +1,89 @@
+"""The one place that holds a webhook's URL and headers. No message made here quotes them.
+
+The client is urllib, since httpx and urllib3 write each request's URL to the log.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import urllib.request
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.error import HTTPError, URLError
+from urllib.parse import urlsplit
+
+from gepa_stoppers import ConfigurationError
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class Failure(NamedTuple):
+    cause: str
+    """A status code or the name of an exception, whose own text may quote the URL."""
+    passing: bool = True
+    """Whether another try might succeed."""
+    retry_after: float = 0.0
+
+
+class Endpoint:
+    def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
+        self._url = _expanded(url, "url")
+        if not _is_web_address(self._url):
+            raise ConfigurationError("url: should be an http:// or https:// address with no spaces")
+        if "@" in urlsplit(self._url).netloc:
+            raise ConfigurationError("url: give the user and password as an Authorization header")
+        if not all(map(_HEADER_NAME.fullmatch, headers)):
+            raise ConfigurationError("headers: a name has a character that HTTP does not allow")
+        self._headers = {
+            "Content-Type": "application/json",
+            "User-Agent": "gepa-stoppers",
+            **{name: _expanded(value, f"headers.{name}") for name, value in headers.items()},
+        }
+        self._timeout = timeout
+        self._opener = urllib.request.build_opener(_NoRedirects)
+
+    def post(self, body: bytes) -> Failure | None:
+        try:
+            request = urllib.request.Request(self._url, body, self._headers)
+            self._opener.open(request, timeout=self._timeout).close()
+        except HTTPError as refusal:
+            with refusal:
+                seconds = refusal.headers.get("Retry-After", "")
+                return Failure(
+                    f"HTTP {refusal.code}",
+                    passing=refusal.code in (408, 429) or refusal.code >= 500,
+                    retry_after=float(seconds) if seconds.isdecimal() else 0.0,
+                )
+        except Exception as error:
+            return Failure(type(error.reason if isinstance(error, URLError) else error).__name__)
+        return None
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """Following one would drop the body, and hand the headers to another host."""
+
+    def redirect_request(self, *args: object, **kwargs: object) -> None:
+        return None
+
+
+def _expanded(setting: str, place: str) -> str:
+    def look_up(variable: re.Match[str]) -> str:
+        if not (value := os.environ.get(variable[1], "").strip()):
+            raise ConfigurationError(f"{place}: the environment variable {variable[1]} is not set")
+        return value
+
+    text = _VARIABLE.sub(look_up, setting).strip()
+    if not (text.isascii() and text.isprintable()):
+        raise ConfigurationError(f"{place}: should be one line of ASCII")
+    return text
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_host = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_host and parts.scheme in ("http", "https") and " " not in url

@@ -1,0 +1,54 @@
+"""All that may leave the process: numbers, names and why a run ended. Never a prompt or output."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gepa_stoppers import Record, Result, StopperState, StopReason
+
+Facts = dict[str, Any]
+
+
+def totals(moment: StopperState | Result) -> Facts:
+    """Where a run stands, in the same words while it goes and when it has ended."""
+    if isinstance(moment, Result):
+        iterations, best_score, cost = moment.total_iterations, moment.final_score, moment.cost
+    else:
+        # A state has 0.0 for an unknown price too, which must not read as free.
+        iterations, best_score, cost = moment.iteration, moment.best_score, moment.cost or None
+    return {
+        "best_score": _finite(best_score),
+        "iterations": iterations,
+        "evaluations": moment.total_evaluations,
+        "tokens": moment.total_tokens,
+        "cost": cost,
+        "elapsed_seconds": moment.elapsed_seconds,
+    }
+
+
+def iteration(record: Record) -> Facts:
+    return {
+        "number": record.iteration_number,
+        "score": _finite(record.score),
+        "accepted": bool(record.accepted),
+        "candidate_id": record.candidate_id,
+        "skip_reason": getattr(record, "skip_reason", None),
+    }
+
+
+def stop(result: Result) -> Facts:
+    # An exception's text may hold a key or a prompt, so it stays with the caller.
+    failed = result.stop_reason is StopReason.ERROR
+    explanation = "the run failed" if failed else result.explanation
+    return {
+        "reason": result.stop_reason.value,
+        "stopped_by": [cause.name for cause in result.stopped_by],
+        # One lone surrogate, as in a file's name, would have an exporter drop its whole batch.
+        "explanation": explanation.encode(errors="backslashreplace").decode(),
+        "interrupted": result.interrupted,
+    }
+
+
+def _finite(score: float | None) -> float | None:
+    return float(score) if score is not None and math.isfinite(score) else None

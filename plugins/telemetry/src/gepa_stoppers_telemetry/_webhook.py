@@ -1,0 +1,126 @@
+from __future__ import annotations
+
+import json
+import logging
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gepa_stoppers import Duration, Record, Result, Run, StopperState, validated
+
+from . import _facts as facts
+from ._endpoint import Endpoint
+from ._facts import Facts
+from ._outbox import Outbox
+from ._slot import Slot
+
+_log = logging.getLogger("gepa_stoppers.telemetry")
+
+
+class WebhookObserver:
+    """Post JSON to a URL as a run starts, improves and ends, without ever holding it up."""
+
+    @validated
+    def __init__(
+        self,
+        url: Annotated[str, Field(description="Where to post. ${NAME} reads the environment.")],
+        *,
+        events: Annotated[
+            Sequence[Literal["start", "iteration", "new_best", "end"]],
+            Field(min_length=1, description="Any of start, iteration, new_best and end."),
+        ] = ("start", "new_best", "end"),
+        headers: Annotated[
+            Mapping[str, str] | None,
+            Field(description="Further HTTP headers. ${NAME} reads the environment."),
+        ] = None,
+        name: Annotated[
+            str | None, Field(description="Tells this run from others, in each event.")
+        ] = None,
+        retries: Annotated[
+            int, Field(ge=0, le=10, description="Further tries for an event, at most 10.")
+        ] = 4,
+        timeout: Annotated[
+            Duration, Field(le=3600, description="How long one try waits on the endpoint.")
+        ] = 5.0,
+        flush_timeout: Annotated[
+            Duration, Field(le=4, description="How long a run's end waits for delivery, up to 4 s.")
+        ] = 2.0,
+    ) -> None:
+        self._new_outbox = partial(Outbox, Endpoint(url, headers or {}, timeout), retries)
+        self._events = frozenset(events)
+        self._name = name
+        self._flush_timeout = flush_timeout
+        self._slot: Slot[_Feed] = Slot("webhook")
+
+    async def on_run_start(self, run: Run) -> None:
+        feed = self._slot.fill(run, lambda: _Feed(run.kind, self._name, self._new_outbox))
+        if "start" in self._events:
+            state = run.state
+            news = "resumed" if state.total_evaluations else "started"
+            feed.post("start", news, facts.totals(state))
+
+    async def on_iteration(self, record: Record, state: StopperState) -> None:
+        if (feed := self._slot.current) is None:
+            return
+        number, totals = record.iteration_number, facts.totals(state)
+        own = facts.iteration(record)
+        if "iteration" in self._events:
+            feed.post("iteration", f"finished iteration {number:,}", totals, iteration=own)
+        if "new_best" in self._events and record.accepted:
+            feed.post("new_best", f"improved at iteration {number:,}", totals, iteration=own)
+
+    def on_run_end(self, result: Result) -> None:
+        if (feed := self._slot.empty(result)) is None:
+            return
+        deadline = time.monotonic() + self._flush_timeout
+        if "end" in self._events:
+            # The event that matters most must not be lost behind a backlog or a request that hangs.
+            feed.start_afresh(self._flush_timeout / 2)
+            stop = facts.stop(result)
+            why = ", ".join(stop["stopped_by"]) or stop["reason"]
+            news = f"{'was interrupted' if result.interrupted else 'ended'} ({why})"
+            feed.post("end", news, facts.totals(result), stop=stop)
+        feed.close(deadline - time.monotonic())
+
+
+class _Feed:
+    """One run's events."""
+
+    def __init__(self, kind: str, name: str | None, new_outbox: Callable[[], Outbox]) -> None:
+        self._run = {"id": uuid.uuid4().hex, "kind": kind, "name": name}
+        self._subject = name or f"The {kind}"
+        self._new_outbox = new_outbox
+        self._outboxes = [new_outbox()]
+        self._posted = 0
+
+    def post(self, event: str, news: str, totals: Facts, **details: Facts) -> None:
+        self._posted += 1
+        best = "" if totals["best_score"] is None else f" Best score: {totals['best_score']:g}."
+        message = {
+            "event": event,
+            "text": f"{self._subject} {news}.{best}",
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "run": self._run,
+            "sequence": self._posted,
+            "totals": totals,
+            **details,
+        }
+        # A loop's own record may hold anything, such as an id that is a UUID.
+        self._outboxes[-1].put(json.dumps(message, default=str).encode())
+
+    def start_afresh(self, seconds: float) -> None:
+        """Give the backlog this long, and put later events on a connection of their own."""
+        self._outboxes[-1].close(seconds)
+        self._outboxes.append(self._new_outbox())
+
+    def close(self, seconds: float) -> None:
+        self._outboxes[-1].close(seconds)
+        if lost := self._posted - sum(outbox.delivered for outbox in self._outboxes):
+            causes = [outbox.last_failure for outbox in self._outboxes if outbox.last_failure]
+            cause = causes[-1] if causes else "the endpoint was too slow"
+            _log.warning("webhook: %d of %d events were lost (%s)", lost, self._posted, cause)
