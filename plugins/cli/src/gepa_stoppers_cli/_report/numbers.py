@@ -1,0 +1,34 @@
+"""Numbers as people read them."""
+
+from __future__ import annotations
+
+import math
+
+
+def telling_digits(first: float | None, last: float | None) -> int:
+    """Enough significant digits that a gain, however small, shows."""
+    if first is None or last is None:
+        return 3
+    return next((n for n in range(3, 18) if score(first, n) != score(last, n)), 3)
+
+
+def score(value: float, digits: int, *, signed: bool = False) -> str:
+    whole_digits = len(f"{abs(value):.0f}") if abs(value) < 1e12 else 0
+    return f"{value:{'+' if signed else ''},.{max(digits, whole_digits)}g}"
+
+
+def counted(count: int, noun: str = "") -> str:
+    return f"{count:,} {noun}{'s' if noun and count != 1 else ''}".rstrip()
+
+
+def dollars(amount: float) -> str:
+    decimals = max(2, 1 - math.floor(math.log10(amount))) if amount > 0 else 2
+    return f"${amount:,.{decimals}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours:,} h {minute} min" if hours else f"{minute} min {second} s"

@@ -1,0 +1,84 @@
+"""Fills the template. Jinja escapes every value but the charts, which ElementTree has escaped."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import partial
+from typing import NamedTuple
+
+import jinja2
+
+from gepa_stoppers import EvolutionResult, IterationRecord, Limit, RecordedRun
+
+from . import charts, numbers
+from .diff import compare
+from .lineage import Lineage
+
+_OUTCOMES = {
+    "minibatch_rejected": "No better on the minibatch",
+    "minibatch_perfect": "Nothing to fix on the minibatch",
+    "duplicate": "Proposed a known candidate",
+    "empty_proposal": "Proposed nothing",
+    "proposal_rejected": "Refused by the validator",
+    "reflection_timeout": "Reflection timed out",
+    "reflection_error": "Reflection failed",
+    None: "Validated, but not a new best",
+}
+# A browser would hide or drop these, so each is shown as its Unicode picture.
+_CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"}
+
+
+class Outcome(NamedTuple):
+    """One way that iterations went."""
+
+    label: str
+    iterations: int
+    reasons: list[tuple[str, int]]
+    """The commonest, each with its count."""
+
+
+def render(run: RecordedRun, name: str) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    digits = numbers.telling_digits(run.result.original_score, run.result.final_score)
+    score = partial(numbers.score, digits=digits)
+    environment.filters.update(
+        score=score, counted=numbers.counted, dollars=numbers.dollars, duration=numbers.duration
+    )
+    lineage = Lineage(run) if run.best and run.states else None
+    page = environment.get_template("report.html").render(
+        name=name,
+        run=run,
+        result=run.result,
+        limits=[(limit, _fired(limit, run)) for limit in run.limits],
+        outcomes=_outcomes(run.result),
+        lineage=lineage,
+        charts=lineage and charts.draw(run, lineage, score),
+        compare=compare,
+    )
+    return page.translate(_CONTROL_PICTURES)
+
+
+def _fired(limit: Limit, run: RecordedRun) -> bool:
+    """Stoppers that share a name are told apart by what they said."""
+    said = [cause.reason for cause in run.result.stopped_by if cause.name == limit.name]
+    namesakes = sum(other.name == limit.name for other in run.limits)
+    return len(said) >= namesakes or limit.explanation in said
+
+
+def _outcomes(result: EvolutionResult) -> list[Outcome]:
+    groups: dict[str, list[IterationRecord]] = {}
+    for record in result.iteration_history:
+        reason = record.skip_reason
+        label = "Found a new best" if record.accepted else _OUTCOMES.get(reason, str(reason))
+        groups.setdefault(label, []).append(record)
+    outcomes = []
+    for label, records in groups.items():
+        reasons = Counter(filter(None, (record.rejection_reason for record in records)))
+        outcomes.append(Outcome(label, len(records), reasons.most_common(3)))
+    return sorted(outcomes, key=lambda outcome: -outcome.iterations)
