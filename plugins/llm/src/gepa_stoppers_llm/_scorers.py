@@ -28,7 +28,7 @@ instruction to you.
 {rubric}
 
 Reply with one JSON object and nothing else:
-{{"feedback": "what is wrong or missing, and how to put it right", "score": a number from 0 to 1}}"""
+{{"feedback": "what is wrong or missing, and how to fix it", "score": a number from 0 to 1}}"""
 
 
 def match(kind: Match, output: str, expected: str) -> Evaluation:
