@@ -100,14 +100,15 @@ def model(session: nox.Session) -> None:
     """The llm plugin against a small model on llama.cpp's server. Needs micromamba."""
     _install(session, *STANDARD, "llm[openai]")
     session.install("gguf", "huggingface-hub")
-    _install_programs(session, "llama.cpp")
+    _install_programs(session, "llama.cpp=*=cpu*")
     _pytest(session, "tests/llm/real")
 
 
 @nox.session
 def kubernetes(session: nox.Session) -> None:
-    """The k8s plugin against a real API server. Needs micromamba."""
+    """The k8s plugin against a real API server. Needs micromamba and openssl."""
     _install(session, *STANDARD, "k8s")
+    session.install("uv")
     _install_programs(session, "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4")
     _pytest(session, "tests/k8s/real")
 

@@ -1,0 +1,73 @@
+"""Every way in that the docs name ends with a working command."""
+
+import json
+import sys
+
+import pytest
+
+from tests.packaging.real.environments import Environment, run
+from tests.packaging.workspace import MEMBERS, STANDARD, readme_command
+
+pytestmark = pytest.mark.timeout(600)
+each_installer = pytest.mark.parametrize("installer", ["pip", "uv"])
+
+
+def assert_the_demo_learns(*command, cwd):
+    run(*command, "demo", cwd=cwd)
+    assert_the_demo_learned(*command, cwd=cwd)
+
+
+def assert_the_demo_learned(*command, cwd):
+    [journal] = cwd.glob("*/*/journal.jsonl")
+    run_file = journal.parent.parent / "run.toml"
+    result = json.loads(run(*command, "run", run_file, "--json", cwd=cwd))
+    assert result["final_score"] > result["original_score"]
+
+
+def test_the_readmes_demo_command_works_in_a_clone_and_leaves_it_clean(clone):
+    run("sh", "-c", readme_command(" demo"), cwd=clone)
+    assert_the_demo_learned(clone / ".venv/bin/gepa-stoppers", cwd=clone)
+    assert run("git", "status", "--porcelain", cwd=clone) == ""
+
+
+def test_uv_run_works_in_a_clone(clone):
+    assert_the_demo_learns("uv", "run", "--python", sys.executable, "gepa-stoppers", cwd=clone)
+
+
+@each_installer
+def test_the_demo_runs_after_an_install_from_a_git_url(repository, tmp_path, installer):
+    environment = Environment(tmp_path, installer)
+    environment.install(f"git+{repository.as_uri()}")
+    assert environment.members() == STANDARD
+    assert_the_demo_learns(environment.bin / "gepa-stoppers", cwd=tmp_path)
+
+
+@each_installer
+def test_the_demo_runs_after_an_install_from_built_wheels(wheels, tmp_path, installer):
+    environment = Environment(tmp_path, installer)
+    environment.install(*wheels.arguments("gepa-stoppers"))
+    assert environment.members() == STANDARD
+    assert_the_demo_learns(environment.bin / "gepa-stoppers", cwd=tmp_path)
+
+
+def test_uv_tool_install_gives_the_command(repository, tmp_path):
+    folders = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
+    url = f"git+{repository.as_uri()}"
+    run("uv", "tool", "install", "--python", sys.executable, url, cwd=tmp_path, **folders)
+    assert_the_demo_learns(tmp_path / "bin/gepa-stoppers", cwd=tmp_path)
+
+
+@each_installer
+def test_extras_install_from_a_clone(clone, tmp_path, installer):
+    environment = Environment(tmp_path, installer)
+    environment.install(f"{clone}[openai,{','.join(MEMBERS.keys() - STANDARD)}]")
+    assert environment.members() == set(MEMBERS)
+    assert environment.evaluate("import openai; print('true')")
+
+
+@each_installer
+def test_one_plugin_installs_from_a_git_url_beside_core(repository, tmp_path, installer):
+    environment = Environment(tmp_path, installer)
+    url = f"git+{repository.as_uri()}#subdirectory="
+    environment.install(f"{url}core", f"{url}plugins/limits")
+    assert environment.members() == {"core", "limits"}

@@ -1,0 +1,67 @@
+"""The wheels are fit to publish, and each brings all that it needs."""
+
+import zipfile
+from email import message_from_bytes
+
+import pytest
+
+from tests.packaging.real.environments import Environment
+from tests.packaging.workspace import MEMBERS, PLUGINS, read_pyproject
+from tests.samples import ROOT
+
+LOAD_EVERYTHING = """
+import importlib, json
+from gepa_stoppers import list_plugins
+
+importlib.import_module("gepa_stoppers_{name}")
+own = [each for each in list_plugins() if each.distribution == "gepa-stoppers-{name}"]
+print(json.dumps([each.name for each in own if each.load()]))
+"""
+
+EVOLVE_UNDER_A_BUDGET = """
+import json
+from gepa_stoppers import EvolutionConfig, Task, evolve, run_sync
+
+task = Task({"text": "a"}, lambda c, example: len(c["text"]), lambda name, c, trials: c[name] + "a")
+config = EvolutionConfig(stop_callbacks={"max_evaluations": 25})
+print(json.dumps(run_sync(evolve(task, range(4), config=config)).to_dict()))
+"""
+
+
+def test_the_root_wheel_has_no_code_and_names_no_folder(wheels):
+    with zipfile.ZipFile(wheels.by_name["gepa-stoppers"]) as wheel:
+        assert all(".dist-info/" in name for name in wheel.namelist())
+        [path] = [name for name in wheel.namelist() if name.endswith("/METADATA")]
+        requirements = message_from_bytes(wheel.read(path)).get_all("Requires-Dist")
+    assert set(read_pyproject(ROOT)["project"]["dependencies"]) <= set(requirements)
+    assert not [each for each in requirements if "@" in each]
+
+
+@pytest.mark.parametrize("name", MEMBERS)
+def test_a_wheel_holds_its_whole_package_and_is_typed(wheels, repository, name):
+    source = repository / MEMBERS[name].relative_to(ROOT) / "src"
+    expected = {file.relative_to(source).as_posix() for file in source.rglob("*") if file.is_file()}
+    with zipfile.ZipFile(wheels.by_name[f"gepa-stoppers-{name}"]) as wheel:
+        packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    assert packed == expected
+    assert any(name.endswith("/py.typed") for name in packed)
+
+
+@pytest.mark.parametrize("name", PLUGINS)
+def test_a_plugin_loads_with_only_what_it_declares(wheels, tmp_path, name):
+    environment = Environment(tmp_path)
+    environment.install(*wheels.arguments(f"gepa-stoppers-{name}"))
+    groups = read_pyproject(MEMBERS[name])["project"].get("entry-points", {})
+    declared = [each for points in groups.values() for each in points]
+    assert sorted(environment.evaluate(LOAD_EVERYTHING.format(name=name))) == sorted(declared)
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_core_and_one_plugin_evolve_alone(wheels, tmp_path, installer):
+    environment = Environment(tmp_path, installer)
+    environment.install(*wheels.arguments("gepa-stoppers-core", "gepa-stoppers-limits"))
+    assert environment.members() == {"core", "limits"}
+    result = environment.evaluate(EVOLVE_UNDER_A_BUDGET)
+    assert result["total_evaluations"] == 25
+    assert [cause["name"] for cause in result["stopped_by"]] == ["max_evaluations"]
+    assert result["improvement"] > 0

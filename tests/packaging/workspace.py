@@ -1,0 +1,21 @@
+"""What the checkout declares."""
+
+import tomllib
+
+from tests.samples import ROOT
+
+
+def read_pyproject(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+def readme_command(ending):
+    """The README's one line that sets up an environment and ends like this."""
+    lines = (ROOT / "README.md").read_text(encoding="utf-8").splitlines()
+    [command] = [line for line in lines if "python3 -m venv" in line and line.endswith(ending)]
+    return command
+
+
+PLUGINS = sorted(file.parent.name for file in ROOT.glob("plugins/*/pyproject.toml"))
+MEMBERS = {"core": ROOT / "core", **{name: ROOT / "plugins" / name for name in PLUGINS}}
+STANDARD = {"cli", "core", "limits", "llm", "scores", "system"}
