@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from .rows import banking77, budget, concurrency, cpu, journal, startup, stopping
+from .rows import banking77, budget, concurrency, cpu, journal, startup, stopping, tool_loop
 from .table import CONTESTANTS, heading
 
 ROWS = {
@@ -14,6 +14,7 @@ ROWS = {
     "cpu-journal": cpu.on_disk,
     "cpu-memory": cpu.in_memory,
     "cpu-growth": cpu.growth,
+    "tool-loop": tool_loop.growth,
     "journal": journal.size_and_resume,
     "wall-time": concurrency.wall_time,
     "banking77": banking77.scores,

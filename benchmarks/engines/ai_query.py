@@ -11,15 +11,14 @@ from ai_query.providers.base import BaseProvider
 from ai_query.types import AbortController, AbortError, GenerateTextResult, ToolCall, Usage
 
 
-async def run_steps(function: Callable[[], object], steps: int, **options: object) -> int:
-    result = await ai_query.generate_text(
+async def run_steps(function: Callable[[], object], steps: int, **options: object) -> None:
+    await ai_query.generate_text(
         model=LanguageModel(_Provider(), "fake"),
         prompt="Go on.",
         tools={"work": ai_query.tool(description="Works.")(function)},
         stop_when=ai_query.step_count_is(steps),
         **options,
     )
-    return len(result.steps)
 
 
 def run_until_sigterm(function: Callable[[], object]) -> None:
