@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated
+
+import anyio
+from pydantic import Field
+
+from gepa_stoppers import Duration, Grace, Stopper, StopperState, validated
+
+from ._options import Name, Patience, Url
+from ._server import TROUBLE, Server
+
+_LONGEST_REASON = 200
+
+
+class RedisFlagStopper(Stopper):
+    """Stop when a flag that many runs share is set."""
+
+    live = True
+
+    @validated
+    def __init__(
+        self,
+        name: Name,
+        *,
+        url: Url = None,
+        interval: Annotated[Duration, Field(description="Seconds between looks at it.")] = 0.1,
+        patience: Patience = 10.0,
+        grace: Grace = 5.0,
+        interrupts: Annotated[
+            bool, Field(description="Whether the flag pauses runs, to be resumed, or ends them.")
+        ] = False,
+    ) -> None:
+        self.name = name
+        self.interval = interval
+        self.patience = patience
+        self.grace = grace
+        self.interrupts = self._pauses = interrupts
+        self._key = f"gepa-stoppers:flag:{name}"
+        self._server = Server(url)
+        self._why = ""
+
+    def set(self, reason: str = "") -> None:
+        """Stop all runs that watch this flag, now or later. This blocks, and needs no run."""
+        self._server.send_once("SET", self._key, reason)
+
+    def clear(self) -> None:
+        """Let runs start again. This blocks, and needs no run."""
+        self._server.send_once("DEL", self._key)
+
+    def __call__(self, state: StopperState) -> bool:
+        return bool(self._why)
+
+    async def setup(self) -> None:
+        self._why, self.interrupts = "", self._pauses
+        await self._server.open_with(self._look, self.patience)
+
+    async def watch(self, wake: Callable[[], None]) -> None:
+        try:
+            while not self._why:
+                await anyio.sleep(self.interval)
+                await self._server.keep_trying(self._look, self.patience)
+        except TROUBLE as error:
+            self.interrupts = True
+            self._why = str(error)
+        wake()
+
+    def cleanup(self) -> None:
+        self._server.close()
+
+    def explain(self, state: StopperState) -> str:
+        return self._why or f"the flag {self.name!r} is not set"
+
+    async def _look(self) -> None:
+        reason = await self._server.send("GET", self._key)
+        if reason is not None:
+            # Quoted, so that control characters reach no terminal.
+            because = f": {reason[:_LONGEST_REASON]!r}" if reason else ""
+            self._why = f"the flag {self.name!r} is set{because}"

@@ -1,0 +1,108 @@
+"""Sends commands to Redis, and keeps the URL's passwords out of whatever goes wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import anyio
+import redis
+from redis.exceptions import AuthenticationError, NoPermissionError
+
+from gepa_stoppers import ConfigurationError, EvolutionError
+
+from ._threads import in_daemon_thread
+
+T = TypeVar("T")
+RETRY_SECONDS = 0.1
+_SOCKET_SECONDS = 2.0
+
+
+class Unavailable(EvolutionError):
+    """Redis gave no answer, or an error that may pass."""
+
+
+TROUBLE = (Unavailable, ConfigurationError)
+"""Once a run has begun, a password that has been withdrawn is an outage like any other."""
+
+
+class Server:
+    """Nothing connects until a command is sent."""
+
+    def __init__(self, url: str | None) -> None:
+        self._pool = _pool((os.environ.get("REDIS_URL", "") if url is None else url).strip())
+        self._client: Any = redis.Redis(connection_pool=self._pool)
+        options = self._pool.connection_kwargs
+        self._secrets = [options[key] for key in ("password", "ssl_password") if key in options]
+        host, port = options.get("host", "localhost"), options.get("port", 6379)
+        self._label = f"Redis at {options.get('path') or f'{host}:{port}'}"
+
+    async def send(self, *command: str) -> Any:
+        return await in_daemon_thread(partial(self._execute, *command))
+
+    def send_once(self, *command: str) -> Any:
+        """For use outside a run: blocks, and leaves no connection open."""
+        with contextlib.closing(self):
+            return self._execute(*command)
+
+    async def keep_trying(self, attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
+        problem = f"{self._label}: no answer"
+        with anyio.move_on_after(seconds):
+            while True:
+                try:
+                    return await attempt()
+                except Unavailable as error:
+                    problem = str(error).rstrip(".")
+                await anyio.sleep(RETRY_SECONDS)
+        raise Unavailable(f"gave up after {seconds:g} s on {problem}")
+
+    async def open_with(self, attempt: Callable[[], Awaitable[None]], seconds: float) -> None:
+        """`keep_trying` for a `setup`, which gets no `cleanup` if it fails."""
+        try:
+            await self.keep_trying(attempt, seconds)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._pool.disconnect()
+
+    def _execute(self, *command: str) -> Any:
+        try:
+            return self._client.execute_command(*command)
+        except (AuthenticationError, NoPermissionError) as error:
+            kind: type[EvolutionError] = ConfigurationError
+            problem = str(error)
+        except (redis.RedisError, OSError) as error:
+            kind, problem = Unavailable, str(error)
+        # A server may quote the AUTH command. Raised out here, the error is chained to nothing.
+        for secret in self._secrets:
+            problem = problem.replace(secret, "***")
+        raise kind(f"{self._label}: {problem}")
+
+
+def _pool(url: str) -> redis.ConnectionPool:
+    if not url:
+        raise ConfigurationError("no Redis is named: give url, or set REDIS_URL")
+    # These errors quote parts of the URL.
+    with contextlib.suppress(ValueError, TypeError, redis.RedisError):
+        pool = redis.ConnectionPool.from_url(
+            url,
+            protocol=2,
+            decode_responses=True,
+            encoding_errors="replace",
+            socket_timeout=_SOCKET_SECONDS,
+            socket_connect_timeout=_SOCKET_SECONDS,
+        )
+        pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option.
+        # After a bare / ? or # in a password, its first part would be taken for the address.
+        if url.count("@") == urlsplit(url).netloc.count("@"):
+            return pool
+    raise ConfigurationError(
+        "the Redis URL should be like redis://user:password@host:6379/0 (or rediss://, unix://), "
+        "with a percent-encoded password, and only options that redis-py knows"
+    )
