@@ -1,0 +1,127 @@
+"""The command line. A command imports what it needs as it runs, which keeps `--help` quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ._exit import exit_with
+
+app = typer.Typer(
+    help="Evolve prompts under a policy that decides when the run ends.",
+    epilog="Exit status: 0 finished, 1 failed, 2 bad input, 75 interrupted and resumable.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A run file: TOML, YAML or JSON.")]
+RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder with the journal.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+Stops = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--stop",
+        metavar="NAME=VALUE",
+        help="Add a stopper, or replace the file's of that name. May be repeated.",
+    ),
+]
+
+
+def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
+    app(prog_name="gepa-stoppers")
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path(
+        "gepa-stoppers-demo"
+    ),
+) -> None:
+    """Write a starter project and run it, with no model or key."""
+    from ._commands import starters
+
+    exit_with(starters.demo, folder)
+
+
+@app.command()
+def run(file: File, stops: Stops = None, as_json: AsJson = False) -> None:
+    """Run an evolution, or resume it from its run_dir."""
+    from ._commands import running
+
+    exit_with(running.run, file, stops or [], as_json)
+
+
+@app.command()
+def check(file: File, stops: Stops = None) -> None:
+    """Validate a run file and show its policy, spending nothing."""
+    from ._commands import checking
+
+    exit_with(checking.check, file, stops or [])
+
+
+@app.command("list")
+def list_(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Describe this one's options.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the installed stoppers and observers."""
+    from ._commands import listing
+
+    exit_with(listing.list_installed, name, as_json)
+
+
+@app.command()
+def status(run_dir: RunDir, as_json: AsJson = False) -> None:
+    """Show where a run stands, and its best text so far."""
+    from ._commands import recorded
+
+    exit_with(recorded.status, run_dir, as_json)
+
+
+@app.command()
+def stop(run_dir: RunDir) -> None:
+    """Ask a run in another process to finish."""
+    from ._commands import recorded
+
+    exit_with(recorded.stop, run_dir)
+
+
+@app.command()
+def replay(
+    run_dir: RunDir,
+    stops: Annotated[
+        list[str],
+        typer.Option("--stop", metavar="NAME=VALUE", help="A stopper to try. May be repeated."),
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Show where another policy would have ended a run."""
+    from ._commands import recorded
+
+    exit_with(recorded.try_policy, run_dir, stops, as_json)
+
+
+@app.command()
+def report(run_dir: RunDir) -> None:
+    """Write report.html, one offline page, in the run's folder."""
+    from ._commands import recorded
+
+    exit_with(recorded.report, run_dir)
+
+
+@app.command()
+def new_plugin(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The stopper's name in policies, such as on_call.")
+    ],
+) -> None:
+    """Write an installable plugin project, with tests."""
+    from ._commands import starters
+
+    exit_with(starters.new_plugin, name)

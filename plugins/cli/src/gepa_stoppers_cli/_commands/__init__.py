@@ -1,0 +1,1 @@
+"""What the commands do. Each function gives its exit status."""

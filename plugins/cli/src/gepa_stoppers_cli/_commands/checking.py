@@ -1,0 +1,65 @@
+"""`check`"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.tree import Tree
+
+from gepa_stoppers import NamedStopper, Policy, StopperError, preflight
+from gepa_stoppers.testing import make_state
+
+from .._exit import Status
+from .._input.run_file import load_job
+from .._summary import counted
+from .._terminal import columns, literal, say, show
+
+
+def check(file: Path, stop_flags: Sequence[str]) -> Status:
+    job = load_job(file, stop_flags)
+    config = job.config
+    policy = preflight(job.task, job.trainset, job.valset, config=config)
+    rows = [
+        ("Components", ", ".join(job.task.components)),
+        ("Trainset", _describe(job.trainset)),
+        ("Valset", _describe(job.valset) if job.valset else "the trainset"),
+        ("Journal", _journal(config.run_dir)),
+    ]
+    show(columns(rows))
+    say()
+    tree = Tree(literal("Stops on any of", "bold"))
+    _grow(tree, policy)
+    tree.add(literal(f"max_iterations: {config.max_iterations:,}"))
+    if config.patience:
+        tree.add(literal(f"patience: {config.patience:,}"))
+    show(tree)
+    say(f"\n{file} is valid. Nothing was spent.", "green")
+    return Status.FINISHED
+
+
+def _describe(examples: list[Any]) -> str:
+    count = counted(len(examples), "example")
+    return f"{count} with {', '.join(examples[0])}" if isinstance(examples[0], dict) else count
+
+
+def _journal(run_dir: Path | None) -> str:
+    if run_dir is None:
+        return "none. Set run_dir to keep paid work."
+    return f"{run_dir} ({'to be resumed' if (run_dir / 'journal.jsonl').exists() else 'new'})"
+
+
+def _grow(tree: Tree, policy: Policy) -> None:
+    for child in policy.children:
+        if isinstance(child, Policy):
+            _grow(tree.add(literal(f"{child.mode} of", "bold")), child)
+        else:
+            tree.add(literal(": ".join(filter(None, [child.name, _explain(child)]))))
+
+
+def _explain(leaf: NamedStopper) -> str:
+    try:
+        return leaf.explain(make_state())
+    except StopperError:  # It may count on its `setup`, which can have effects outside.
+        return ""

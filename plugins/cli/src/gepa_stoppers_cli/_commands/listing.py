@@ -1,0 +1,78 @@
+"""`list`"""
+
+from __future__ import annotations
+
+import inspect
+import json
+from typing import Any
+
+from gepa_stoppers import ConfigurationError, Plugin, list_plugins
+
+from .._exit import Status
+from .._input.names import suggest
+from .._terminal import columns, reserve_stdout, say, show
+
+
+def list_installed(name: str | None, as_json: bool) -> Status:
+    answer = reserve_stdout() if as_json else None
+    installed = list_plugins()
+    entries = [_entry(plugin) for plugin in installed if name in (None, plugin.name)]
+    if name is not None and not entries:
+        hint = suggest(name, [plugin.name for plugin in installed])
+        raise ConfigurationError(f"no stopper or observer named {name!r} is installed. {hint}")
+    if answer is not None:
+        answer(entries)
+    elif name is None:
+        _show_all(entries)
+    else:
+        for entry in entries:
+            _show_one(entry)
+    return Status.FINISHED
+
+
+def _entry(plugin: Plugin) -> dict[str, Any]:
+    entry = {"kind": plugin.kind, "name": plugin.name, "distribution": plugin.distribution}
+    try:
+        factory, options = plugin.load(), plugin.options()
+    except ConfigurationError as error:
+        return {**entry, "summary": "", "options": [], "error": str(error)}
+    return {
+        **entry,
+        "summary": " ".join(inspect.cleandoc(factory.__doc__ or "").split("\n\n")[0].split()),
+        "options": [{**vars(each), "default": _as_json(each.default)} for each in options],
+        "error": None,
+    }
+
+
+def _as_json(default: object) -> object:
+    try:
+        return json.loads(json.dumps(default, allow_nan=False))
+    except (TypeError, ValueError):
+        return str(default)
+
+
+def _show_all(entries: list[dict[str, Any]]) -> None:
+    for kind in ("stopper", "observer"):
+        say(f"{kind.title()}s", "bold cyan")
+        rows = [
+            (each["name"], each["distribution"], each["error"] or _option_names(each))
+            for each in entries
+            if each["kind"] == kind
+        ]
+        show(columns(rows))
+        say()
+    say("`gepa-stoppers list NAME` describes one.")
+
+
+def _option_names(entry: dict[str, Any]) -> str:
+    return ", ".join(option["name"] for option in entry["options"])
+
+
+def _show_one(entry: dict[str, Any]) -> None:
+    say("{name}: {kind} from {distribution}".format_map(entry), "bold cyan")
+    say(entry["error"] or entry["summary"])
+    for option in entry["options"]:
+        default = "required" if option["required"] else f"default {json.dumps(option['default'])}"
+        say()
+        say(f"{' or '.join([option['name'], *option['aliases']])} ({default})", "bold")
+        say(f"  {option['description'] or option['type']}")

@@ -1,0 +1,46 @@
+"""Turns the way a command ended into a message and an exit status."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Callable
+from enum import IntEnum
+from typing import NoReturn, ParamSpec
+
+P = ParamSpec("P")
+
+
+class Status(IntEnum):
+    FINISHED = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    INTERRUPTED = 75  # EX_TEMPFAIL in sysexits.h: try again.
+
+
+def exit_with(command: Callable[P, Status], *args: P.args, **kwargs: P.kwargs) -> NoReturn:
+    from gepa_stoppers import ConfigurationError, EvolutionError
+
+    from ._terminal import note
+
+    try:
+        status = command(*args, **kwargs)
+    except KeyboardInterrupt:
+        note("Interrupted.")
+        status = Status.INTERRUPTED
+    except BrokenPipeError:  # As in `| head`, which typer ends quietly.
+        raise
+    except Exception as error:
+        note(f"Error: {error if isinstance(error, EvolutionError) else locate(error)}", "red")
+        status = Status.BAD_INPUT if isinstance(error, ConfigurationError) else Status.FAILED
+    sys.exit(int(status))
+
+
+def locate(error: BaseException, preferred_file: str | None = None) -> str:
+    """The error, and the last line that it passed in `preferred_file`, or else in any file."""
+    described = f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError):  # Its message has the place.
+        return described
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = ([each for each in frames if each.filename == preferred_file] or frames)[-1]
+    return f"{described} ({frame.filename}, line {frame.lineno})"

@@ -1,0 +1,1 @@
+"""Reads what users write: run files, tasks and data sets."""

@@ -1,0 +1,135 @@
+"""Reads text files, and parses TOML, YAML and JSON with errors that name the place and cause."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gepa_stoppers import ConfigurationError
+
+MAX_YAML_VALUES = 100_000
+
+# What a parser's own message would not make plain, by what stands on the line that it refused.
+_HINTS = {
+    r"^\s*```": "Remove the Markdown code fence.",
+    r"^\s*(//|/\*)": "This format has no // or /* comments.",
+    r"^ *\t": "If this is YAML, indent with spaces, not tabs.",
+    "\N{NO-BREAK SPACE}": "The line has a no-break space. Type a plain one.",
+    "[\u2018\u2019\u201c\u201d]": "The line has curly quotes. Type straight ones.",
+    r'"[^"]*\w\\\w': "Write a path with / in place of \\.",
+}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever is wrong with the file becomes a ConfigurationError that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise ConfigurationError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigurationError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise ConfigurationError(f"{path}: is nested too deeply") from None
+    except ValueError as error:
+        raise ConfigurationError(f"{path}: {error}") from None
+
+
+def fault(text: str, line: int, problem: str) -> ValueError:
+    """The line itself is never quoted, as it may hold a secret."""
+    content = "".join(text.split("\n", line)[line - 1 : line])[:1000]
+    hint = next((hint for sign, hint in _HINTS.items() if re.search(sign, content)), "")
+    return ValueError(f"line {line}: {problem}. {hint}".rstrip())
+
+
+def parse_toml(text: str) -> object:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        problem, _, place = str(error).partition(" (at ")
+        line = int(found[0]) if (found := re.search(r"\d+", place)) else text.count("\n") + 1
+        if problem.startswith("Cannot overwrite"):
+            problem = "this key is given twice"
+        raise fault(text, line, problem) from None
+
+
+def parse_json(text: str) -> object:
+    values = parse_json_values(text)
+    if len(values) > 1:
+        raise ValueError(f"holds {len(values)} JSON values, not one")
+    return values[0] if values else None
+
+
+def parse_json_values(text: str) -> list[Any]:
+    """The values that follow one another in the text, as in JSON Lines."""
+    decoder, visible = json.JSONDecoder(object_pairs_hook=_without_repeats), re.compile(r"\S")
+    values, end = [], 0
+    while start := visible.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            around = text[: error.pos].rstrip()[-1:] + text[error.pos : error.pos + 1]
+            problem = "a comma follows the last item" if around in (",]", ",}") else error.msg
+            raise fault(text, error.lineno, problem.removesuffix(" at")) from None
+        except ValueError as error:
+            line = text.count("\n", 0, start.start()) + 1
+            raise ValueError(f"in the value that starts on line {line}, {error}") from None
+        values.append(value)
+    return values
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"{key!r} is given twice")
+    return mapping
+
+
+def parse_yaml(text: str) -> object:
+    """YAML 1.2, in which `18:00` and `no` are text, and `1e-3` is a number."""
+    from ruamel.yaml import YAML, YAMLError  # Slow to import, and most run files are TOML.
+
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        root = yaml.compose(text)
+        if root is None:
+            return None
+        _check_yaml(text, root)
+        return yaml.constructor.construct_document(root)
+    except YAMLError as error:
+        if mark := getattr(error, "problem_mark", None):
+            raise fault(text, mark.line + 1, getattr(error, "problem", "")) from None
+        raise ValueError(str(error).partition("\n")[0]) from None
+
+
+def _check_yaml(text: str, root: Any) -> None:
+    """Follows every alias, but only so far: a few lines of them can stand for billions."""
+    pending, seen = [root], 1
+    while pending:
+        node = pending.pop()
+        children = node.value if node.id == "sequence" else []
+        if node.id == "mapping":
+            children = [part for pair in node.value for part in pair]
+            _check_yaml_keys(text, children[::2])
+        pending += children
+        if (seen := seen + len(children)) > MAX_YAML_VALUES:
+            raise ValueError(f"may hold {MAX_YAML_VALUES:,} values at most, with aliases expanded")
+
+
+def _check_yaml_keys(text: str, keys: list[Any]) -> None:
+    names = set()
+    for key in keys:
+        line = key.start_mark.line + 1
+        if key.id != "scalar":
+            raise fault(text, line, "a key should be a name")
+        if key.value in names:
+            raise fault(text, line, f"{key.value!r} is given twice")
+        if "\N{NO-BREAK SPACE}" in key.value:  # It would pass for indentation, and move the key.
+            raise fault(text, line, f"{key.value!r} is not a name")
+        names.add(key.value)

@@ -1,0 +1,149 @@
+"""Reads CSV as spreadsheets save it. What could be misread is refused."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from .documents import fault
+
+_SEPARATORS = ",;\t|"
+_SAMPLE = 50
+"""How many rows decide the separator and the table's width."""
+_NUMBER = re.compile(r"[-+]?[$€£]?\d[\d.,\s]*%?")
+_BRACKETED = re.compile(r"[(\[][^\s\d,]+[)\]]")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
+
+
+class Example(dict[str, str]):
+    """A row. Its keys are the column names in lower case, and it answers to them in any case."""
+
+    __slots__ = ()
+
+    def __getitem__(self, name: str) -> str:
+        return super().__getitem__(str(name).lower())
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(str(name).lower())
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(str(name).lower(), default)
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+    after_blank: bool
+
+    @property
+    def extent(self) -> int:
+        """The number of cells, up to the last that holds something."""
+        return max(place for place, cell in enumerate(self.cells, 1) if cell)
+
+
+def parse_table(text: str) -> list[Example]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to name the separator.
+        text, separator = text[declared.end() - 1 :], declared[1]
+    else:
+        separator = max(_SEPARATORS, key=lambda each: _regularity(text, each))
+    rows = list(_rows(text, separator, strict=True))
+    if not rows:
+        return []
+    header, *body = rows[_header_place(text, rows[:_SAMPLE]) :]
+    body = [row for row in body if row.cells != header.cells]  # Files joined end to end.
+    columns, width = _columns(text, header, body), header.extent
+    for row in body:
+        if len(row.cells) < width or any(row.cells[width:]):
+            problem = (
+                f"has {len(row.cells)} cells, but the header on line {header.line} has {width}"
+            )
+            advice = f". Put quotes around a text with {separator!r}" * (len(row.cells) > width)
+            raise fault(text, row.line, problem + advice)
+    if width > 1 and len(body) > 1:
+        _refuse_units_and_totals(text, body)
+    return [Example((name, row.cells[place]) for name, place in columns.items()) for row in body]
+
+
+def _rows(text: str, separator: str, *, strict: bool) -> Iterator[_Row]:
+    """The rows that hold something."""
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+    )
+    line, after_blank = 1, False
+    try:
+        for raw in reader:
+            # A text of several lines may be code, whose indentation matters.
+            cells = [cell if "\n" in cell else cell.strip() for cell in raw]
+            if any(cells):
+                yield _Row(line, cells, after_blank)
+            line, after_blank = reader.line_num + 1, not any(cells)
+    except csv.Error:
+        problem = 'a quoted text does not end at the end of its cell. Write a quote inside it as ""'
+        raise fault(text, line, problem) from None
+
+
+def _regularity(text: str, separator: str) -> tuple[int, int]:
+    """How many of the first rows this separator splits alike, and into how many cells."""
+    sample = islice(_rows(text, separator, strict=False), _SAMPLE)
+    widths = Counter(len(row.cells) for row in sample)
+    width, count = widths.most_common(1)[0] if widths else (0, 0)
+    return (count, width) if width > 1 else (0, 0)
+
+
+def _header_place(text: str, rows: list[_Row]) -> int:
+    """The first row as wide as the table, if whatever stands above it is plainly a heading."""
+    extents = Counter(row.extent for row in rows)
+    width = max(extents, key=lambda extent: (extents[extent], extent))
+    place = next(place for place, row in enumerate(rows) if row.extent >= width)
+    titles = all(row.extent == 1 and " " in row.cells[0] for row in rows[:place])
+    # With an empty row close below, the wide row may be one more detail of the heading.
+    gap_below = any(row.after_blank for row in rows[place + 1 : place + 6])
+    if place == 0 or rows[place].after_blank or (titles and not gap_below):
+        return place
+    problem = (
+        f"has fewer cells than line {rows[place].line}, so the header is unclear. "
+        "Start the file with a name for each column, and put quotes around texts with separators"
+    )
+    raise fault(text, rows[0].line, problem)
+
+
+def _columns(text: str, header: _Row, body: list[_Row]) -> dict[str, int]:
+    """Each column's place, by its name."""
+    columns: dict[str, int] = {}
+    for place, cell in enumerate(header.cells[: header.extent]):
+        name = " ".join(cell.lower().split())
+        if name in columns:
+            raise fault(text, header.line, f"two columns are named {name!r}")
+        if name:
+            columns[name] = place
+            continue
+        values = [value for row in body for value in row.cells[place : place + 1] if value]
+        numbers_the_rows = place == 0 and all(map(str.isdigit, values))  # As pandas does.
+        if values and not numbers_the_rows:
+            problem = f"column {place + 1} has no name. The header is one row that names them all"
+            raise fault(text, header.line, problem)
+    return columns
+
+
+def _refuse_units_and_totals(text: str, body: list[_Row]) -> None:
+    """Such a row would be scored as an example, and nothing would show it."""
+    first, last = body[0], body[-1]
+    advice = "Remove it or, if it is an example, move it among the others"
+    label, *amounts = filter(None, last.cells)
+    if _TOTAL.fullmatch(label) and all(map(_NUMBER.fullmatch, amounts)):
+        raise fault(text, last.line, f"looks like a row of totals. {advice}")
+    if all(_is_unit(cell, place, body) for place, cell in enumerate(first.cells) if cell):
+        raise fault(text, first.line, f"looks like a row of units. {advice}")
+
+
+def _is_unit(cell: str, place: int, body: list[_Row]) -> bool:
+    """Whether a cell of the first row is like `(kg)`, or is a word above numbers."""
+    below = (row.cells[place] for row in body[1:_SAMPLE])
+    heads_numbers = not _NUMBER.fullmatch(cell) and all(map(_NUMBER.fullmatch, below))
+    return heads_numbers or bool(_BRACKETED.fullmatch(cell))

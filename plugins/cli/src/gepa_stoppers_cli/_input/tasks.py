@@ -1,0 +1,89 @@
+"""Loads the task that a run file names."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from gepa_stoppers import ConfigurationError
+
+from .._exit import locate
+from .names import suggest
+
+
+def load_task(table: object) -> Any:
+    """The task that `use` names, or that the factory which it names makes from the other keys."""
+    arguments = dict(table) if isinstance(table, Mapping) else {"use": table}
+    use = arguments.pop("use", None)
+    source, _, name = use.strip().rpartition(":") if isinstance(use, str) else ("", "", "")
+    if not (source and name):
+        raise ConfigurationError('task.use: should be "FILE.py:NAME" or "MODULE:NAME"')
+    module = _import_file(source) if source.lower().endswith(".py") else _import_module(source)
+    if not hasattr(module, name):
+        hint = suggest(name, [each for each in dir(module) if not each.startswith("_")])
+        raise ConfigurationError(f"task.use: {source} has no {name!r}. {hint}")
+    found = getattr(module, name)
+    if not callable(found) or (hasattr(found, "components") and not isinstance(found, type)):
+        if arguments:
+            keys = ", ".join(map(str, arguments))
+            raise ConfigurationError(f"task: {name} is not a factory, so it cannot take {keys}")
+        return found
+    with _blaming(use, getattr(module, "__file__", None)):
+        _check_arguments(found, name, arguments)
+        return found(**arguments)
+
+
+def _import_file(source: str) -> ModuleType:
+    path = Path(source).expanduser().absolute()
+    if not path.is_file():
+        raise ConfigurationError(f"task.use: there is no file {path}")
+    # Under its own name where that is free, so that its siblings and pickle find the same module.
+    name = f"{path.stem}_of_run" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ConfigurationError(f"task.use: Python cannot import {path}")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    with _blaming(source, str(path)):
+        spec.loader.exec_module(module)
+    return module
+
+
+def _import_module(source: str) -> ModuleType:
+    with _blaming(source, None):
+        try:
+            return importlib.import_module(source)
+        except ModuleNotFoundError as error:
+            if not f"{source}.".startswith(f"{error.name}."):
+                raise
+            raise ConfigurationError("no such module is installed or beside the run file") from None
+
+
+def _check_arguments(factory: Any, name: str, arguments: dict[str, Any]) -> None:
+    signature = inspect.signature(factory)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    for key in arguments:
+        if key not in signature.parameters and not takes_any:
+            hint = suggest(key, signature.parameters)
+            raise ConfigurationError(f"{name} takes no {key!r}. {hint}")
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise ConfigurationError(str(error)) from None
+
+
+@contextmanager
+def _blaming(what: object, file: str | None) -> Iterator[None]:
+    try:
+        yield
+    except ConfigurationError as error:
+        raise ConfigurationError(f"task: {what}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise ConfigurationError(f"task: {what} raised {locate(error, file)}") from error

@@ -1,0 +1,102 @@
+"""The `progress` observer."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from typing import Annotated
+
+from pydantic import Field
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from gepa_stoppers import Duration, Record, Run, validated
+
+from ._summary import score, spend
+from ._terminal import console, literal, note
+
+
+class Progress:
+    """Show the best score, the iterations and each limit's use on stderr."""
+
+    _display: _Bars | _Lines
+
+    @validated
+    def __init__(
+        self,
+        interval: Annotated[
+            Duration, Field(description="Time between lines, when stderr is not a terminal.")
+        ] = 10.0,
+    ) -> None:
+        self._interval = interval
+
+    def on_run_start(self, run: Run) -> None:
+        # A terminal is asked for as well, since CI systems force colour into their logs.
+        redraws = sys.stderr.isatty() and console(sys.stderr).is_interactive
+        self._display = _Bars(run) if redraws else _Lines(run, self._interval)
+
+    def on_iteration(self, record: Record) -> None:
+        if record.accepted:
+            self._display.update()
+
+    def on_run_end(self) -> None:
+        if hasattr(self, "_display"):  # An earlier observer may have kept the run from starting.
+            self._display.close()
+
+
+class _Bars:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._live = Live(
+            console=console(sys.stderr),
+            get_renderable=self._render,
+            refresh_per_second=8,
+            redirect_stdout=sys.stdout.isatty(),  # The task's own lines go above the bars.
+        )
+        self._live.start(refresh=True)
+
+    def update(self) -> None:
+        self._live.refresh()
+
+    def close(self) -> None:
+        self._live.stop()
+
+    def _render(self) -> Group:
+        limits = Table.grid(padding=(0, 2))
+        for limit in self._run.limits:
+            bar = "" if limit.used is None else ProgressBar(1.0, limit.used, width=20)
+            limits.add_row(literal(limit.name, "cyan"), bar, literal(limit.explanation))
+        return Group(literal(_headline(self._run), "bold"), limits)
+
+
+class _Lines:
+    def __init__(self, run: Run, interval: float) -> None:
+        self._run = run
+        self._closed = threading.Event()
+        self.update()
+        self._ticker = threading.Thread(
+            target=self._tick, args=[interval], name="gepa-stoppers progress", daemon=True
+        )
+        self._ticker.start()
+
+    def update(self) -> None:
+        limits = self._run.limits
+        shares = [f"{each.name} {each.used:.0%}" for each in limits if each.used is not None]
+        note(" | ".join([_headline(self._run), *shares]))
+
+    def close(self) -> None:
+        self._closed.set()
+        self._ticker.join()
+        self.update()
+
+    def _tick(self, interval: float) -> None:
+        while not self._closed.wait(min(interval, threading.TIMEOUT_MAX)):
+            self.update()
+
+
+def _headline(run: Run) -> str:
+    now = run.state
+    spent = spend(now.total_evaluations, now.total_tokens, now.cost, now.elapsed_seconds)
+    return f"iteration {now.iteration:,} | best {score(now.best_score)} | {spent}"

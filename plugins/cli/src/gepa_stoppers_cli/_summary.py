@@ -1,0 +1,64 @@
+"""A run's figures and result, in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from gepa_stoppers import EvolutionResult
+
+from ._terminal import columns, say, show
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def score(value: float | None) -> str:
+    return "none" if value is None or value == -math.inf else f"{value:,.4f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m{seconds:02}s" if hours else f"{minutes}m{seconds:02}s"
+
+
+def spend(evaluations: int, tokens: int, cost: float | None, seconds: float) -> str:
+    parts = [counted(evaluations, "evaluation")]
+    if tokens:
+        parts.append(counted(tokens, "token"))
+    if cost is None:
+        parts.append("cost unknown")
+    elif cost:
+        parts.append(f"${cost:,.{2 if cost >= 1 else 4}f}")
+    return ", ".join([*parts, duration(seconds)])
+
+
+def figures(result: EvolutionResult) -> list[tuple[str, str]]:
+    change = "none: the baseline was not finished"
+    if result.improvement is not None:
+        before, after = score(result.original_score), score(result.final_score)
+        change = f"{before} -> {after} ({result.improvement:+,.4f})"
+    spent = spend(
+        result.total_evaluations, result.total_tokens, result.cost, result.elapsed_seconds
+    )
+    rows = [("Score", change), ("Iterations", f"{result.total_iterations:,}"), ("Spent", spent)]
+    history = result.iteration_history
+    if failed := sum(record.failed_evaluations for record in history):
+        rows.append(("Failed", counted(failed, "evaluation")))
+    unanswered = ("reflection_error", "reflection_timeout")
+    if errors := [each.rejection_reason for each in history if each.skip_reason in unanswered]:
+        rows.append(("Failed", f"{counted(len(errors), 'reflection')}, last with {errors[-1]}"))
+    return rows
+
+
+def show_result(result: EvolutionResult, rows: Iterable[tuple[str, str]]) -> None:
+    """The rows, then each component's best text, unwrapped so that it can be copied."""
+    show(columns(rows))
+    for name, text in result.evolved_components.items():
+        say()
+        say(f"{name}:", "bold cyan")
+        say(text)
