@@ -36,9 +36,11 @@ def draw(run: RecordedRun, lineage: Lineage, score: Callable[[float], str]) -> C
         return Point(x, candidate.score, f"{lineage.label(candidate)}: {score(candidate.score)}")
 
     accepted = {0, *(r.iteration_number for r in run.result.iteration_history if r.accepted)}
-    # A resumed run may rescore its candidates, and then the best need not have been accepted.
-    ever_best = [c for c in run.candidates if c.iteration in accepted or c is run.best]
-    others = [c for c in run.candidates if not (c.iteration in accepted or c is run.best)]
+    # A resumed run may rescore its candidates, and then the last one accepted may not be the best.
+    last = lineage.line[-1].iteration
+    accepted = {last, *(number for number in accepted if number < last)}
+    ever_best = [c for c in run.candidates if c.iteration in accepted]
+    others = [c for c in run.candidates if c.iteration not in accepted]
 
     iterations = run.result.total_iterations
     x, y = Scale([0, iterations], whole=True), Scale(c.score for c in run.candidates)

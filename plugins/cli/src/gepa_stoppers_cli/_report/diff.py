@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
-_WORDS = re.compile(r"\s+|\w+|.", re.DOTALL)
+# Chinese and Japanese have no spaces, so each of their characters is a word.
+_WORDS = re.compile(r"\s+|[^\s\u2e80-\u9fff]+|.")
 _SENTENCES = re.compile(r".+?(?:\n|[.!?] |\Z)", re.DOTALL)
-_MOST_PIECES = 4000
+_MOST_PIECES = 3000
 """difflib's time grows at least with the square of this."""
 _LEAST_SHARED = 0.3
 

@@ -14,7 +14,7 @@ def telling_digits(first: float | None, last: float | None) -> int:
 
 def score(value: float, digits: int, *, signed: bool = False) -> str:
     whole_digits = len(f"{abs(value):.0f}") if abs(value) < 1e12 else 0
-    return f"{value:{'+' if signed else ''},.{max(digits, whole_digits)}g}"
+    return f"{value:{'+' if signed else ''}#,.{max(digits, whole_digits)}g}".removesuffix(".")
 
 
 def counted(count: int, noun: str = "") -> str:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-import leather
+import leather  # type: ignore[import-untyped]
 from markupsafe import Markup
 
 
@@ -29,7 +29,9 @@ class Scale(leather.Scale):  # type: ignore[misc]
             low, high = low - margin if low else low, high + margin
         rough = max((high - low) / 6, Decimal(whole))
         power = Decimal(1).scaleb(rough.adjusted())
-        step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough)
+        step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough).normalize()
+        if prefix and step.adjusted() == -1:
+            step = round(step, 2)  # $0.50, not $0.5
         steps = range(math.floor(low / step), math.ceil(high / step) + 1)
         self._ticks = [step * each for each in steps]
         self._prefix = prefix
@@ -57,7 +59,7 @@ class Scale(leather.Scale):  # type: ignore[misc]
 
 
 class Plot:
-    """One chart. Its series get CSS classes, so that the page's style sheet colours them."""
+    """One chart. Marks that would hide one another are drawn once, and CSS colours them."""
 
     def __init__(self, x: Scale, y: Scale, x_name: str, size: tuple[int, int]) -> None:
         self._x, self._y, self._size = x, y, size
@@ -81,9 +83,9 @@ class Plot:
     def svg(self, description: str) -> Markup:
         width, height = self._size
         root = Element("svg", {"aria-label": description}, role="img")
-        # leather leaves a margin of a twentieth of the width, most of which is cropped here.
+        # leather leaves a margin of a twentieth of the width, which is cropped to what labels need.
         crop = width // 20 - 16
-        root.set("viewBox", f"{crop} {crop} {width - 2 * crop} {height - 2 * crop}")
+        root.set("viewBox", f"{crop} {crop} {width - 2 * crop + 16} {height - 2 * crop}")
         root.append(self._chart.to_svg_group(width, height))
         return Markup(tostring(root, encoding="unicode"))
 
