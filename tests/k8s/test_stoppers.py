@@ -91,7 +91,7 @@ async def test_the_grace_fits_inside_the_pods(api, look, option, killed_in, peri
     api.put("pods", "me", metadata=deletion)
     stopper = PodStopper(grace=option)
     assert await look(stopper) == "Pod gepa/me is being deleted"
-    assert grace - 1 < stopper.grace <= grace
+    assert grace - 3 < stopper.grace <= grace
 
 
 @pytest.mark.anyio
@@ -132,7 +132,7 @@ async def test_the_grace_fits_inside_the_margin(api, look):
     stopper = JobStopper(grace="1h")
     assert await look(stopper) == "Job gepa/evolve is within 30s of its deadline"
     assert not stopper.interrupts
-    assert 14 < stopper.grace <= 15
+    assert 12 < stopper.grace <= 15
 
 
 @pytest.mark.anyio

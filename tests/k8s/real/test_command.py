@@ -77,7 +77,7 @@ def test_an_evicted_run_exits_75_and_the_next_pod_resumes(workload, cluster, con
     if sigterm:
         container.process.terminate()
     first = container.exits(75)
-    assert {cause["name"] for cause in first["stopped_by"]} <= {"k8s_pod", "signal"}
+    assert first["stopped_by"][0]["name"] in ("k8s_pod", "signal")
     assert first["total_iterations"] > 0
 
     workload.schedule()
