@@ -36,7 +36,7 @@ def status(run_dir: Path, as_json: bool) -> Status:
             }
         )
         return Status.FINISHED
-    rows = [("Status", run.status)]
+    rows: list[tuple[str, str]] = [("Status", run.status)]
     if run.status != "running":
         rows.append(("Why", run.result.explanation))
     rows += figures(run.result)

@@ -43,7 +43,7 @@ def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     if job.config.run_dir is None:
         note("\nThe run file has no run_dir, so this run cannot be resumed.")
     else:
-        note(f"\nThe work is kept in {job.config.run_dir}. Run the same file again to resume.")
+        note(f"\nThe work is kept in {job.config.run_dir}. To resume, run the same command.")
     return Status.INTERRUPTED
 
 

@@ -93,15 +93,18 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 def parse_yaml(text: str) -> object:
     """YAML 1.2, in which `18:00` and `no` are text, and `1e-3` is a number."""
-    from ruamel.yaml import YAML, YAMLError  # Slow to import, and most run files are TOML.
+    from ruamel.yaml import YAML  # Slow to import, and most run files are TOML.
+    from ruamel.yaml.error import YAMLError
 
     yaml = YAML(typ="safe", pure=True)
     try:
-        root = yaml.compose(text)
-        if root is None:
+        if (root := yaml.compose(text)) is None:
             return None
         _check_yaml(text, root)
-        return yaml.constructor.construct_document(root)
+        try:
+            return yaml.constructor.construct_document(root)
+        except (LookupError, TypeError, ValueError):
+            raise ValueError("has an impossible date, or a value unlike its !!tag") from None
     except YAMLError as error:
         if mark := getattr(error, "problem_mark", None):
             raise fault(text, mark.line + 1, getattr(error, "problem", "")) from None

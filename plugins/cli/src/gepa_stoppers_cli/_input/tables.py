@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from .._summary import counted
 from .documents import fault
 
 _SEPARATORS = ",;\t|"
@@ -60,9 +61,7 @@ def parse_table(text: str) -> list[Example]:
     columns, width = _columns(text, header, body), header.extent
     for row in body:
         if len(row.cells) < width or any(row.cells[width:]):
-            problem = (
-                f"has {len(row.cells)} cells, but the header on line {header.line} has {width}"
-            )
+            problem = f"has {counted(len(row.cells), 'cell')}, but the header on line {header.line} has {width}"
             advice = f". Put quotes around a text with {separator!r}" * (len(row.cells) > width)
             raise fault(text, row.line, problem + advice)
     if width > 1 and len(body) > 1:

@@ -1,0 +1,40 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from gepa_stoppers_cli import main
+from tests.cli.helpers import Outcome, Project
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "a project")
+
+
+@pytest.fixture
+def cli(tmp_path, capfd, monkeypatch):
+    """Runs the command in this process, then undoes what it may do to a process of its own."""
+    for forcing_colour in ("FORCE_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(forcing_colour, raising=False)
+
+    def run(*arguments):
+        stdout, on_sigterm = os.dup(1), signal.getsignal(signal.SIGTERM)
+        imported = set(sys.modules)
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:  # noqa: PT012
+            patch.chdir(tmp_path)
+            patch.setattr(sys, "argv", ["gepa-stoppers", *map(str, arguments)])
+            patch.setattr(sys, "path", list(sys.path))
+            patch.setattr(sys, "stdout", sys.stdout)
+            main()
+        os.dup2(stdout, 1)
+        os.close(stdout)
+        signal.signal(signal.SIGTERM, on_sigterm)
+        for name in set(sys.modules) - imported:
+            if Path(getattr(sys.modules[name], "__file__", None) or "").is_relative_to(tmp_path):
+                del sys.modules[name]
+        return Outcome(ended.value.code, *capfd.readouterr())
+
+    return run

@@ -1,0 +1,114 @@
+"""Run files as people save them, and the ones that are refused."""
+
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gepa_stoppers import ConfigurationError
+from gepa_stoppers_cli._input.documents import parse_json, parse_toml, parse_yaml
+from gepa_stoppers_cli._input.run_file import read_run_file
+
+CLEAN = {
+    "toml": 'trainset = "é.csv"\ntask = "t.py:t"\n[stop]\ntimeout = 5\n',
+    "yaml": "trainset: é.csv\ntask: t.py:t\nstop:\n  timeout: 5\n",
+    "json": '{"trainset": "é.csv",\n"task": "t.py:t",\n"stop": {"timeout": 5}}\n',
+}
+TOML, YAML, JSON = CLEAN.values()
+
+
+def bomb(entry):
+    levels = (f"a{n + 1}: &a{n + 1} {entry.replace('@', f'*a{n}')}" for n in range(40))
+    return "a0: &a0 {x: 1}\n" + "\n".join(levels)
+
+
+@pytest.mark.parametrize("suffix", CLEAN)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "  \n\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_an_ordinary_file_reads_as_a_clean_one(tmp_path, suffix, line_end, encoding):
+    file = tmp_path / f"run.{suffix.upper()}"
+    file.write_bytes(CLEAN[suffix].replace("\n", line_end).encode(encoding))
+    assert read_run_file(file) == {"trainset": "é.csv", "task": "t.py:t", "stop": {"timeout": 5}}
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("18:00", "18:00"),
+        ("no", "no"),
+        ("1e-3", 0.001),
+        ("010", 10),
+        ("2030-01-01T12:00:00+02:00", datetime(2030, 1, 1, 10, tzinfo=UTC)),
+        ("[&a {x: 1, y: 1}, {<<: *a, y: 2}]", [{"x": 1, "y": 1}, {"x": 1, "y": 2}]),
+    ],
+)
+def test_yaml_values_mean_what_they_say(written, read):
+    assert parse_yaml(f"value: {written}") == {"value": read}
+
+
+REFUSED = {
+    "line 5: this key is given twice": ("toml", f"{TOML}timeout = 6\n"),
+    "line 5: 'timeout' is given twice": ("yaml", f"{YAML}  timeout: 6\n"),
+    "'timeout' is given twice": ("json", JSON.replace("5", '5, "timeout": 6')),
+    "line 1: .* code fence": ("toml", f"```toml\n{TOML}```"),
+    "line 4: .* no-break space": ("toml", TOML.replace("timeout ", "timeout\xa0")),
+    "line 4: .* no-break space. Type": ("yaml", YAML.replace("  t", "\xa0\xa0t")),
+    "line 1: .* curly quotes": ("toml", TOML.replace('"é.csv"', "“é.csv”")),
+    "line 1: .* with / in place": ("toml", TOML.replace("é", r"my\data")),
+    "trainset should be a path, with /": ("toml", TOML.replace("é", r"my\train")),
+    "line 4: .* not tabs": ("yaml", YAML.replace("  t", "\tt")),
+    "line 3: a comma follows the last item": ("json", JSON.replace("5", "5,")),
+    "line 1: .* comments": ("json", f"// mine\n{JSON}"),
+    "holds 2 JSON values": ("json", JSON * 2),
+    "holds no settings": ("yaml", "# nothing\n"),
+    "task is required": ("toml", 'trainset = "a.csv"'),
+    "unknown key 'Stops'. Did you mean 'stop'": ("toml", TOML.replace("stop", "Stops")),
+    "patience belongs under evolution": ("yaml", f"{YAML}patience: 3"),
+    "evolution.stop_callbacks: .* is stop": ("yaml", f"{YAML}evolution: {{stop_callbacks: a}}"),
+    "evolution should be a table": ("yaml", f"{YAML}evolution: [1]"),
+    "could not determine a constructor": ("yaml", "task: !!python/name:os.getcwd"),
+    "ends in .toml, .yaml or .json": ("ini", TOML),
+    "1 MiB at most": ("toml", TOML + "#" * 2**20),
+    "100,000 values at most": ("yaml", bomb("[@, @, @]")),
+    "with aliases expanded": ("yaml", bomb("{<<: [@, @, @]}")),
+    "values at most": ("yaml", "stop: &loop [*loop]"),
+    "nested too deeply": ("toml", "a = " + "[" * 100_000),
+    "is nested too": ("json", "[" * 500_000),
+    "too deeply": ("yaml", "- " * 2000),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_refusal_names_the_file_and_the_cause(tmp_path, message):
+    suffix, text = REFUSED[message]
+    (file := tmp_path / f"run.{suffix}").write_text(text, encoding="utf-8")
+    with pytest.raises(ConfigurationError, match=rf"run\.{suffix}: .*{message}"):
+        read_run_file(file)
+
+
+@pytest.mark.parametrize("suffix", CLEAN)
+def test_a_syntax_error_does_not_quote_its_line(cli, project, suffix):
+    outcome = cli("check", project.write(f"run.{suffix}", '{"key": "hunter2" "b"}'))
+    assert outcome.status == 2
+    assert "line 1" in outcome.err
+    assert "hunter2" not in outcome.err
+
+
+def test_a_file_that_cannot_be_read_is_bad_input(cli, project):
+    project.file.write_text(TOML, encoding="utf-16")
+    causes = {project.file: "not UTF-8", project.folder: "is a folder", "x.toml": "No such file"}
+    for path, cause in causes.items():
+        outcome = cli("run", path)
+        assert outcome.status == 2
+        assert cause in outcome.err
+
+
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(st.lists(st.sampled_from([*"[]{}:,=\"'\n\t -&*!#.?|%\0a1", "<<", "!!bool ", "!!int "])))
+def test_any_text_is_parsed_or_refused(pieces):
+    for parse in (parse_toml, parse_yaml, parse_json):
+        try:
+            parse("".join(pieces))
+        except ValueError as error:
+            assert str(error)  # noqa: PT017

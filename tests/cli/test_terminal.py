@@ -1,0 +1,109 @@
+"""What reaches a terminal or a log: progress, and users' text as text."""
+
+import contextlib
+import os
+import pty
+import subprocess
+import time
+
+import pytest
+
+from gepa_stoppers import Supervisor
+from tests.cli.helpers import COMMAND, run_process
+
+MARKUP = "[red]x[/] [/nope] :smile: \x1b]0;title\x07 \x1b[2J \x9b \r \u202e \ud800 é"
+AS_SHOWN = r"[red]x[/] [/nope] :smile: \x1b]0;title\x07 \x1b[2J \x9b \r \u202e \ud800 é"
+
+RULES = f"""
+from gepa_stoppers import Stopper, hookimpl
+
+class Odd(Stopper):
+    def __call__(self, state):
+        return state.iteration >= 2
+
+    def explain(self, state):
+        return {MARKUP!r}
+
+@hookimpl
+def register_stoppers(register):
+    register("odd", Odd)
+"""
+
+
+@pytest.fixture
+def marked_up(project):
+    """Has markup in a component's name and text, and in the reason for stopping."""
+    project.write("rules.py", RULES)
+    project.replace("task.py", '{"text": "a"}', repr({"text": MARKUP, "[/b]": "b"}))
+    project.append("run.toml", 'plugins = ["rules"]\n[stop]\nodd = true\nmax_evaluations = 99')
+    return project
+
+
+def test_markup_stays_text_in_every_command(cli, marked_up):
+    expected = {("check", marked_up.file): 1, ("run", marked_up.file): 2}
+    for command, count in {**expected, ("status", marked_up.run_dir): 3}.items():
+        status, out, _ = cli(*command)
+        assert (status, out.count(AS_SHOWN)) == (0, count)
+        assert "[/b]" in out
+        assert "\x1b" not in out
+    result = cli("run", marked_up.file, "--json").json
+    assert result["evolved_components"]["text"].startswith(MARKUP)
+
+
+def test_markup_stays_text_in_an_error(cli, project):
+    project.append("task.py", f"raise ValueError({MARKUP!r})")
+    assert AS_SHOWN in cli("run", project.file).err
+
+
+def test_an_ascii_terminal_gets_escapes(marked_up):
+    outcome = run_process("run", marked_up.file, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert outcome.status == 0
+    assert AS_SHOWN.replace("é", r"\xe9") in outcome.out
+
+
+def test_a_terminal_gets_bars_its_cursor_back_and_no_users_escapes(marked_up):
+    ours, theirs = pty.openpty()
+    env = os.environ | {"TERM": "xterm", "COLUMNS": "200", "PYTHONUTF8": "1"}
+    command, screen = [*COMMAND, "run", marked_up.file], b""
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # How Linux says that the other end has closed.
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+    os.close(ours)
+    shown = screen.decode()
+    assert process.returncode == 0
+    assert "━" in shown
+    assert "of 99 evaluations used" in shown
+    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
+    assert shown.count(AS_SHOWN) >= 3
+    assert "\x1b]" not in shown
+    assert "\x1b[2J" not in shown
+
+
+def test_a_log_gets_a_plain_line_at_each_end_and_for_each_new_best(cli, project):
+    lines = cli("run", project.file, "--stop", "max_evaluations=14").err.splitlines()
+    assert [line.split(" | ")[:2] + line.split(" | ")[3:] for line in lines] == [
+        ["iteration 0", "best none", "max_evaluations 0%"],
+        ["iteration 1", "best 0.0200", "max_evaluations 57%"],
+        ["iteration 2", "best 0.0300", "max_evaluations 86%"],
+        ["iteration 2", "best 0.0300", "max_evaluations 100%"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("observe", "lines"), [("{progress = false}", 0), ("['progress']", 7), ("{progress = '1h'}", 7)]
+)
+def test_a_run_file_that_names_progress_replaces_the_default(cli, project, observe, lines):
+    project.replace("run.toml", "[task]", f"observe = {observe}\n[task]")
+    assert len(cli("run", project.file).err.splitlines()) == lines
+
+
+def test_lines_keep_coming_while_any_loops_work_is_slow(capsys):
+    printed = ""
+    with Supervisor({"timeout": 60}, observers={"progress": 0.01}) as run:
+        while printed.count("\n") < 4:
+            with run.work():
+                time.sleep(0.01)
+            printed += capsys.readouterr().err
+    assert run.stopped_by == ()
