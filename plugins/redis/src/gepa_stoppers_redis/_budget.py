@@ -130,7 +130,7 @@ class RedisBudgetStopper(Stopper):
 
     def _start_afresh(self) -> None:
         self._account = Account(self._server, self._key, self._limits)
-        self._outage = ""
+        self._outage: str = ""
         self.interrupts = False
 
 

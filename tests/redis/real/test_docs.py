@@ -1,0 +1,43 @@
+import shlex
+
+import pytest
+
+from gepa_stoppers import list_plugins
+from tests.redis.helpers import spend
+from tests.samples import ROOT, run_samples, samples
+
+PAGE = "docs/redis.md"
+
+
+def texts(language):
+    return [sample.text for sample in samples(PAGE) if sample.language == language]
+
+
+def test_the_samples_print_what_the_page_says(server, tmp_path):
+    assert [run_samples(PAGE, tmp_path)] == texts("text")
+
+
+def test_every_option_is_in_its_table():
+    sections = (ROOT / PAGE).read_text(encoding="utf-8").split("\n## ")
+    for name in ("redis_budget", "redis_flag"):
+        [plugin] = [each for each in list_plugins() if each.name == name]
+        [section] = [each for each in sections if each.startswith(f"`{name}`")]
+        assert all(f"| `{option.name}` |" in section for option in plugin.options())
+
+
+@pytest.mark.anyio
+async def test_the_commands_do_what_the_page_says(server):
+    def send(line):
+        return server.client.execute_command(*shlex.split(line))
+
+    read, reset, set_flag, clear_flag, add_user = "".join(texts("redis")).splitlines()
+    send(add_user)
+    shared = {"name": "sweep", "url": f"redis://runs:choose-a-password@127.0.0.1:{server.port}"}
+    policy = {"redis_budget": {**shared, "evaluations": 3}, "redis_flag": shared}
+    await spend(policy)
+    assert send(read) == {"evaluations": "3"}
+    send(reset)
+    send(set_flag)
+    assert "the labels are wrong" in (await spend(policy)).explanation
+    send(clear_flag)
+    assert (await spend(policy)).total_evaluations == 3

@@ -1,0 +1,166 @@
+import contextlib
+import socket
+import threading
+
+import anyio
+import pytest
+
+from gepa_stoppers import EvolutionConfig, Supervisor, Task, evolve, report_usage
+from gepa_stoppers_redis import RedisBudgetStopper
+from tests.redis.helpers import PASSWORD, eventually, spend
+
+pytestmark = pytest.mark.anyio
+
+
+class Relay:
+    """Passes requests on to Redis, and can lose the reply to one or hold one back."""
+
+    def __init__(self, server):
+        self.next_fault = None
+        self.held = []
+        self._server = server
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while client := self._listener.accept()[0]:
+                threading.Thread(target=self._serve, args=[client], daemon=True).start()
+
+    def _serve(self, client):
+        upstream = socket.create_connection(("127.0.0.1", self._server.port))
+        with contextlib.suppress(OSError), client, upstream:
+            threading.Thread(target=self._answer, args=[upstream, client], daemon=True).start()
+            while request := client.recv(65536):
+                fault, self.next_fault = self.next_fault, None
+                if fault:
+                    client.shutdown(socket.SHUT_WR)
+                if fault == "hold request":
+                    self.held.append((upstream.dup(), request))
+                else:
+                    upstream.sendall(request)
+
+    def _answer(self, upstream, client):
+        with contextlib.suppress(OSError):
+            while reply := upstream.recv(65536):
+                client.sendall(reply)
+
+
+@pytest.fixture
+def relay(server):
+    with contextlib.closing(Relay(server)) as relay:
+        yield relay
+
+
+def scripts_run(server):
+    return server.client.info("commandstats")["cmdstat_eval"]["calls"]
+
+
+async def test_a_claim_whose_reply_is_lost_is_charged_once(server, relay):
+    async with Supervisor(RedisBudgetStopper("team", evaluations=5, url=relay.url)) as run:
+        while True:
+            relay.next_fault = "lose reply"
+            async with run.work():
+                pass
+    assert run.result.total_evaluations == server.total("evaluations") == 5
+    assert scripts_run(server) == 1 + 2 * 6
+
+
+async def test_a_request_that_arrives_late_undoes_nothing(server, relay):
+    shared = RedisBudgetStopper("team", evaluations=50, url=relay.url)
+    async with Supervisor(shared) as run:
+        relay.next_fault = "hold request"
+        for _ in range(5):
+            async with run.work():
+                pass
+    before = scripts_run(server)
+    [(upstream, request)] = relay.held
+    with upstream:
+        upstream.sendall(request)
+        await eventually(lambda: scripts_run(server) > before)
+    assert server.total("evaluations") == 5
+
+
+async def test_a_claim_that_a_stop_cuts_off_is_given_back(server):
+    async with Supervisor(RedisBudgetStopper("team", evaluations=5)) as run:
+        server.freeze()
+        with anyio.move_on_after(0.3):
+            async with run.work():
+                pytest.fail("the work was admitted")
+        server.thaw()
+    assert (scripts_run(server), server.total("evaluations")) == (3, 0)
+
+
+async def test_a_restart_is_waited_out_and_loses_no_usage(server):
+    shared = RedisBudgetStopper("team", tokens=100, patience=60)
+    async with Supervisor([shared, {"redis_flag": {"name": "team", "patience": 60}}]) as run:
+        async with run.work():
+            server.kill()
+            report_usage(tokens=40)
+            await anyio.sleep(0.3)
+            server.start()
+        while True:
+            async with run.work():
+                report_usage(tokens=30)
+    assert (run.result.total_tokens, run.result.interrupted) == (100, False)
+    assert server.total("tokens") == 100
+
+
+async def test_usage_that_redis_never_heard_of_is_logged(server, caplog):
+    async with Supervisor(RedisBudgetStopper("team", tokens=100)) as run, run.work():
+        server.kill()
+        report_usage(tokens=40)
+    assert "tokens=40" in caplog.text
+    assert PASSWORD not in caplog.text
+
+
+async def test_a_server_that_takes_no_writes_interrupts_the_run(server):
+    async with Supervisor(RedisBudgetStopper("team", evaluations=5, patience=1)) as run:
+        server.client.config_set("maxmemory", 1)
+        async with run.work():
+            pytest.fail("the work was admitted")
+    assert run.result.interrupted
+    assert "maxmemory" in run.result.explanation
+
+
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
+async def test_without_redis_an_evolution_stops_spending_and_resumes(server, tmp_path, fault):
+    paid = []
+
+    async def evaluate(candidate, example):
+        paid.append((candidate["text"], example))
+        if len(paid) == 25:
+            getattr(server, fault)()
+        return len(candidate["text"]) / 100
+
+    task = Task({"text": "a"}, evaluate, lambda name, candidate, trials: candidate[name] + "a")
+    options = {"name": "team", "evaluations": 60, "url": server.url, "patience": 1}
+    config = EvolutionConfig(
+        stop_callbacks={"redis_budget": options}, run_dir=tmp_path, max_concurrent_evals=1
+    )
+    cut = await evolve(task, range(10), config=config)
+    assert (len(paid), cut.interrupted) == (25, True)
+    assert f"gave up after 1 s on Redis at 127.0.0.1:{server.port}" in cut.explanation
+
+    server.kill()
+    server.start()
+    resumed = await evolve(task, range(10), config=config)
+    assert not resumed.interrupted
+    assert len(paid) == len(set(paid)) == resumed.total_evaluations == 60
+    assert PASSWORD not in (tmp_path / "journal.jsonl").read_text()
+
+
+async def test_without_redis_a_flag_interrupts_the_run(server):
+    policy = {"redis_flag": {"name": "team", "patience": 1, "grace": 0}}
+    async with Supervisor(policy) as run, run.work():
+        server.kill()
+        await anyio.sleep_forever()
+    assert run.result.interrupted
+    assert "gave up after 1 s" in run.result.explanation
+    server.start()
+    assert (await spend(policy)).total_evaluations == 100
