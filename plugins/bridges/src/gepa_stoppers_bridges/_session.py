@@ -1,0 +1,73 @@
+"""One run of a host framework under the supervisor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from gepa_stoppers import AsyncRun, ConfigurationError, Result, StopReason, SyncRun
+
+RunT = TypeVar("RunT", bound=SyncRun | AsyncRun)
+
+
+class Session(Generic[RunT]):
+    """Nothing of the supervisor's is raised through the host, which would lose its result, or
+    swallow the error. The host is told to stop in its own way, and the error waits for the end.
+    """
+
+    run: RunT
+
+    def __init__(self) -> None:
+        self.halted = False
+        """Whether the host has been told to stop."""
+        self._held: BaseException | None = None
+        self._priced = True
+
+    @property
+    def reason(self) -> str:
+        if isinstance(self._held, Exception):
+            return "the run failed"
+        return "; ".join(map(str, self.run.stopped_by)) or "the run around this one has stopped"
+
+    @contextmanager
+    def holding(self, errors: type[Exception] | tuple[()] = Exception) -> Iterator[None]:
+        """Keep a stop, or one of `errors`, until the host has returned."""
+        try:
+            yield
+        except BaseException as error:
+            if not (isinstance(error, errors) or is_stop(error)):
+                raise
+            self.halted = True
+            if not isinstance(self._held, Exception):
+                self._held = error
+
+    def charge(self, model: str, tokens: int | None, cost: float | None) -> None:
+        """Count one model call. None is unknown, which a limit on that amount cannot accept."""
+        self._priced = self._priced and cost is not None
+        self.run.report(tokens=tokens, cost=cost)
+        with self.holding():
+            if tokens is None and self.run.needs & {"tokens", "cost"}:
+                raise ConfigurationError(f"spending is limited, but {model} reported no usage")
+            if cost is None and "cost" in self.run.needs:
+                raise ConfigurationError(f"cost is limited, but {model} has no known price")
+
+    def abandoned(self) -> None:
+        """A model call was cut off, so what the run cost is not known."""
+        self._priced = False
+
+    def conclude(self) -> None:
+        """Call inside the supervisor's block, once the host has returned."""
+        if self._held is not None:
+            raise self._held
+        if not self.halted:
+            self.run.finish(StopReason.COMPLETED, f"the {self.run.kind} ended by itself")
+
+    def summarize(self, result: Result) -> Result:
+        return result if self._priced else replace(result, cost=None)
+
+
+def is_stop(error: BaseException) -> bool:
+    """Whether this is the BaseException with which a supervisor leaves its block."""
+    return not isinstance(error, Exception) and type(error).__module__.startswith("gepa_stoppers.")

@@ -1,0 +1,143 @@
+"""A Google ADK agent as a task for `evolve`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from gepa_stoppers import ConfigurationError, Evaluation, Supervisor
+
+from ._extras import needs_extra
+
+with needs_extra("adk"):
+    from google.adk.agents import LlmAgent
+    from google.adk.apps import App
+    from google.adk.events import Event
+    from google.adk.models import LlmRequest, LlmResponse
+    from google.adk.plugins import BasePlugin
+    from google.adk.runners import InMemoryRunner
+    from google.genai.types import Content, Part
+
+    from ._aside import aside
+    from ._prices import ModelName, Prices, Rate, Tokens
+    from ._tool_loop import ToolLoop
+
+__all__ = ["AgentTask"]
+
+_NAME = "gepa_stoppers"
+
+
+class AgentTask:
+    """Evolves an `LlmAgent`'s instruction. The agent itself is left as it was.
+
+    An example is a mapping with `input`, and maybe `expected` and the session's `state`. `scorer`
+    is a function of `(output, example)` or a gepa-adk `Scorer`. `propose` is as in any `Task`.
+    """
+
+    def __init__(
+        self,
+        agent: LlmAgent,
+        *,
+        scorer: Any,
+        propose: Callable[..., Any],
+        prices: Mapping[Rate, float] | None = None,
+    ) -> None:
+        if not (isinstance(agent, LlmAgent) and isinstance(agent.instruction, str)):
+            raise ConfigurationError("AgentTask: agent is an LlmAgent whose instruction is text")
+        if not (callable(scorer) or hasattr(scorer, "async_score")):
+            raise ConfigurationError(
+                "AgentTask: scorer is a function of (output, example), or a gepa-adk Scorer"
+            )
+        self.components = {"instruction": agent.instruction}
+        self.propose = propose
+        self._agent = agent
+        self._scorer = scorer
+        self._prices = Prices(prices)
+
+    def preflight(self, examples: Sequence[object], needs: Collection[str]) -> None:
+        """Refuse, before anything is spent, an example or a model that could not work."""
+        for example in examples:
+            if not (isinstance(example, Mapping) and isinstance(example.get("input"), str)):
+                raise ConfigurationError("AgentTask: each example is a mapping with an input text")
+        if "cost" in needs:
+            self._prices.require(ModelName.of(self._agent.canonical_model))
+
+    async def evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
+        # A run with no policy of its own: through it, the evolution's limits see each model call.
+        loop = ToolLoop(self._prices)
+        async with aside(Supervisor(kind="ADK run")) as loop.run:
+            events = await self._run(candidate["instruction"], example, _Meter(loop))
+            loop.conclude()
+            output = _answer(events)
+            scored = await self._score(loop, output, example)
+        return replace(
+            scored,
+            output=output if scored.output is None else scored.output,
+            trace=_trace(events) if scored.trace is None else scored.trace,
+        )
+
+    async def _run(self, instruction: str, example: Any, meter: BasePlugin) -> list[Event]:
+        agent = self._agent.clone(update={"instruction": instruction})
+        # The runner is not closed, as that would close toolsets which other evaluations are using.
+        runner = InMemoryRunner(app=App(name=_NAME, root_agent=agent, plugins=[meter]))
+        session = await runner.session_service.create_session(
+            app_name=_NAME, user_id=_NAME, state=example.get("state")
+        )
+        message = Content(role="user", parts=[Part(text=example["input"])])
+        events = runner.run_async(user_id=_NAME, session_id=session.id, new_message=message)
+        async with aclosing(events):
+            return [event async for event in events]
+
+    async def _score(self, loop: ToolLoop, output: str, example: Any) -> Evaluation:
+        if hasattr(self._scorer, "async_score"):
+            expected = example.get("expected")
+            score, details = await self._scorer.async_score(example["input"], output, expected)
+            return Evaluation(score, feedback=details.get("feedback"))
+        scored = await loop.run.call(self._scorer, output, example)
+        return scored if isinstance(scored, Evaluation) else Evaluation(scored)
+
+
+class _Meter(BasePlugin):
+    def __init__(self, loop: ToolLoop) -> None:
+        super().__init__(_NAME)
+        self._loop = loop
+        self._models: dict[str, ModelName] = {}
+
+    async def before_model_callback(
+        self, *, callback_context: Any, llm_request: LlmRequest
+    ) -> LlmResponse | None:
+        self._models[callback_context.agent_name] = model = ModelName.of(llm_request.model)
+        if await self._loop.admit(model):
+            return None
+        return LlmResponse(content=Content(role="model", parts=[Part(text=self._loop.reason)]))
+
+    async def after_model_callback(
+        self, *, callback_context: Any, llm_response: LlmResponse
+    ) -> None:
+        tokens = None
+        if used := llm_response.usage_metadata:
+            # Only some models count their reasoning among the candidates, so go by the total.
+            read = (used.prompt_token_count or 0) + (used.tool_use_prompt_token_count or 0)
+            written = max(used.candidates_token_count or 0, (used.total_token_count or 0) - read)
+            tokens = Tokens(read, written, used.cached_content_token_count or 0)
+        self._loop.spent(self._models[callback_context.agent_name], tokens)
+
+
+def _answer(events: list[Event]) -> str:
+    """ADK reports a model's failure as an event, which must not be scored as an empty answer."""
+    last = next((each for each in reversed(events) if each.content or each.error_code), None)
+    if last is not None and last.content is None:
+        raise RuntimeError(f"the agent failed: {last.error_code}: {last.error_message}")
+    parts = (last and last.content and last.content.parts) or ()
+    return "".join(part.text for part in parts if part.text and not part.thought)
+
+
+def _trace(events: list[Event]) -> list[dict[str, object]] | None:
+    results = {each.id: each.response for e in events for each in e.get_function_responses()}
+    return [
+        {"tool": call.name, "arguments": call.args, "result": results.get(call.id)}
+        for event in events
+        for call in event.get_function_calls()
+    ] or None

@@ -1,0 +1,80 @@
+"""A policy as the hooks and the stop condition of ai-query's `generate_text` and `stream_text`."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from ._extras import needs_extra
+
+with needs_extra("ai-query", python="3.12"):
+    from ai_query.model import LanguageModel
+    from ai_query.types import StepControl, StepFinishEvent, StepStartEvent, StopDecision, Usage
+
+    from gepa_stoppers_llm import ToolCall
+
+    from ._agent import BlockBridge
+    from ._prices import ModelName, Tokens
+
+__all__ = ["Bridge"]
+
+
+class Bridge(BlockBridge):
+    """`async with Bridge(policy) as stop: await generate_text(**stop.arguments(model=...))`"""
+
+    _kind = "ai-query run"
+
+    def arguments(
+        self,
+        *,
+        model: LanguageModel,
+        stop_when: Any = None,
+        on_step_start: Any = None,
+        on_step_finish: Any = None,
+        **others: Any,
+    ) -> dict[str, Any]:
+        """The arguments that were given, with the policy added to the hooks and conditions.
+
+        A condition alone would be asked neither before the first step nor after the last.
+        """
+        loop, name = self._loop, ModelName(model.model_id, model.provider.name)
+
+        async def start(event: StepStartEvent) -> StepControl | None:
+            control: StepControl | None = await _call(on_step_start, event)
+            if (control and control.stop) or await loop.admit(name):
+                return control
+            return StepControl(stop=True, stop_reason=loop.reason)
+
+        async def finish(event: StepFinishEvent) -> None:
+            step = event.step
+            loop.spent(name, _tokens(step.usage, name) if step.usage else None)
+            loop.replied(step.text, (ToolCall(c.id, c.name, c.arguments) for c in step.tool_calls))
+            for each in step.tool_results:
+                loop.answered(each.tool_call_id, each.result, failed=each.is_error)
+            await _call(on_step_finish, event)
+
+        async def condition(steps: object) -> StopDecision:
+            stop = await loop.should_stop()
+            names = ", ".join(cause.name for cause in loop.run.stopped_by)
+            return StopDecision(stop, names, loop.reason)
+
+        own = stop_when if isinstance(stop_when, list) else [stop_when] if stop_when else []
+        return {
+            "model": model,
+            "stop_when": [condition, *own],
+            "on_step_start": start,
+            "on_step_finish": finish,
+            **others,
+        }
+
+
+async def _call(hook: Any, event: object) -> Any:
+    result = hook(event) if hook else None
+    return await result if inspect.isawaitable(result) else result
+
+
+def _tokens(used: Usage, model: ModelName) -> Tokens:
+    # Gemini's reasoning is only in the total, and Anthropic's input leaves out the cache.
+    output = max(used.output_tokens, used.total_tokens - used.input_tokens)
+    left_out = used.cached_tokens + used.cache_write_tokens if model.provider == "anthropic" else 0
+    return Tokens(used.input_tokens + left_out, output, used.cached_tokens, used.cache_write_tokens)

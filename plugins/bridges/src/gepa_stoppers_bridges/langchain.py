@@ -1,0 +1,106 @@
+"""A policy as middleware of LangChain's `create_agent`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from ._extras import needs_extra
+
+with needs_extra("langchain"):
+    from langchain.agents.middleware import (
+        AgentMiddleware,
+        AgentState,
+        ModelRequest,
+        ModelResponse,
+        ToolCallRequest,
+    )
+    from langchain.messages import AIMessage, ToolMessage
+
+    from gepa_stoppers_llm import ToolCall
+
+    from ._agent import BlockBridge
+    from ._prices import ModelName, Tokens
+    from ._tool_loop import UNFINISHED
+
+__all__ = ["Bridge"]
+
+_Reply = ModelResponse[Any]
+
+
+class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
+    """`create_agent(model, tools, middleware=[stop])`, then `with stop: agent.invoke(...)`
+
+    A stopped run ends with an `AIMessage` that gives the reason. `ainvoke` takes `async with`.
+    """
+
+    _kind = "LangChain run"
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], _Reply]
+    ) -> _Reply | AIMessage:
+        self._hear_answers(request.state["messages"])
+        if not self._loop.admit_sync(ModelName.of(request.model)):
+            return self._last_word()
+        return self._hear_reply(request, self._loop.perform_sync(handler, request))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[_Reply]]
+    ) -> _Reply | AIMessage:
+        self._hear_answers(request.state["messages"])
+        if not await self._loop.admit(ModelName.of(request.model)):
+            return self._last_word()
+        return self._hear_reply(request, await self._loop.perform(handler, request))
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        done = self._loop.perform_sync(handler, request)
+        return done[0] if done else _unfinished(request)
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        done = await self._loop.perform(handler, request)
+        return done[0] if done else _unfinished(request)
+
+    def after_agent(self, state: AgentState[Any], runtime: Any) -> None:
+        self._hear_answers(state["messages"])
+
+    def _hear_reply(
+        self, request: ModelRequest[Any], done: tuple[_Reply] | None
+    ) -> _Reply | AIMessage:
+        if done is None:
+            self._loop.abandoned()
+            return self._last_word()
+        (response,) = done
+        reply = next(each for each in response.result if isinstance(each, AIMessage))
+        self._loop.spent(ModelName.of(request.model), _tokens(reply))
+        calls = (
+            ToolCall(each["id"] or "", each["name"], each["args"]) for each in reply.tool_calls
+        )
+        self._loop.replied(reply.text, calls)
+        return response
+
+    def _hear_answers(self, messages: Iterable[object]) -> None:
+        loop = self._loop
+        for message in messages:
+            if isinstance(message, ToolMessage):
+                loop.answered(message.tool_call_id, message.text, failed=message.status == "error")
+
+    def _last_word(self) -> AIMessage:
+        """A reply without tool calls ends the graph."""
+        return AIMessage(f"Stopped by {self._loop.reason}")
+
+
+def _tokens(reply: AIMessage) -> Tokens | None:
+    if (used := reply.usage_metadata) is None:
+        return None
+    cache = used.get("input_token_details", {})
+    return Tokens(
+        used["input_tokens"],
+        used["output_tokens"],
+        cache.get("cache_read", 0),
+        cache.get("cache_creation", 0),
+    )
+
+
+def _unfinished(request: ToolCallRequest) -> ToolMessage:
+    call = request.tool_call
+    return ToolMessage(UNFINISHED, tool_call_id=call["id"], name=call["name"], status="error")

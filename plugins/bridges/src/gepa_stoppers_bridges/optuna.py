@@ -1,0 +1,61 @@
+"""A policy as a callback of `Study.optimize`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+
+from gepa_stoppers import ConfigurationError
+
+from ._extras import needs_extra
+from ._optimizer import OptimizerBridge, finite
+
+with needs_extra("optuna"):
+    from optuna.study import Study, StudyDirection
+    from optuna.trial import FrozenTrial, TrialState
+
+__all__ = ["Bridge"]
+
+
+class Bridge(OptimizerBridge):
+    """`with Bridge(policy, study) as stop: study.optimize(objective, callbacks=[stop])`
+
+    A trial is one iteration and one evaluation. Stoppers take a higher score to be better, so a
+    minimizing study's is minus its value. `score` gives a complete trial's score in place of that.
+    """
+
+    _kind = "Optuna study"
+
+    def __init__(
+        self,
+        policy: object,
+        study: Study,
+        *,
+        score: Callable[[FrozenTrial], float | None] | None = None,
+        observers: object = None,
+        plugins: Iterable[object] = (),
+    ) -> None:
+        super().__init__(policy, observers=observers, plugins=plugins)
+        if score is None and len(study.directions) > 1 and "score" in self._checked.needs:
+            raise ConfigurationError(
+                "the policy needs one score, but the study has several objectives. "
+                "Give score=, a function of the trial."
+            )
+        self._directions = study.directions
+        self._score = score or self._value
+        self._one_at_a_time = threading.Lock()
+
+    def __call__(self, study: Study, trial: FrozenTrial) -> None:
+        session = self._session
+        with self._one_at_a_time, session.holding():
+            session.run.report(evaluations=1)
+            score = self._score(trial) if trial.state == TrialState.COMPLETE else None
+            trials = session.run.state.iteration + 1
+            session.halted |= session.run.record(score=finite(score), candidates_count=trials)
+        if session.halted:
+            study.stop()
+
+    def _value(self, trial: FrozenTrial) -> float | None:
+        if len(self._directions) > 1 or trial.value is None:
+            return None
+        return -trial.value if self._directions[0] == StudyDirection.MINIMIZE else trial.value

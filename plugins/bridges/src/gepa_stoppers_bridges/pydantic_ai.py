@@ -1,0 +1,89 @@
+"""A policy as a pydantic-ai capability."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ._extras import needs_extra
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import AgentRunResult, RunContext, UsageLimitExceeded
+    from pydantic_ai.capabilities import AbstractCapability
+    from pydantic_ai.exceptions import ToolFailed
+    from pydantic_ai.messages import ModelMessage, ModelResponse, RetryPromptPart, ToolReturnPart
+    from pydantic_ai.models import ModelRequestContext
+
+    from gepa_stoppers_llm import ToolCall
+
+    from ._agent import AgentBridge
+    from ._prices import ModelName, Tokens
+    from ._tool_loop import UNFINISHED
+
+__all__ = ["Bridge"]
+
+
+class Bridge(AgentBridge, AbstractCapability[Any]):
+    """`Agent(model, capabilities=[stop := Bridge(policy)])`
+
+    A stop raises `UsageLimitExceeded`, as pydantic-ai's own limits do, with the `conversation`.
+    """
+
+    _kind = "pydantic-ai run"
+    _stop_error = UsageLimitExceeded
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
+        async with self._supervised():
+            result: AgentRunResult[Any] = await handler()
+            self._hear_answers(result.all_messages())
+        return result
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
+    ) -> ModelResponse:
+        loop, model = self._loop, _name(request_context)
+        self._hear_answers(request_context.messages)
+        if not await loop.admit(model):
+            raise UsageLimitExceeded(f"Stopped by {loop.reason}")
+        response: ModelResponse
+        if request_context.streaming:  # The caller's task reads the stream, out of reach.
+            response = await handler(request_context)
+        elif done := await loop.perform(handler, request_context):
+            (response,) = done
+        else:
+            loop.abandoned()
+            raise UsageLimitExceeded(f"Stopped by {loop.reason}")
+        calls = (
+            ToolCall(part.tool_call_id, part.tool_name, part.args_as_dict())
+            for part in response.tool_calls
+        )
+        loop.replied(response.text or "", calls)
+        return response
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        """Here, since one request may take several attempts, and each is paid for."""
+        used = response.usage
+        tokens = Tokens(
+            used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
+        )
+        self._loop.spent(_name(request_context), None if used.unmeasured_requests else tokens)
+        return response
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any
+    ) -> Any:
+        if done := await self._loop.perform(handler, args):
+            return done[0]
+        raise ToolFailed(UNFINISHED)
+
+    def _hear_answers(self, messages: Sequence[ModelMessage]) -> None:
+        for part in messages[-1].parts:
+            if isinstance(part, ToolReturnPart | RetryPromptPart):
+                failed = isinstance(part, RetryPromptPart) or part.outcome != "success"
+                self._loop.answered(part.tool_call_id, part.content, failed=failed)
+
+
+def _name(request: ModelRequestContext) -> ModelName:
+    return ModelName(request.model.model_name, request.model.system)

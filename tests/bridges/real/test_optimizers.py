@@ -1,0 +1,222 @@
+import signal
+
+import dspy
+import optuna
+import pytest
+
+from gepa_stoppers import ConfigurationError, StopperError, StopReason
+from gepa_stoppers_bridges import gepa_adk as gepa_adk_bridge
+from gepa_stoppers_bridges import optuna as optuna_bridge
+from tests.bridges.real import optimizer_hosts as hosts
+from tests.bridges.real.helpers import SharedBudget, Watcher, names
+from tests.bridges.real.optimizer_hosts import OPTIMIZERS, Problem
+
+GEPA, DSPY = OPTIMIZERS["gepa"], OPTIMIZERS["dspy"]
+
+
+@pytest.fixture(params=OPTIMIZERS)
+def host(request):
+    return OPTIMIZERS[request.param]
+
+
+def test_a_threshold_reads_mean_scores(host):
+    stop = host.bridge({"score_threshold": 0.35})
+
+    assert host.run(stop, Problem()) == 4
+    assert names(stop) == ["score_threshold"]
+
+
+def test_a_plateau_counts_iterations_without_a_new_best(host):
+    watcher = Watcher()
+    stop = host.bridge({"plateau": 2}, observers=watcher)
+
+    assert host.run(stop, Problem(highest=3)) == 3
+    assert [record.accepted for record in watcher.records] == [True, True, False, False]
+    assert [record.score for record in watcher.records[:3]] == pytest.approx([0.2, 0.3, 0])
+
+
+def test_a_host_that_ends_by_itself_ends_the_run(host):
+    watcher, problem, before = Watcher(), Problem(iterations=2), signal.getsignal(signal.SIGTERM)
+    stop = host.bridge("signal", observers=watcher)
+
+    host.run(stop, problem)
+
+    assert watcher.results == [stop.result]
+    assert (stop.result.stop_reason, stop.stopped_by) == (StopReason.COMPLETED, ())
+    assert (len(watcher.records), stop.result.total_evaluations) == (2, problem.evaluations)
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+def test_a_host_that_raises_ends_the_run(host):
+    watcher, before = Watcher(), signal.getsignal(signal.SIGTERM)
+    stop = host.bridge({"signal": True, "score_threshold": 0.25}, observers=watcher)
+
+    with pytest.raises(KeyboardInterrupt):
+        host.run(stop, Problem(fails_at=1))
+
+    assert [each.stop_reason for each in watcher.results] == [StopReason.KEYBOARD_INTERRUPT]
+    assert signal.getsignal(signal.SIGTERM) == before
+    assert host.run(stop, Problem()) == 3
+
+
+def test_a_timeout_keeps_the_hosts_result(host):
+    stop = host.bridge({"timeout": 0.000001})
+
+    assert host.run(stop, Problem()) in (1, 2)  # Optuna has no baseline to stop after.
+    assert names(stop) == ["timeout"]
+
+
+def test_a_stopper_that_raises_is_not_swallowed(host):
+    with pytest.raises(StopperError, match="ZeroDivisionError") as raised:
+        host.run(host.bridge(lambda state: state.iteration and 1 / 0), Problem())
+
+    assert raised.value.partial_result.total_iterations == 1
+
+
+def test_an_observer_that_raises_is_not_swallowed(host):
+    stop = host.bridge(None, observers=lambda record, candidate_id: 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        host.run(stop, Problem())
+
+    assert (stop.result.stop_reason, stop.result.total_iterations) == (StopReason.ERROR, 1)
+
+
+def test_a_bridge_in_use_is_refused(host):
+    with host.bridge(None) as stop:
+        with pytest.raises(ConfigurationError, match="in use"):
+            host.run(stop, Problem())
+        if host in (GEPA, DSPY):
+            hosts.optimize(stop, Problem(iterations=1))
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [({"has_tool_call": "x"}, "needs tool_calls"), (SharedBudget(5), "shared budget")],
+)
+def test_what_no_optimizer_supplies_is_refused(host, policy, message):
+    with pytest.raises(ConfigurationError, match=message):
+        host.bridge(policy)
+
+
+@pytest.mark.parametrize("name", ["gepa", "gepa-adk", "optuna"])
+@pytest.mark.parametrize("limit", ["max_tokens", "max_cost"])
+def test_spending_limits_are_refused_where_usage_is_not_known(name, limit):
+    with pytest.raises(ConfigurationError, match="could never fire"):
+        OPTIMIZERS[name].bridge({limit: 100})
+
+
+def test_gepa_needs_the_block_and_the_callback():
+    stop = GEPA.bridge({"max_evaluations": 10})
+
+    with pytest.raises(ConfigurationError, match="should be inside `with"):
+        hosts.optimize(stop, Problem())
+    with pytest.raises(ConfigurationError, match="never asked"), stop:
+        hosts.optimize(None, Problem(iterations=1))
+    with pytest.raises(ConfigurationError, match="one optimization"), stop:
+        [hosts.optimize(stop, Problem()) for _ in range(2)]
+
+
+def test_gepa_resumed_keeps_its_count_of_evaluations(tmp_path):
+    for cap, best in [(12, "level=2"), (21, "level=3")]:
+        with GEPA.bridge({"max_evaluations": cap}) as stop:
+            result = hosts.optimize(stop, Problem(), run_dir=str(tmp_path))
+
+        assert (result.best_candidate["instruction"], stop.result.total_iterations) == (best, 1)
+
+
+@pytest.mark.parametrize("policy", [{"max_tokens": 250}, {"max_cost": 0.17}], ids=str)
+def test_dspy_counts_every_call_in_every_thread(policy):
+    stop, engine = DSPY.bridge(policy), hosts.Engine(0.01)
+
+    assert hosts.run_dspy(stop, Problem(), hosts.dspy_lm(engine), threads=3) == 3
+    assert (len(engine.requests), names(stop)) == (23, [*policy])
+    assert (stop.result.total_tokens, stop.result.cost) == pytest.approx((23 * 15, 0.23))
+
+
+def test_dspy_answers_from_its_cache_are_free(monkeypatch):
+    monkeypatch.setattr(dspy, "cache", dspy.cache)
+    dspy.configure_cache(enable_disk_cache=False)
+    stop, engine = DSPY.bridge({"max_evaluations": 12}), hosts.Engine(0.01)
+
+    hosts.run_dspy(stop, Problem(), hosts.dspy_lm(engine, cache=True))
+
+    assert len(engine.requests) == 7
+    assert (stop.result.total_tokens, stop.result.cost) == pytest.approx((7 * 15, 0.07))
+
+
+def test_dspy_without_a_price_cannot_limit_cost():
+    problem = Problem()
+
+    with pytest.raises(ConfigurationError, match="no known price") as raised:
+        hosts.run_dspy(DSPY.bridge({"max_cost": 1}), problem, hosts.dspy_lm(hosts.Engine(None)))
+
+    assert (problem.evaluations, raised.value.partial_result.cost) == (3, None)
+
+
+def test_gepa_adk_refuses_score_stoppers_under_sums():
+    with pytest.raises(ConfigurationError, match='acceptance_metric="mean"'):
+        gepa_adk_bridge.Bridge({"score_threshold": 0.9}, hosts.adk_config(acceptance_metric="sum"))
+
+
+def test_gepa_adk_keeps_the_configs_own_callbacks():
+    seen = []
+
+    async def on_iteration(record, candidate_id):
+        seen.append(record.component_text)
+
+    config = hosts.adk_config(
+        on_iteration=on_iteration, stop_callbacks=[lambda state: state.iteration == 2]
+    )
+    stop = gepa_adk_bridge.Bridge({"max_evaluations": 100}, config)
+
+    hosts.run_gepa_adk(stop, Problem())
+
+    assert seen == ["level=2", "level=3"]
+    assert (stop.result.total_iterations, stop.stopped_by) == (2, ())
+    assert config.on_iteration is on_iteration
+
+
+@pytest.mark.parametrize(("policy", "trials"), [({"score_threshold": -2}, 3), ({"plateau": 2}, 6)])
+def test_optuna_minimizing(policy, trials):
+    study, losses = optuna.create_study(direction="minimize"), [5, 3, 2, 1, 4, 6, 0]
+
+    with optuna_bridge.Bridge(policy, study) as stop:
+        study.optimize(lambda trial: losses[trial.number], callbacks=[stop])
+
+    assert (len(study.trials), names(stop)) == (trials, [*policy])
+    assert stop.result.final_score == -study.best_value
+
+
+def test_optuna_counts_trials_that_have_no_score():
+    def objective(trial):
+        if trial.number == 0:
+            trial.report(0.0, step=1)
+            raise optuna.TrialPruned
+        return [float("nan"), float("inf"), 1.0][trial.number - 1]
+
+    study, watcher = optuna.create_study(), Watcher()
+    with optuna_bridge.Bridge({"max_evaluations": 4}, study, observers=watcher) as stop:
+        study.optimize(objective, callbacks=[stop])
+
+    assert [record.score for record in watcher.records] == [None, None, None, -1.0]
+
+
+def test_optuna_in_threads_counts_every_trial():
+    study = optuna.create_study()
+
+    with optuna_bridge.Bridge({"max_evaluations": 10}, study) as stop:
+        study.optimize(lambda trial: 1.0, n_trials=100, n_jobs=3, callbacks=[stop])
+
+    assert 10 <= len(study.trials) == stop.result.total_evaluations <= 13
+
+
+def test_optuna_with_two_objectives_needs_a_score():
+    study, policy = optuna.create_study(directions=["minimize", "maximize"]), {"score_threshold": 2}
+
+    with pytest.raises(ConfigurationError, match="several objectives"):
+        optuna_bridge.Bridge(policy, study)
+    with optuna_bridge.Bridge(policy, study, score=lambda trial: trial.values[1]) as stop:
+        study.optimize(lambda trial: (0, trial.number), n_trials=9, callbacks=[stop])
+
+    assert len(study.trials) == 3
