@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
 from gepa_stoppers import ConfigurationError, Count, Evaluation, StopReason, Supervisor, validated
 
+from ._errors import check_arguments
 from ._examples import column, required_column
 from ._generate import generate_text
 from ._models import as_model, client_of
@@ -111,12 +111,7 @@ def _scorer(given: Any) -> Scorer:
             'Agent: scorer is "exact", "contains", a Critic, or a function of (output, example)'
         )
     if callable(scorer):
-        try:
-            inspect.signature(scorer).bind("output", "example")
-        except TypeError:
-            raise ConfigurationError(
-                "Agent: a scorer takes two arguments: output, example"
-            ) from None
+        check_arguments(scorer, "Agent: scorer", "output", "example")
     return scorer
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import random
 from collections.abc import Callable
 from typing import Any
@@ -42,41 +41,47 @@ class Caller:
 
     async def reply(self, run: AsyncRun, *, closing: bool, leave_room: bool) -> ModelResponse:
         """A `closing` call may follow a stop. `leave_room` keeps back enough for one."""
-        for attempt in itertools.count(1):
+        attempt = 0
+        while True:
+            attempt += 1
             outcome = await self._attempt(run, closing, leave_room)
             if isinstance(outcome, ModelResponse):
                 return outcome
             # Text that has been shown cannot be taken back, so its call is not made again.
-            if not outcome.passing or self.streamed or attempt > self._client.retries:
-                break
-            if (outcome.retry_after or 0) > _LONGEST_WAIT_SECONDS:
-                break
+            may_retry = outcome.passing and not self.streamed and attempt <= self._client.retries
+            if not may_retry or (outcome.retry_after or 0) > _LONGEST_WAIT_SECONDS:
+                raise self._error(outcome, attempt)
             await self._back_off(run, outcome, attempt, closing)
-        raise self._error(outcome, attempt)
+
+    def advice(self) -> str:
+        return (
+            f"A call reserves {self._conversation.input_bound:,} tokens for its input "
+            f"and {self._cap:,} for the reply. Lower max_output_tokens."
+        )
 
     async def _attempt(
         self, run: AsyncRun, closing: bool, leave_room: bool
     ) -> ModelResponse | Failure:
         price = self._client.price()
         worst = TokenUsage(self._conversation.input_bound, self._cap, unmeasured_calls=1)
-        worst_cost = price and price.at_most(worst.input_tokens, worst.output_tokens)
+        worst_cost = price.at_most(worst.input_tokens, self._cap) if price else 0.0
         tokens, cost = worst.total_tokens, worst_cost
-        if leave_room:
+        if leave_room:  # The last call would read all of this one, and write as much again.
             tokens += worst.total_tokens + self._cap
-            cost = price and (cost or 0) + price.at_most(worst.total_tokens, self._cap)
-        async with run.work(tokens=tokens, cost=cost, closing=closing):
+            cost += price.at_most(worst.total_tokens, self._cap) if price else 0.0
+        async with run.work(tokens=tokens, cost=cost if price else None, closing=closing):
             used, spent = worst, worst_cost
             try:
                 outcome = await self._send(run, closing)
                 if isinstance(outcome, Failure):
                     if not outcome.maybe_billed:
-                        used, spent = TokenUsage(), price and 0.0
+                        used, spent = TokenUsage(), 0.0
                 elif is_measured(outcome):
-                    spent = price and price.of(outcome.usage)
+                    spent = price.of(outcome.usage) if price else 0.0
                     used = TokenUsage(outcome.usage.input_tokens, outcome.usage.output_tokens)
             finally:
                 self.usage += used
-                report_usage(tokens=used.total_tokens, cost=spent)
+                report_usage(tokens=used.total_tokens, cost=spent if price else None)
         return outcome
 
     async def _send(self, run: AsyncRun, closing: bool) -> ModelResponse | Failure:

@@ -1,5 +1,8 @@
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
+
 from gepa_stoppers import ConfigurationError, EvolutionError
 
 
@@ -12,3 +15,13 @@ class ModelError(EvolutionError):
 
 class ModelSetupError(ModelError, ConfigurationError):
     """A wrong key, name or setting. Every later call would fail too, so it ends an evolution."""
+
+
+def check_arguments(function: Callable[..., object], place: str, *names: str) -> None:
+    """Refuse a callback now, which would otherwise fail only after a call was paid for."""
+    try:
+        inspect.signature(function).bind(*names)
+    except TypeError:
+        raise ConfigurationError(f"{place} should be a function of ({', '.join(names)})") from None
+    except ValueError:  # Some built-in callables have no signature.
+        pass

@@ -71,8 +71,10 @@ def _describe(error: Exception, secrets: list[str]) -> str:
         return f"the provider refused the API key{status}. Check the key and what it may use."
     if isinstance(error, ModelHTTPError):
         message = f"HTTP {error.status_code}: {error.body}"
+    elif isinstance(error, ModelAPIError | UserError):
+        message = str(error)
     else:
-        message = f"{type(error).__name__}: {error}"
+        message = f"its client could not make the call or read the reply ({error!r})"
     for secret in secrets:
         message = message.replace(secret, "[hidden]")
     return message[:_LONGEST_MESSAGE]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, cast
@@ -21,6 +22,7 @@ from gepa_stoppers import (
 from ._calls import Caller
 from ._client import is_budgeted
 from ._conversation import Conversation
+from ._errors import check_arguments
 from ._models import as_model, client_of
 from ._policy import SUPPLIES, tool_loop_policy
 from ._results import StepResult, TextResult
@@ -48,15 +50,13 @@ class ToolLoop:
             request.messages or (), request.prompt, request.system, self._tools
         )
         self._caller = Caller(
-            self._client, self._conversation, request.max_output_tokens, outbox and outbox.write
+            self._client,
+            self._conversation,
+            request.max_output_tokens,
+            outbox.write if outbox else None,
         )
         self._policy = tool_loop_policy(request.stop_when, self._tools)
-        observers, on_step_finish = request.observers, request.on_step_finish
-        self._observers = list(observers) if isinstance(observers, list | tuple) else [observers]
-        if on_step_finish is not None:
-            # Hooks are given the arguments that they name, so the name here must be `state`.
-            step_observer = SimpleNamespace(on_iteration=lambda state: on_step_finish(state))  # noqa: PLW0108
-            self._observers.insert(0, step_observer)
+        self._observers = _observers(request)
         self._final_answer = request.final_answer
         self._outbox = outbox
         self._steps: list[StepResult] = []
@@ -150,6 +150,9 @@ class ToolLoop:
             await self._outbox.drained()
 
     def _summarize(self, result: Result) -> TextResult:
+        budgets = {leaf.name for leaf in self._policy.leaves if is_budgeted(leaf.needs)}
+        if not result.total_evaluations and any(each.name in budgets for each in result.stopped_by):
+            result = replace(result, explanation=f"{result.explanation}. {self._caller.advice()}")
         self.result = TextResult(
             **vars(result),
             text=self._steps[-1].text if self._steps else "",
@@ -158,6 +161,16 @@ class ToolLoop:
             usage=self._caller.usage,
         )
         return self.result
+
+
+def _observers(request: Request) -> list[object]:
+    given, callback = request.observers, request.on_step_finish
+    observers = list(given) if isinstance(given, list | tuple) else [given]
+    if callback is not None:
+        check_arguments(callback, "on_step_finish", "step")
+        # Hooks are given the arguments that they name, so the name here must be `state`.
+        observers.insert(0, SimpleNamespace(on_iteration=lambda state: callback(state)))  # noqa: PLW0108
+    return observers
 
 
 def _is_refusal(error: BaseException) -> bool:

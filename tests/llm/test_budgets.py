@@ -1,0 +1,147 @@
+import random
+
+import pytest
+from pydantic_ai.messages import ImageUrl, ModelRequest, UserPromptPart
+from pydantic_ai.models.fallback import FallbackModel
+
+from gepa_stoppers import ConfigurationError, EvolutionConfig, evolve
+from gepa_stoppers_llm import Agent, generate_text
+from tests.llm.helpers import add, fired, scripted
+from tests.llm.server import PROVIDERS, Reply, Server, calling
+
+pytestmark = pytest.mark.anyio
+CAP = 200
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.mark.parametrize(
+    ("seed", "provider", "limit", "drops"),
+    [
+        (1, "openai", "max_cost", 0.03),
+        (2, "anthropic", "max_cost", 0),
+        (3, "google", "max_tokens", 0),
+        (4, "openai", "max_tokens", 0.5),
+    ],
+)
+async def test_the_bill_never_passes_the_budget(seed, provider, limit, drops):
+    rng = random.Random(seed)
+
+    def respond(body):
+        return Reply(
+            "word " * rng.randint(1, CAP + 20),
+            cached=provider == "anthropic" and rng.random() < 0.5,
+            delay=rng.uniform(0, 0.03),
+            fault="drop" if rng.random() < drops else None,
+        )
+
+    # A call reads some 100 tokens and writes 110, on average.
+    input_rate, _, output_rate = PROVIDERS[provider][3]
+    call = {"max_tokens": 210, "max_cost": (100 * input_rate + 110 * output_rate) / 1e6}
+    budget = 200 * call[limit]
+    examples = [{"input": "why " * rng.randint(1, 70), "expected": "?"} for _ in range(1000)]
+    config = EvolutionConfig(stop_callbacks={limit: budget}, max_concurrent_evals=16)
+    with Server(provider) as server:
+        server.respond = respond
+        server.hold_until = 16
+        agent = Agent(server.model(retries=20), "Answer.", max_output_tokens=CAP)
+        result = await evolve(agent, examples, config=config)
+
+    bill, counted = {
+        "max_tokens": (server.tokens, result.total_tokens),
+        "max_cost": (server.cost, result.cost),
+    }[limit]
+    print("FIG", seed, provider, limit, drops, bill / budget, counted / budget, server.billed_calls)
+    assert (fired(result), server.most_at_once) == ([limit], 16)
+    assert bill <= counted * (1 + 1e-9)
+    assert 0.9 * budget <= counted <= budget
+    # A dropped call counts at its worst, so many of them leave more of the budget unbilled.
+    assert bill >= 0.9 * budget or drops == 0.5
+
+
+@pytest.mark.parametrize("text", ["plain " * 200, "雪" * 400, "🙂" * 300, '"\\\n' * 300])
+async def test_a_reservation_covers_a_token_for_every_byte(server, text):
+    server.script(Reply(calls=[("echo", {})], usage=False), Reply("Done.", usage=False))
+
+    result = await generate_text(
+        server.model(), text, system=text, tools={"echo": lambda: text}, max_output_tokens=1
+    )
+
+    assert result.usage.input_tokens > 5 * len(text.encode())
+
+
+async def test_the_providers_count_lets_a_long_conversation_use_its_budget(server):
+    server.script(calling("add", a=1))
+    prompt = "word " * 3000  # 15,000 bytes, which the server counts as 5,000 tokens.
+
+    await generate_text(
+        server.model(), prompt, tools=[add], stop_when={"max_tokens": 30000}, max_output_tokens=10
+    )
+
+    assert 24000 < server.tokens <= 30000
+
+
+async def test_a_cache_write_is_reserved_at_its_own_rate(server):
+    server.script(Reply("Hi.", usage=False))
+    model = server.model(prices={"input": 1, "cache_write": 5, "output": 0})
+
+    result = await generate_text(model, "Hi.")
+
+    assert result.cost == pytest.approx(result.usage.input_tokens * 5 / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("policy", "settings", "cap"),
+    [(None, {}, None), ({"max_cost": 1}, {}, 4096), ({"max_tokens": 999}, {"max_tokens": 7}, 7)],
+)
+async def test_a_budget_always_has_an_output_cap(server, policy, settings, cap):
+    await generate_text(server.model(settings=settings), "Hi.", stop_when=policy)
+
+    assert server.wire.cap(server.requests[0]) == cap
+
+
+async def test_a_budget_too_small_for_one_call_says_what_to_do(server):
+    result = await generate_text(server.model(), "Hi.", stop_when={"max_tokens": 1000})
+
+    assert not server.requests
+    assert result.explanation.endswith("4,096 for the reply. Lower max_output_tokens.")
+
+
+async def test_an_unpriced_model_is_refused_under_max_cost(server):
+    with pytest.raises(ConfigurationError, match="none is known for my-own-model"):
+        await generate_text(server.model("my-own-model"), "Hi.", stop_when={"max_cost": 1})
+
+    assert not server.requests
+
+
+async def test_an_unpriced_model_inside_a_tool_ends_the_run():
+    async def delegate():
+        await generate_text(scripted("Hi."), "Go.")
+
+    model = scripted([("delegate", {})], prices={"input": 1, "output": 1})
+
+    with pytest.raises(ConfigurationError, match="needs a price"):
+        await generate_text(model, "Go.", tools=[delegate], stop_when={"max_cost": 1})
+
+
+@pytest.mark.parametrize(
+    ("prices", "cost"),
+    [(None, None), ({"input": 0, "output": 0}, 0), ({"input": 2, "output": 10}, 0.00028)],
+)
+async def test_an_unknown_price_is_not_zero(prices, cost):
+    result = await generate_text(scripted("Hi.", prices=prices), "Hi.")
+
+    assert result.cost == pytest.approx(cost)
+
+
+async def test_what_cannot_be_bounded_is_refused(server):
+    picture = ModelRequest([UserPromptPart([ImageUrl(f"{server.url}/a.png")])])
+    policy = {"max_tokens": 10**6}
+
+    with pytest.raises(ConfigurationError, match="an image or a file"):
+        await generate_text(server.model(), messages=[picture], stop_when=policy)
+    with pytest.raises(ConfigurationError, match="FallbackModel"):
+        await generate_text(FallbackModel("test", "test"), "Hi.", stop_when=policy)

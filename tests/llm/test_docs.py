@@ -1,0 +1,48 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.llm.server import KEY, Reply, calling
+from tests.samples import run_samples
+
+
+@pytest.fixture
+def env(server):
+    return os.environ | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": KEY}
+
+
+def test_the_tool_loop_page(server, env, tmp_path):
+    weather = calling("weather", city="Oslo")
+    server.script(weather, calling("finish", summary="Sun."), weather, Reply("Once upon a time."))
+
+    printed = run_samples("docs/tool-loop.md", tmp_path, env=env).splitlines()
+
+    assert printed == [
+        "has_tool_call: finish was called",
+        "found_sun",
+        "Once upon a time.",
+        "the model gave its answer",
+    ]
+
+
+def test_the_models_page_and_its_run_file(server, env, tmp_path):
+    def respond(body):
+        first, last = body["messages"][0]["content"], body["messages"][-1]["content"]
+        if "<new_text>" in last:
+            return Reply("One word.")
+        return Reply(
+            ("positive" if "loved" in last else "negative") * (first == "One word.") or "?"
+        )
+
+    server.respond = respond
+
+    printed = run_samples("docs/models.md", tmp_path, env=env)
+    command = [sys.executable, "-m", "gepa_stoppers_cli", "run", "run.toml", "--json"]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, check=False)
+
+    assert printed.startswith("One word. 0.00")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["evolved_components"] == {"instruction": "One word."}
