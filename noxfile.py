@@ -46,7 +46,7 @@ def typing(session: nox.Session) -> None:
 def imports(session: nox.Session) -> None:
     """The import contracts in pyproject.toml."""
     _install(session, *PLUGINS, group="imports")
-    session.run("lint-imports", "--no-cache")
+    session.run("lint-imports", "--no-cache", "--no-logo")
 
 
 @nox.session(python=["3.11", "3.13"])
