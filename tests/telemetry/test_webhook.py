@@ -142,6 +142,18 @@ async def test_the_end_overtakes_a_request_that_hangs(receiver, caplog):
     assert caplog.messages == ["webhook: 3 of 4 events were lost (the endpoint was too slow)"]
 
 
+def test_a_backlog_that_was_overtaken_is_still_delivered(receiver):
+    def hold_all_until_the_end(event):
+        if event["event"] == "end":
+            receiver.released.set()
+        receiver.released.wait()
+        return 204
+
+    receiver.answer = hold_all_until_the_end
+    anyio.run(loop, patient(receiver, timeout="1h"))
+    assert [event["sequence"] for event in receiver.events] == [1, 4, 2, 3]
+
+
 async def test_a_full_queue_drops_its_oldest_events(receiver, monkeypatch):
     monkeypatch.setattr("gepa_stoppers_telemetry._outbox._CAPACITY", 5)
     arrived = threading.Event()

@@ -35,12 +35,14 @@ class Outbox:
             self._waiting.append(body)
             self._changed.notify()
 
-    def close(self, seconds: float) -> None:
-        """Wait this long at most for what is left, then give up on it."""
+    def drain(self, seconds: float) -> None:
+        """Take no more events, and wait this long at most for those that are left."""
         with self._changed:
             self._closing = True
             self._changed.notify()
         self._sender.join(seconds)
+
+    def abandon(self) -> None:
         self._abandoned.set()
 
     def _send(self) -> None:

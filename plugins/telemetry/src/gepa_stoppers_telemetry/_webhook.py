@@ -85,7 +85,7 @@ class WebhookObserver:
             why = ", ".join(stop["stopped_by"]) or stop["reason"]
             news = f"{'was interrupted' if result.interrupted else 'ended'} ({why})"
             feed.post("end", news, facts.totals(result), stop=stop)
-        feed.close(deadline - time.monotonic())
+        feed.close(deadline)
 
 
 class _Feed:
@@ -114,12 +114,14 @@ class _Feed:
         self._outboxes[-1].put(json.dumps(message, default=str).encode())
 
     def start_afresh(self, seconds: float) -> None:
-        """Give the backlog this long, and put later events on a connection of their own."""
-        self._outboxes[-1].close(seconds)
+        """Give the backlog this much of a start. Later events do not queue behind it."""
+        self._outboxes[-1].drain(seconds)
         self._outboxes.append(self._new_outbox())
 
-    def close(self, seconds: float) -> None:
-        self._outboxes[-1].close(seconds)
+    def close(self, deadline: float) -> None:
+        for outbox in self._outboxes:
+            outbox.drain(deadline - time.monotonic())
+            outbox.abandon()
         if lost := self._posted - sum(outbox.delivered for outbox in self._outboxes):
             causes = [outbox.last_failure for outbox in self._outboxes if outbox.last_failure]
             cause = causes[-1] if causes else "the endpoint was too slow"
