@@ -278,7 +278,5 @@ def test_an_axis_holds_its_values_and_has_distinct_labels(values):
     assert all(a <= b for a, b in itertools.pairwise([0, *places, 100]))
 
 
-def test_amounts_read_well():
+def test_small_and_large_sums_read_well():
     assert [numbers.dollars(x) for x in (0.00042, 1234.5)] == ["$0.00042", "$1,234.50"]
-    spoken = [numbers.duration(x) for x in (0.25, 59.99, 7325)]
-    assert spoken == ["0.25 s", "1 min 0 s", "2 h 2 min"]

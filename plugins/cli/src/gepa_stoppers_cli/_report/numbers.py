@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Scores and dollars, with as many digits as their size calls for."""
 
 from __future__ import annotations
 
@@ -17,18 +17,6 @@ def score(value: float, digits: int, *, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}#,.{max(digits, whole_digits)}g}".removesuffix(".")
 
 
-def counted(count: int, noun: str = "") -> str:
-    return f"{count:,} {noun}{'s' if noun and count != 1 else ''}".rstrip()
-
-
 def dollars(amount: float) -> str:
     decimals = max(2, 1 - math.floor(math.log10(amount))) if amount > 0 else 2
     return f"${amount:,.{decimals}f}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 59.95:
-        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
-    minutes, second = divmod(round(seconds), 60)
-    hours, minute = divmod(minutes, 60)
-    return f"{hours:,} h {minute} min" if hours else f"{minute} min {second} s"

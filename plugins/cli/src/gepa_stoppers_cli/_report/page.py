@@ -10,6 +10,7 @@ import jinja2
 
 from gepa_stoppers import EvolutionResult, IterationRecord, Limit, RecordedRun
 
+from .._summary import counted, duration
 from . import charts, numbers
 from .diff import compare
 from .lineage import Lineage
@@ -48,7 +49,11 @@ def render(run: RecordedRun, name: str) -> str:
     digits = numbers.telling_digits(run.result.original_score, run.result.final_score)
     score = partial(numbers.score, digits=digits)
     environment.filters.update(
-        score=score, counted=numbers.counted, dollars=numbers.dollars, duration=numbers.duration
+        score=score,
+        grouped="{:,}".format,
+        counted=counted,
+        dollars=numbers.dollars,
+        duration=duration,
     )
     lineage = Lineage(run) if run.best and run.states else None
     page = environment.get_template("report.html").render(
