@@ -13,6 +13,7 @@ nox.options.sessions = ["tests"]
 
 PLUGINS = sorted(file.parent.name for file in Path("plugins").glob("*/pyproject.toml"))
 BUILT_IN = ["limits", "scores", "system"]
+CORE_TESTS = [f"tests/{name}" for name in ("core", *BUILT_IN)]
 STANDARD = [*BUILT_IN, "llm", "cli"]
 """What the root distribution installs."""
 FRAMEWORKS_PYTHON = "3.12"
@@ -51,17 +52,17 @@ def imports(session: nox.Session) -> None:
 
 @nox.session(python=["3.11", "3.13"])
 def pythons(session: nox.Session) -> None:
-    """Core's tests on the oldest and the newest Python."""
+    """Core and the built-in stoppers, on the oldest and the newest Python."""
     _install(session, *BUILT_IN)
-    _pytest(session, "--numprocesses=auto", "tests/core")
+    _pytest(session, "--numprocesses=auto", *CORE_TESTS)
 
 
 @nox.session(python="3.11")
 def lowest(session: nox.Session) -> None:
-    """Core's tests with the oldest releases that it claims to work with."""
+    """Core and the built-in stoppers, with the oldest dependencies that they allow."""
     session.install("--resolution=lowest-direct", *_editable(*BUILT_IN))
     session.install("--group", "test")
-    _pytest(session, "--numprocesses=auto", "tests/core")
+    _pytest(session, "--numprocesses=auto", *CORE_TESTS)
 
 
 @nox.session
