@@ -59,6 +59,13 @@ def test_sigterm_during_a_slow_import_is_an_interruption(project, start):
     assert process.returncode == 75
 
 
+def test_sigterm_after_the_end_leaves_the_exit_status(project):
+    project.append("task.py", "import atexit, signal\natexit.register(signal.raise_signal, 15)")
+    outcome = run_process("run", project.file)
+    assert outcome.status == 0
+    assert "KeyboardInterrupt" not in outcome.err
+
+
 def test_a_running_run_is_seen_guarded_and_stopped(cli, project, start):
     process = start()
     seen = cli("status", project.run_dir).out

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gepa_stoppers import ConfigurationError
-from gepa_stoppers_cli._input.documents import parse_json, parse_toml, parse_yaml
+from gepa_stoppers_cli._input.documents import parse_json, parse_toml
 from gepa_stoppers_cli._input.run_file import read_run_file
+from gepa_stoppers_cli._input.yaml_documents import parse_yaml
 
 CLEAN = {
     "toml": 'trainset = "é.csv"\ntask = "t.py:t"\n[stop]\ntimeout = 5\n',
@@ -70,7 +71,8 @@ REFUSED = {
     "could not determine a constructor": ("yaml", "task: !!python/name:os.getcwd"),
     "ends in .toml, .yaml or .json": ("ini", TOML),
     "1 MiB at most": ("toml", TOML + "#" * 2**20),
-    "100,000 values at most": ("yaml", bomb("[@, @, @]")),
+    "may hold 10,000 values": ("yaml", "- 1\n" * 200_000),
+    "10,000 values at most": ("yaml", bomb("[@, @, @]")),
     "with aliases expanded": ("yaml", bomb("{<<: [@, @, @]}")),
     "values at most": ("yaml", "stop: &loop [*loop]"),
     "nested too deeply": ("toml", "a = " + "[" * 100_000),

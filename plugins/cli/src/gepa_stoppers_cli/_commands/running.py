@@ -21,6 +21,8 @@ class _Witness:
 
     async def on_run_end(self, result: EvolutionResult) -> None:
         self.result = result
+        # In a cluster, SIGTERM follows the stop closely. It must not replace the exit status.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:

@@ -1,4 +1,4 @@
-"""Reads text files, and parses TOML, YAML and JSON with errors that name the place and cause."""
+"""Reads text files, and parses TOML and JSON, with errors that name the place and cause."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from gepa_stoppers import ConfigurationError
-
-MAX_YAML_VALUES = 100_000
 
 # What a parser's own message would not make plain, by what stands on the line that it refused.
 _HINTS = {
@@ -89,50 +87,3 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"{key!r} is given twice")
     return mapping
-
-
-def parse_yaml(text: str) -> object:
-    """YAML 1.2, in which `18:00` and `no` are text, and `1e-3` is a number."""
-    from ruamel.yaml import YAML  # Slow to import, and most run files are TOML.
-    from ruamel.yaml.error import YAMLError
-
-    yaml = YAML(typ="safe", pure=True)
-    try:
-        if (root := yaml.compose(text)) is None:
-            return None
-        _check_yaml(text, root)
-        try:
-            return yaml.constructor.construct_document(root)
-        except (LookupError, TypeError, ValueError):
-            raise ValueError("has an impossible date, or a value unlike its !!tag") from None
-    except YAMLError as error:
-        if mark := getattr(error, "problem_mark", None):
-            raise fault(text, mark.line + 1, getattr(error, "problem", "")) from None
-        raise ValueError(str(error).partition("\n")[0]) from None
-
-
-def _check_yaml(text: str, root: Any) -> None:
-    """Follows every alias, but only so far: a few lines of them can stand for billions."""
-    pending, seen = [root], 1
-    while pending:
-        node = pending.pop()
-        children = node.value if node.id == "sequence" else []
-        if node.id == "mapping":
-            children = [part for pair in node.value for part in pair]
-            _check_yaml_keys(text, children[::2])
-        pending += children
-        if (seen := seen + len(children)) > MAX_YAML_VALUES:
-            raise ValueError(f"may hold {MAX_YAML_VALUES:,} values at most, with aliases expanded")
-
-
-def _check_yaml_keys(text: str, keys: list[Any]) -> None:
-    names = set()
-    for key in keys:
-        line = key.start_mark.line + 1
-        if key.id != "scalar":
-            raise fault(text, line, "a key should be a name")
-        if key.value in names:
-            raise fault(text, line, f"{key.value!r} is given twice")
-        if "\N{NO-BREAK SPACE}" in key.value:  # It would pass for indentation, and move the key.
-            raise fault(text, line, f"{key.value!r} is not a name")
-        names.add(key.value)

@@ -21,10 +21,11 @@ from gepa_stoppers import (
 from gepa_stoppers_system import SignalStopper
 
 from .datasets import load_dataset
-from .documents import parse_json, parse_toml, parse_yaml, reading
+from .documents import parse_json, parse_toml, reading
 from .names import suggest
 from .stops import parse_stops
 from .tasks import load_task
+from .yaml_documents import parse_yaml
 
 MAX_BYTES = 1 << 20
 _PARSERS = {".toml": parse_toml, ".yaml": parse_yaml, ".yml": parse_yaml, ".json": parse_json}

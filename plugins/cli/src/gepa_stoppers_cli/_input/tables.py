@@ -61,7 +61,8 @@ def parse_table(text: str) -> list[Example]:
     columns, width = _columns(text, header, body), header.extent
     for row in body:
         if len(row.cells) < width or any(row.cells[width:]):
-            problem = f"has {counted(len(row.cells), 'cell')}, but the header on line {header.line} has {width}"
+            cells = counted(len(row.cells), "cell")
+            problem = f"has {cells}, but the header on line {header.line} has {width}"
             advice = f". Put quotes around a text with {separator!r}" * (len(row.cells) > width)
             raise fault(text, row.line, problem + advice)
     if width > 1 and len(body) > 1:
