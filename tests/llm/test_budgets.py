@@ -1,11 +1,13 @@
 import random
 
 import pytest
-from pydantic_ai.messages import ImageUrl, ModelRequest, UserPromptPart
+from pydantic_ai.messages import ImageUrl, ModelRequest, ModelResponse, TextPart, UserPromptPart
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.usage import RequestUsage
 
 from gepa_stoppers import ConfigurationError, EvolutionConfig, evolve
-from gepa_stoppers_llm import Agent, generate_text
+from gepa_stoppers_llm import Agent, Model, generate_text
 from tests.llm.helpers import add, fired, scripted
 from tests.llm.server import PROVIDERS, Reply, Server, calling
 
@@ -135,6 +137,18 @@ async def test_an_unknown_price_is_not_zero(prices, cost):
     result = await generate_text(scripted("Hi.", prices=prices), "Hi.")
 
     assert result.cost == pytest.approx(cost)
+
+
+async def test_a_reply_whose_counts_contradict_each_other_is_kept_at_its_worst_cost():
+    async def respond(messages, info):
+        usage = RequestUsage(input_tokens=5, cache_read_tokens=50, output_tokens=1)
+        return ModelResponse([TextPart("Hi.")], usage=usage)
+
+    model = Model(FunctionModel(respond), prices={"input": 0, "cache_read": 0, "output": 1})
+
+    result = await generate_text(model, "Hi.", max_output_tokens=100)
+
+    assert (result.text, result.cost) == ("Hi.", pytest.approx(100 / 1e6))
 
 
 async def test_what_cannot_be_bounded_is_refused(server):

@@ -42,6 +42,19 @@ async def test_a_tool_round_trip_agrees_with_the_bill(any_server, generate):
 
 
 @both_ways
+async def test_a_name_from_pydantic_ai_speaks_the_responses_api(server, generate, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.wire = wire.OpenAIResponses
+    server.script(calling("add", a=41), Reply("It is 42."))
+
+    result = await generate("openai:gpt-4o-mini", "Add.", tools=[add], stop_when={"max_cost": 1})
+
+    assert (result.steps[0].tool_results[0].result, result.text) == ("42", "It is 42.")
+    assert result.cost == pytest.approx(server.cost)
+    assert server.wire.cap(server.requests[0]) == 4096
+
+
+@both_ways
 async def test_the_output_cap_is_sent_and_named(any_server, generate):
     any_server.script(Reply(STORY))
 
@@ -138,7 +151,7 @@ async def test_a_reply_with_no_usage_counts_at_its_reservation(any_server, gener
 @both_ways
 @pytest.mark.parametrize("status", [400, 401, 403])
 async def test_a_refusal_is_not_retried_and_hides_the_key(any_server, generate, status, caplog):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.DEBUG)
     any_server.script(Reply(f"Incorrect API key provided: {KEY}", status=status))
 
     with pytest.raises(ModelError, match=f"HTTP {status}") as raised:

@@ -1,6 +1,7 @@
 import pickle
 import socket
 from datetime import date
+from functools import partial
 from typing import Annotated
 
 import anyio
@@ -36,6 +37,21 @@ def test_the_schema_comes_from_the_signature():
         "json": {"type": "string", "description": "What"},
         "schema": {"type": "integer", "default": 3, "minimum": 1},
     }
+
+
+async def test_what_a_partial_has_bound_is_hidden_from_the_model():
+    def balance(currency: str, account: str):
+        """Reads a balance."""
+        return f"{account}: 5 {currency}"
+
+    mine = tool(partial(balance, account="mine"))
+    calls = [("balance", {"currency": "NOK", **more}) for more in ({}, {"account": "yours"})]
+
+    allowed, refused = await answers([mine.function], *calls)
+
+    assert (list(mine.schema["properties"]), mine.description) == (["currency"], "Reads a balance.")
+    assert allowed == "mine: 5 NOK"
+    assert refused.startswith("Error: invalid arguments. account")
 
 
 def test_a_decorated_function_can_be_pickled():

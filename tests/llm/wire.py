@@ -93,6 +93,49 @@ class OpenAI:
         return {"usage": counts | {"total_tokens": read + written}}
 
 
+class OpenAIResponses:
+    tools_are_off = staticmethod(OpenAI.tools_are_off)
+
+    @staticmethod
+    def cap(body):
+        return body.get("max_output_tokens")
+
+    @staticmethod
+    def pairs(body):
+        return tuple(
+            [item["call_id"] for item in body["input"] if item.get("type") == kind]
+            for kind in ("function_call", "function_call_output")
+        )
+
+    @staticmethod
+    def whole(turn):
+        output = [
+            {"type": "function_call", "id": f"fc_{call_id}", "call_id": call_id, "name": name}
+            | {"arguments": json.dumps(given)}
+            for call_id, name, given in turn.calls
+        ]
+        if turn.text:
+            content = [{"type": "output_text", "text": turn.text, "annotations": []}]
+            output.append({"type": "message", "id": "m", "role": "assistant", "content": content})
+        usage = {"input_tokens": turn.usage[0], "output_tokens": turn.usage[2]}
+        response = {"id": "r", "object": "response", "created_at": 1, "model": turn.model}
+        return response | {"status": "completed", "output": output, "usage": usage}
+
+    @classmethod
+    def events(cls, turn):
+        whole = cls.whole(turn)
+        begun = whole | {"status": "in_progress", "output": [], "usage": None}
+        events = [("created", {"response": begun})]
+        events += [
+            ("output_item.added", {"output_index": index, "item": item})
+            for index, item in enumerate(whole["output"][: len(turn.calls)])
+        ]
+        place = {"item_id": "m", "output_index": len(turn.calls), "content_index": 0}
+        events += [("output_text.delta", {"delta": word, **place}) for word in turn.words]
+        events.append(("completed", {"response": whole}))
+        return (_event({"type": f"response.{kind}", **data}, named=True) for kind, data in events)
+
+
 class Anthropic:
     @staticmethod
     def cap(body):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 from collections.abc import Callable
 from typing import Any
@@ -54,6 +55,7 @@ class Caller:
             await self._back_off(run, outcome, attempt, closing)
 
     def advice(self) -> str:
+        """For a budget that was too small for even one call."""
         return (
             f"A call reserves {self._conversation.input_bound:,} tokens for its input "
             f"and {self._cap:,} for the reply. Lower max_output_tokens."
@@ -77,7 +79,9 @@ class Caller:
                     if not outcome.maybe_billed:
                         used, spent = TokenUsage(), 0.0
                 elif is_measured(outcome):
-                    spent = price.of(outcome.usage) if price else 0.0
+                    # Counts that contradict each other have no price, and leave the worst standing.
+                    with contextlib.suppress(ValueError):
+                        spent = price.of(outcome.usage) if price else 0.0
                     used = TokenUsage(outcome.usage.input_tokens, outcome.usage.output_tokens)
             finally:
                 self.usage += used

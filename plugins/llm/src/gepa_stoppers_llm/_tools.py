@@ -29,7 +29,8 @@ class Tool:
             )
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.description = (inspect.getdoc(function) or "") if description is None else description
+        docstring = inspect.getdoc(_unbound(function)) or ""
+        self.description = docstring if description is None else description
         try:
             self._arguments = _arguments_model(function)
             self.schema = self._arguments.model_json_schema(schema_generator=_Untitled)
@@ -89,17 +90,24 @@ def tools_by_name(tools: Tools | None) -> dict[str, Tool]:
 
 
 def _name_of(function: object) -> str:
-    return getattr(function, "__name__", type(function).__name__)
+    return getattr(_unbound(function), "__name__", type(function).__name__)
+
+
+def _unbound(function: object) -> object:
+    return function.func if isinstance(function, functools.partial) else function
 
 
 def _arguments_model(function: Callable[..., Any]) -> type[BaseModel]:
     fields: dict[str, Any] = {}
+    # What a partial has bound, such as a key or a user's id, is not the model's to see or change.
+    bound = function.keywords if isinstance(function, functools.partial) else {}
     for parameter in inspect.signature(function, eval_str=True).parameters.values():
         if parameter.kind is parameter.POSITIONAL_ONLY:
             raise ConfigurationError(
                 f"the tool {_name_of(function)} cannot take {parameter.name} by position only"
             )
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if not variadic and parameter.name not in bound:
             kind = Any if parameter.annotation is parameter.empty else parameter.annotation
             default = ... if parameter.default is parameter.empty else parameter.default
             # Numbered, so that an argument may be called `schema`, `json` or `_private`.
