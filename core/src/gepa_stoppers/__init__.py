@@ -19,7 +19,7 @@ from ._protocol import CompositeStopper, Need, Stopper, StopperProtocol, Stopper
 from ._registry import Plugin, list_plugins
 from ._results import Limit, Record, Result, StopCause, StopReason
 from ._run_sync import run_sync
-from ._supervisor.context import report_usage
+from ._supervisor.context import Stopped, report_usage
 from ._supervisor.run import AsyncRun, Run
 from ._supervisor.supervisor import Supervisor
 from ._supervisor.sync_run import SyncRun
@@ -52,6 +52,7 @@ __all__ = [
     "Run",
     "StopCause",
     "StopReason",
+    "Stopped",
     "Stopper",
     "StopperError",
     "StopperProtocol",

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 
 import anyio
-from anyio.abc import TaskGroup
+
+Spawn = Callable[..., object]
 
 
 def scope_is_cancelled() -> bool:
@@ -39,15 +41,22 @@ async def concurrently(jobs: Sequence[Callable[[], Awaitable[object]]]) -> None:
 
 
 @asynccontextmanager
-async def background() -> AsyncIterator[TaskGroup]:
-    """A group whose tasks, which must not raise, last as long as the block."""
-    error = None
+async def background() -> AsyncIterator[Spawn]:
+    """Gives a way to start tasks, which must not raise, that last as long as the block."""
+    error, over = None, Trigger()
+
+    async def run(function: Callable[..., Awaitable[object]], *args: object) -> None:
+        with over.guard():
+            await function(*args)
+
+    # The tasks are cancelled one by one. Cancelling the group would cancel this task too, which
+    # is not undone if an asyncio.TaskGroup in the block left a cancellation behind.
     async with anyio.create_task_group() as group:
         try:
-            yield group
+            yield partial(group.start_soon, run)
         except BaseException as caught:
             error = caught
-        group.cancel_scope.cancel()
+        over.pull()
     if error is not None:
         raise error
 

@@ -25,9 +25,9 @@ class EvolutionConfig(BaseModel):
     max_iterations: Annotated[Integer, Field(ge=0)] = 50
     patience: Annotated[Integer, Field(ge=0)] = 0
     min_improvement_threshold: Annotated[Number, Field(ge=0)] = 0.0
-    stop_callbacks: Any = None
+    stop_callbacks: Any = Field(default=None, repr=False)  # Options may hold passwords.
     on_iteration: Callable[[Any, Any], object] | None = None
-    observers: Any = None
+    observers: Any = Field(default=None, repr=False)
     plugins: list[Any] = Field(default_factory=list)
     proposal_validator: Callable[[str, str], str | Awaitable[str | None] | None] | None = None
     reflection_minibatch_size: Count | None = 3

@@ -16,10 +16,10 @@ from .config import EvolutionConfig
 from .data import Data
 from .history import History, Outcome, as_json
 from .pool import identify
-from .remote import Failure, evaluate_on
+from .remote import ExecutorError, Failure, evaluate_on
 from .task import Evaluate, Evaluation, Trial
 
-FATAL = (ConfigurationError, JournalError)
+FATAL = (ConfigurationError, JournalError, ExecutorError)
 """Errors that are about the run, wherever they are raised, and not about one candidate."""
 
 

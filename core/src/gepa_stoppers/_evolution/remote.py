@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import pickle
 import uuid
-from collections.abc import Awaitable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Awaitable, Iterator
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from .._errors import ConfigurationError, describe
+import sniffio
+
+from .._errors import ConfigurationError, EvolutionError, describe
 from .._run_sync import run_sync
 from .._supervisor.context import Frame, Tally, inside, report_usage
 from .._threads import in_this_context, result_of
@@ -17,6 +21,10 @@ from .task import Evaluate
 
 class Failure(Exception):
     """A failed evaluation whose message is already the feedback to give."""
+
+
+class ExecutorError(EvolutionError):
+    """The executor is broken or shut down, which must not count against a candidate."""
 
 
 class _Report(NamedTuple):
@@ -30,31 +38,43 @@ async def evaluate_on(
     executor: Executor, evaluate: Evaluate, candidate: dict[str, str], example: object
 ) -> object:
     if isinstance(executor, ThreadPoolExecutor):  # Still in this process, so calls can reserve.
-        job = in_this_context(_to_completion, evaluate, candidate, example)
-        return await result_of(executor.submit(job))
-    # Dask takes equal calls for one task, so a failed evaluation would never be tried again.
-    future = executor.submit(_elsewhere, evaluate, _Opaque(candidate, example), uuid.uuid4().hex)
-    report = await result_of(future)
+        with _blaming_the_executor():
+            future = executor.submit(in_this_context(_to_completion, evaluate, candidate, example))
+        return await result_of(future)
+    # Dask runs equal calls once, and may answer a retry with the failure that it remembers.
+    unique = uuid.uuid4().hex
+    with _blaming_the_executor():
+        report = await result_of(executor.submit(_elsewhere, evaluate, candidate, example, unique))
     report_usage(tokens=report.tokens, cost=report.cost)
     if report.error is not None:
         raise report.error
     return report.returned
 
 
-class _Opaque:
-    """Dask looks inside containers, and would run a tuple that starts with a callable."""
+@contextmanager
+def _blaming_the_executor() -> Iterator[None]:
+    try:
+        yield
+    except (pickle.PickleError, TypeError, AttributeError) as error:  # pickle raises all three.
+        raise ConfigurationError(
+            "executor: evaluate, its examples and its results must all be picklable "
+            f"({describe(error)})"
+        ) from error
+    except (RuntimeError, CancelledError) as error:
+        raise ExecutorError(
+            f"the executor failed with {describe(error)}. With a run_dir, running again resumes."
+        ) from error
 
-    def __init__(self, candidate: dict[str, str], example: object) -> None:
-        self.candidate = candidate
-        self.example = example
 
-
-def _elsewhere(evaluate: Evaluate, job: _Opaque, _unique: str) -> _Report:
+def _elsewhere(
+    evaluate: Evaluate, candidate: dict[str, str], example: object, _unique: str
+) -> _Report:
     """The run is in another process, so usage is collected here and sent back."""
+    sniffio.thread_local.name = None  # A worker that was forked under trio believes it still is.
     tally = Tally()
     with inside(Frame(works=(tally,))):
         try:
-            returned, error = _to_completion(evaluate, job.candidate, job.example), None
+            returned, error = _to_completion(evaluate, candidate, example), None
         except Exception as raised:
             # Many exceptions cannot be unpickled, and one such would break a whole process pool.
             fatal = isinstance(raised, ConfigurationError)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._errors import JournalError
+from .._errors import ConfigurationError, JournalError
 
 FORMAT = "gepa-stoppers-journal"
 VERSION = 1
@@ -66,6 +66,8 @@ def _apply_line(
         if written != b'%08x"}' % crc:
             raise ValueError("checksum")
         apply(fact)
+    except ConfigurationError:  # A sound line, which `apply` refuses.
+        raise
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise JournalError(
             f"{path}, line {number} is damaged. Nothing was changed. To carry on from before it, "

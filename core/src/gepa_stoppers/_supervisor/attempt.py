@@ -11,17 +11,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import anyio
-from anyio.abc import TaskGroup
 
 from .._errors import EvolutionError
 from .._journal.progress import Progress
 from .._journal.writer import Journal
 from .._observers import Hook
 from .._results import Result
-from .._tasks import background
+from .._tasks import Spawn, background
 from .._threads import call
 from .._tree import NamedStopper, Policy, offers
-from .context import Frame, Leave, gates_left_by
+from .context import Frame, Stopped, gates_left_by
 from .ending import conclude
 from .gate import Gate
 from .ledger import Ledger
@@ -85,8 +84,8 @@ class Attempt:
     async def supervised(self) -> AsyncIterator[None]:
         error = None
         try:
-            async with background() as tasks:
-                await self._open(tasks)
+            async with background() as spawn:
+                await self._open(spawn)
                 yield
         except BaseException as caught:
             error = self._without_own_stop(caught)
@@ -95,21 +94,21 @@ class Attempt:
         with anyio.CancelScope(shield=True):
             await self._close(error)
 
-    async def _open(self, tasks: TaskGroup) -> None:
+    async def _open(self, spawn: Spawn) -> None:
         referee, outside = self._referee, self._plan.outside.gates
         self._ledger.note("start", at=datetime.now(UTC).isoformat(), pid=os.getpid())
         self._raise_failure()
         for leaf in self.roster.ready:
-            self._enlist(leaf, tasks)
-        tasks.start_soon(referee.monitor, lambda: any(g.referee.cut.pulled for g in outside))
+            self._enlist(leaf, spawn)
+        spawn(referee.monitor, lambda: any(g.referee.cut.pulled for g in outside))
         if self._ledger.journal is not None:
-            tasks.start_soon(self._keep_journal, self._ledger.journal)
+            spawn(self._keep_journal, self._ledger.journal)
         # Nothing is in flight yet, so a stop need not wait for a set-up that hangs.
         with referee.stopping.guard():
             while late := await self.roster.next_set_up():
-                self._enlist(late, tasks)
+                self._enlist(late, spawn)
         if self._gate.claims.budgets:
-            tasks.start_soon(self._gate.claims.keep_settled)
+            spawn(self._gate.claims.keep_settled)
         with referee.cut.guard(), as_work(self.frame.gates):
             for state in self._past.boundaries[:-1]:
                 await referee.remind(state)
@@ -121,12 +120,12 @@ class Attempt:
         referee.poll()
         self._raise_failure()
 
-    def _enlist(self, leaf: NamedStopper, tasks: TaskGroup) -> None:
+    def _enlist(self, leaf: NamedStopper, spawn: Spawn) -> None:
         self._referee.enlist(leaf)
         if leaf in self._referee.awaited:
-            tasks.start_soon(self._referee.attend, leaf)
+            spawn(self._referee.attend, leaf)
         if offers(leaf, "watch"):
-            tasks.start_soon(self._referee.listen, leaf)
+            spawn(self._referee.listen, leaf)
 
     async def _keep_journal(self, journal: Journal) -> None:
         with self._referee.failing():
@@ -181,7 +180,7 @@ class Attempt:
 
     def _without_own_stop(self, error: BaseException) -> BaseException | None:
         def is_own(each: BaseException) -> bool:
-            return isinstance(each, Leave) and each.gate is self._gate
+            return isinstance(each, Stopped) and gates_left_by(each) == [self._gate]
 
         if isinstance(error, BaseExceptionGroup) and self._gate in gates_left_by(error):
             return error.split(is_own)[1]

@@ -13,18 +13,18 @@ from .._errors import ConfigurationError
 from .gate import Gate
 
 
-class Leave(BaseException):
-    """Unwinds to the block of the run that stopped. `except Exception` does not catch it."""
+class Stopped(BaseException):
+    """Unwinds to the block of the run that stopped. Whoever catches it must raise it again."""
 
     def __init__(self, gate: Gate) -> None:
         super().__init__("the run has stopped")
-        self.gate = gate
+        self._gate = gate
 
 
 def gates_left_by(error: BaseException | None) -> list[Gate]:
     if isinstance(error, BaseExceptionGroup):
         return [gate for each in error.exceptions for gate in gates_left_by(each)]
-    return [error.gate] if isinstance(error, Leave) else []
+    return [error._gate] if isinstance(error, Stopped) else []
 
 
 class Tally:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from dataclasses import replace
 
@@ -30,7 +29,8 @@ class Ledger:
         self._cost = start.cost
 
     def elapsed(self) -> float:
-        return self._earlier_seconds + self._loop.seconds()
+        """In whole microseconds, which keeps the journal's lines short."""
+        return int((self._earlier_seconds + self._loop.seconds()) * 1e6) / 1e6
 
     def state(self, plus: Usage = NOTHING) -> StopperState:
         boundary = self._boundary
@@ -104,9 +104,7 @@ class Ledger:
 
     def note(self, kind: str, **fields: object) -> None:
         if self.journal is not None:
-            # Rounded down, so that a replay never sees a time that the run did not reach.
-            seconds = math.floor(self.elapsed() * 1e6) / 1e6
-            self.journal.append({"type": kind, "t": seconds, **fields})
+            self.journal.append({"type": kind, "t": self.elapsed(), **fields})
 
     def _note_usage(self) -> None:
         if self.journal is not None:

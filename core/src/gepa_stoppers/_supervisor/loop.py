@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 import anyio
@@ -42,7 +44,8 @@ class HomeLoop:
     async def run(self, function: Callable[[], Coroutine[Any, Any, T]]) -> T:
         if self.is_current:
             return await function()
-        future = daemon_threads.submit(anyio.from_thread.run, function, token=self._token)
+        hop = partial(anyio.from_thread.run, function, token=self._token)
+        future: Future[T] = daemon_threads.submit(hop)
         with anyio.CancelScope(shield=True):  # It goes on over there, so its outcome must be heard.
             await result_of(future)
         return future.result()

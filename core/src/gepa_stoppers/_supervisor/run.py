@@ -15,7 +15,7 @@ from .._protocol import SPEND, Need, StopperState, Usage
 from .._results import Limit, Record, Result, StopCause, StopReason
 from .._threads import call
 from .._tree import Policy
-from .context import Frame, Leave, Tally, checked_usage, frame, inside
+from .context import Frame, Stopped, Tally, checked_usage, frame, inside
 from .gate import Gate
 from .work import Work
 
@@ -157,7 +157,7 @@ def until_cut(gates: tuple[Gate, ...]) -> Iterator[None]:
     with gates[-1].referee.cut.guard() as scope:
         yield
     if scope.cancelled_caught:
-        raise Leave(next(gate for gate in gates if gate.referee.cut.pulled))
+        raise Stopped(next(gate for gate in gates if gate.referee.cut.pulled))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from types import TracebackType
 
 from .._errors import ConfigurationError
 from .._protocol import SPEND, Need, Usage
-from .context import Frame, Leave, Tally, checked_usage, frame, gates_left_by
+from .context import Frame, Stopped, Tally, checked_usage, frame, gates_left_by
 from .gate import Gate, Ticket
 
 
@@ -59,7 +59,7 @@ class Work(Tally):
                         work.refused_by = gate
                 if not ticket.nested:
                     await gate.drain()
-                raise Leave(gate)
+                raise Stopped(gate)
             self._tickets[gate] = ticket
         if unpriced:
             for gate in self.gates:
@@ -78,7 +78,7 @@ class Work(Tally):
             if gate in self._tickets and not self._tickets[gate].nested:
                 await gate.drain()
         if swallowed:
-            raise Leave(swallowed)
+            raise Stopped(swallowed)
 
     def _ticket(self, gate: Gate) -> Ticket:
         own = gate is self.gates[-1]
