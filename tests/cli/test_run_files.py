@@ -55,6 +55,7 @@ REFUSED = {
     "line 1: .* code fence": ("toml", f"```toml\n{TOML}```"),
     "line 4: .* no-break space": ("toml", TOML.replace("timeout ", "timeout\xa0")),
     "line 4: .* no-break space. Type": ("yaml", YAML.replace("  t", "\xa0\xa0t")),
+    "line 1: .* no-break space": ("yaml", YAML.replace(": é", ":\xa0é")),
     "line 1: .* curly quotes": ("toml", TOML.replace('"é.csv"', "“é.csv”")),
     "line 1: .* with / in place": ("toml", TOML.replace("é", r"my\data")),
     "trainset should be a path, with /": ("toml", TOML.replace("é", r"my\train")),

@@ -19,7 +19,7 @@ _HINTS = {
     r"^\s*(//|/\*)": "This format has no // or /* comments.",
     r"^ *\t": "If this is YAML, indent with spaces, not tabs.",
     "\N{NO-BREAK SPACE}": "The line has a no-break space. Type a plain one.",
-    "[\u2018\u2019\u201c\u201d]": "The line has curly quotes. Type straight ones.",
+    r"(^|[=:,{\[])\s*[\u2018\u201c]": "The line has curly quotes. Type straight ones.",
     r'"[^"]*\w\\\w': "Write a path with / in place of \\.",
 }
 

@@ -11,7 +11,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from .._summary import counted
-from .documents import fault
 
 _SEPARATORS = ",;\t|"
 _SAMPLE = 50
@@ -48,6 +47,8 @@ class _Row(NamedTuple):
 
 
 def parse_table(text: str) -> list[Example]:
+    if text.startswith("```"):
+        raise _fault(1, "remove the Markdown code fence")
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to name the separator.
         text, separator = text[declared.end() - 1 :], declared[1]
@@ -56,17 +57,17 @@ def parse_table(text: str) -> list[Example]:
     rows = list(_rows(text, separator, strict=True))
     if not rows:
         return []
-    header, *body = rows[_header_place(text, rows[:_SAMPLE]) :]
+    header, *body = rows[_header_place(rows[:_SAMPLE]) :]
     body = [row for row in body if row.cells != header.cells]  # Files joined end to end.
-    columns, width = _columns(text, header, body), header.extent
+    columns, width = _columns(header, body), header.extent
     for row in body:
         if len(row.cells) < width or any(row.cells[width:]):
             cells = counted(len(row.cells), "cell")
             problem = f"has {cells}, but the header on line {header.line} has {width}"
             advice = f". Put quotes around a text with {separator!r}" * (len(row.cells) > width)
-            raise fault(text, row.line, problem + advice)
+            raise _fault(row.line, problem + advice)
     if width > 1 and len(body) > 1:
-        _refuse_units_and_totals(text, body)
+        _refuse_units_and_totals(body)
     return [Example((name, row.cells[place]) for name, place in columns.items()) for row in body]
 
 
@@ -85,7 +86,7 @@ def _rows(text: str, separator: str, *, strict: bool) -> Iterator[_Row]:
             line, after_blank = reader.line_num + 1, not any(cells)
     except csv.Error:
         problem = 'a quoted text does not end at the end of its cell. Write a quote inside it as ""'
-        raise fault(text, line, problem) from None
+        raise _fault(line, problem) from None
 
 
 def _regularity(text: str, separator: str) -> tuple[int, int]:
@@ -96,7 +97,7 @@ def _regularity(text: str, separator: str) -> tuple[int, int]:
     return (count, width) if width > 1 else (0, 0)
 
 
-def _header_place(text: str, rows: list[_Row]) -> int:
+def _header_place(rows: list[_Row]) -> int:
     """The first row as wide as the table, if whatever stands above it is plainly a heading."""
     extents = Counter(row.extent for row in rows)
     width = max(extents, key=lambda extent: (extents[extent], extent))
@@ -110,16 +111,16 @@ def _header_place(text: str, rows: list[_Row]) -> int:
         f"has fewer cells than line {rows[place].line}, so the header is unclear. "
         "Start the file with a name for each column, and put quotes around texts with separators"
     )
-    raise fault(text, rows[0].line, problem)
+    raise _fault(rows[0].line, problem)
 
 
-def _columns(text: str, header: _Row, body: list[_Row]) -> dict[str, int]:
+def _columns(header: _Row, body: list[_Row]) -> dict[str, int]:
     """Each column's place, by its name."""
     columns: dict[str, int] = {}
     for place, cell in enumerate(header.cells[: header.extent]):
         name = " ".join(cell.lower().split())
         if name in columns:
-            raise fault(text, header.line, f"two columns are named {name!r}")
+            raise _fault(header.line, f"two columns are named {name!r}")
         if name:
             columns[name] = place
             continue
@@ -127,19 +128,19 @@ def _columns(text: str, header: _Row, body: list[_Row]) -> dict[str, int]:
         numbers_the_rows = place == 0 and all(map(str.isdigit, values))  # As pandas does.
         if values and not numbers_the_rows:
             problem = f"column {place + 1} has no name. The header is one row that names them all"
-            raise fault(text, header.line, problem)
+            raise _fault(header.line, problem)
     return columns
 
 
-def _refuse_units_and_totals(text: str, body: list[_Row]) -> None:
+def _refuse_units_and_totals(body: list[_Row]) -> None:
     """Such a row would be scored as an example, and nothing would show it."""
     first, last = body[0], body[-1]
     advice = "Remove it or, if it is an example, move it among the others"
     label, *amounts = filter(None, last.cells)
     if _TOTAL.fullmatch(label) and all(map(_NUMBER.fullmatch, amounts)):
-        raise fault(text, last.line, f"looks like a row of totals. {advice}")
+        raise _fault(last.line, f"looks like a row of totals. {advice}")
     if all(_is_unit(cell, place, body) for place, cell in enumerate(first.cells) if cell):
-        raise fault(text, first.line, f"looks like a row of units. {advice}")
+        raise _fault(first.line, f"looks like a row of units. {advice}")
 
 
 def _is_unit(cell: str, place: int, body: list[_Row]) -> bool:
@@ -147,3 +148,7 @@ def _is_unit(cell: str, place: int, body: list[_Row]) -> bool:
     below = (row.cells[place] for row in body[1:_SAMPLE])
     heads_numbers = not _NUMBER.fullmatch(cell) and all(map(_NUMBER.fullmatch, below))
     return heads_numbers or bool(_BRACKETED.fullmatch(cell))
+
+
+def _fault(line: int, problem: str) -> ValueError:
+    return ValueError(f"line {line}: {problem}")

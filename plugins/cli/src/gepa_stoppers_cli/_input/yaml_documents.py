@@ -37,7 +37,10 @@ def parse_yaml(text: str) -> object:
         return _construct(yaml, root)
     except YAMLError as error:
         if mark := getattr(error, "problem_mark", None):
-            raise fault(text, mark.line + 1, getattr(error, "problem", "")) from None
+            # A no-break space after a colon hides its key, and the parser fails a line later.
+            before, hidden_key, _ = text[: mark.index].partition(":\N{NO-BREAK SPACE}")
+            line = before.count("\n") if hidden_key else mark.line
+            raise fault(text, line + 1, getattr(error, "problem", "")) from None
         raise ValueError(str(error).partition("\n")[0]) from None
 
 
