@@ -1,6 +1,7 @@
 """Signals, `status`, `stop` and `replay`, and journals that cannot be used."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -167,7 +168,8 @@ def test_a_journal_that_cannot_be_resumed_is_refused_and_left_alone(
 def test_a_full_disk_is_an_error_and_the_run_resumes(cli, project):
     limit = (resource.RLIMIT_FSIZE, (4000, 4000))
     project.append("task.py", f"import resource\nresource.setrlimit(*{limit})")
-    outcome = run_process("run", project.file)
+    # Bytecode written under the limit would be cut short, and break later imports.
+    outcome = run_process("run", project.file, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
     assert outcome.status == 1
     assert f"Error: cannot write {project.journal}" in outcome.err
     assert "Traceback" not in outcome.err
