@@ -14,12 +14,19 @@ def no_provider_settings(monkeypatch):
 
 
 @pytest.fixture
-def server():
+def no_certificates(monkeypatch, tmp_path):
+    """The servers speak plain HTTP, and loading the system's authorities takes 40 ms a client."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+
+
+@pytest.fixture
+def server(no_certificates):
     with Server("openai") as running:
         yield running
 
 
 @pytest.fixture(params=PROVIDERS)
-def any_server(request):
+def any_server(request, no_certificates):
     with Server(request.param) as running:
         yield running

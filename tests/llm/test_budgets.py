@@ -56,7 +56,6 @@ async def test_the_bill_never_passes_the_budget(seed, provider, limit, drops):
         "max_tokens": (server.tokens, result.total_tokens),
         "max_cost": (server.cost, result.cost),
     }[limit]
-    print("FIG", seed, provider, limit, drops, bill / budget, counted / budget, server.billed_calls)
     assert (fired(result), server.most_at_once) == ([limit], 16)
     assert bill <= counted * (1 + 1e-9)
     assert 0.9 * budget <= counted <= budget
@@ -73,6 +72,16 @@ async def test_a_reservation_covers_a_token_for_every_byte(server, text):
     )
 
     assert result.usage.input_tokens > 5 * len(text.encode())
+
+
+@pytest.mark.parametrize("settings", [{}, {"framing_announcement": "always"}])
+async def test_a_reservation_covers_what_the_client_adds(any_server, settings):
+    any_server.script(Reply("Lost.", fault="drop"), Reply("Hi."))
+    model = any_server.model(settings=settings)
+
+    result = await generate_text(model, "Hi.", system="Answer.", max_output_tokens=1)
+
+    assert result.total_tokens >= any_server.tokens
 
 
 async def test_the_providers_count_lets_a_long_conversation_use_its_budget(server):

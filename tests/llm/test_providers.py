@@ -165,6 +165,13 @@ async def test_a_refusal_is_not_retried_and_hides_the_key(any_server, generate, 
     assert KEY not in "".join(shown)
 
 
+async def test_a_key_with_a_line_break_is_not_echoed(any_server):
+    with pytest.raises(ModelError) as raised:
+        await generate_text(any_server.model(api_key=f"{KEY}\nmore", retries=0), "Hi.")
+
+    assert KEY not in str(raised.value)
+
+
 async def test_a_key_from_the_environment_is_hidden_too(any_server, monkeypatch):
     for provider in ("OPENAI", "ANTHROPIC", "GOOGLE"):
         monkeypatch.setenv(f"{provider}_API_KEY", KEY)

@@ -57,15 +57,19 @@ class Caller:
     def advice(self) -> str:
         """For a budget that was too small for even one call."""
         return (
-            f"A call reserves {self._conversation.input_bound:,} tokens for its input "
+            f"A call reserves {self._input_bound:,} tokens for its input "
             f"and {self._cap:,} for the reply. Lower max_output_tokens."
         )
+
+    @property
+    def _input_bound(self) -> int:
+        return self._conversation.input_bound + self._client.added_tokens
 
     async def _attempt(
         self, run: AsyncRun, closing: bool, leave_room: bool
     ) -> ModelResponse | Failure:
         price = self._client.price()
-        worst = TokenUsage(self._conversation.input_bound, self._cap, unmeasured_calls=1)
+        worst = TokenUsage(self._input_bound, self._cap, unmeasured_calls=1)
         worst_cost = price.at_most(worst.input_tokens, self._cap) if price else 0.0
         tokens, cost = worst.total_tokens, worst_cost
         if leave_room:  # The last call would read all of this one, and write as much again.

@@ -24,6 +24,8 @@ from ._models import Model
 from ._prices import Price, given_price, listed_price
 from ._providers import connect, secrets_of
 
+_ANNOUNCEMENT_TOKENS = 512
+
 
 class Client:
     def __init__(self, model: Model) -> None:
@@ -32,12 +34,17 @@ class Client:
         self.secrets = secrets_of(model, self.connected)
         self.retries = model.retries
         self.retry_delay = model.retry_delay
-        # The SDK must not retry unseen, since each attempt needs a reservation of its own.
         self.settings: dict[str, Any] = {
+            # Else some models get a paragraph of pydantic-ai's before every system prompt.
+            "framing_announcement": "never",
             **(self.connected.settings or {}),
             **model.settings,
+            # The SDK must not retry unseen, since each attempt needs a reservation of its own.
             "max_retries": 0,
         }
+        announces = self.settings["framing_announcement"] != "never"
+        self.added_tokens = _ANNOUNCEMENT_TOKENS if announces else 0
+        """The most input that the client adds to a conversation."""
         self._given_price = given_price(model.prices) if model.prices else None
 
     def price(self) -> Price | None:

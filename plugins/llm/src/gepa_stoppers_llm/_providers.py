@@ -51,7 +51,8 @@ def connect(model: Model) -> models.Model:
 
 def secrets_of(model: Model, connected: models.Model) -> list[str]:
     """Whatever a server or an HTTP library might echo in an error, longest first."""
-    found = {each.strip() for each in _credentials(model, connected) if isinstance(each, str)}
+    texts = [each for each in _credentials(model, connected) if isinstance(each, str)]
+    found = {word for text in texts for word in text.split()}  # An error may escape white space.
     return sorted((each for each in found if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
