@@ -73,7 +73,7 @@ async def arun_ai_query(stop, script):
     return Conversation([call.id for call in result.tool_calls], answers)
 
 
-def pydantic_agent(stop, script, **options):
+def pydantic_model(script):
     async def respond(messages, info):
         ids = await asyncio.to_thread(script.reply)
         parts = [pydantic_ai.ToolCallPart("work", {"step": script.calls}, id) for id in ids]
@@ -82,13 +82,17 @@ def pydantic_agent(stop, script, **options):
         )
         return pydantic_ai.ModelResponse(parts or [pydantic_ai.TextPart("done")], usage=usage)
 
+    return FunctionModel(respond)
+
+
+def pydantic_agent(stop, script):
     async def work(step: int) -> str:
         try:
             return await script.work(step)
         except ValueError as error:
             raise pydantic_ai.exceptions.ToolFailed(str(error)) from None
 
-    return pydantic_ai.Agent(FunctionModel(respond), tools=[work], capabilities=[stop], **options)
+    return pydantic_ai.Agent(pydantic_model(script), tools=[work], capabilities=[stop])
 
 
 async def arun_pydantic_ai(stop, script):

@@ -91,7 +91,7 @@ class Engine:
         if "new_instruction" in repr(request):
             text = json.dumps({"new_instruction": f"level={found + 1}"})
         else:
-            text = f"[[ ## answer ## ]]\n{found}\n\n[[ ## completed ## ]]"
+            text = f"<answer>{found}</answer>"
         return Response(
             id=None,
             model="fake",

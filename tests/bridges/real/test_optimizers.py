@@ -83,11 +83,22 @@ def test_an_observer_that_raises_is_not_swallowed(host):
 
 
 def test_a_bridge_in_use_is_refused(host):
-    with host.bridge(None) as stop:
-        with pytest.raises(ConfigurationError, match="in use"):
-            host.run(stop, Problem())
-        if host in (GEPA, DSPY):
-            hosts.optimize(stop, Problem(iterations=1))
+    stop = host.bridge(None, observers=lambda record, candidate_id: host.run(stop, Problem()))
+
+    with pytest.raises(ConfigurationError, match="in use"):
+        host.run(stop, Problem())
+
+
+def test_a_policy_that_the_host_was_not_given_is_an_error():
+    study = optuna.create_study()
+
+    with pytest.raises(ConfigurationError, match="never asked"), optuna_bridge.Bridge(None, study):
+        study.optimize(lambda trial: 1.0, n_trials=1)
+    with (
+        pytest.raises(ConfigurationError, match="never asked"),
+        OPTIMIZERS["gepa-adk"].bridge(None),
+    ):
+        pass
 
 
 @pytest.mark.parametrize(

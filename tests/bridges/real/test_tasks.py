@@ -3,25 +3,26 @@
 import os
 import signal
 import threading
-from typing import Any
 
 import dspy
 import pytest
 from dspy.teleprompt.gepa.gepa_utils import DspyAdapter
 from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
 from gepa_adk.adapters import stoppers
-from google.adk.agents import LlmAgent
-from google.adk.models import BaseLlm, LlmResponse
-from google.genai import types
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig, EvolutionError, evolve, run_sync
-from gepa_stoppers_bridges.adk import AgentTask
+from gepa_stoppers import (
+    ConfigurationError,
+    Evaluation,
+    EvolutionConfig,
+    EvolutionError,
+    evolve,
+    run_sync,
+)
 from gepa_stoppers_bridges.gepa import AdapterTask
 from tests.bridges.real import optimizer_hosts as hosts
+from tests.bridges.real.adk_agent import EXAMPLES, Adk, Scorer
 from tests.bridges.real.helpers import names
-from tests.bridges.real.optimizer_hosts import ROWS, SEED, Adapter, Problem, level
-
-EXAMPLES = [{"input": row, "expected": "3"} for row in ROWS]
+from tests.bridges.real.optimizer_hosts import ROWS, SEED, Adapter, Problem
 
 
 def run(task, examples, policy=None, **settings):
@@ -104,8 +105,9 @@ def test_a_thread_safe_adapter_is_called_concurrently():
 
 
 def test_an_adapter_that_makes_no_records_says_why():
-    task = adapter_task(Problem())
-    task._adapter.make_reflective_dataset = lambda *args: {}["trajectory"]
+    adapter = Adapter(Problem())
+    adapter.make_reflective_dataset = lambda *args: {}["trajectory"]
+    task = AdapterTask(adapter, {"instruction": SEED})
 
     with pytest.raises(EvolutionError, match=r"no reflective records.*KeyError"):
         run(task, ROWS)
@@ -116,42 +118,6 @@ def test_an_adapter_needs_exactly_one_proposer():
         adapter_task(Problem(), reflection_lm=str)
     with pytest.raises(ConfigurationError, match="reflection_lm"):
         AdapterTask(DefaultAdapter(str), {"system": "Hello."})
-
-
-class Model(BaseLlm):
-    """Calls a tool, and then answers with the level in its instruction."""
-
-    model: str = "home-made"
-    requests: Any
-
-    async def generate_content_async(self, llm_request, stream=False):
-        self.requests.append(llm_request)
-        if llm_request.contents[-1].parts[0].function_response:
-            part = types.Part(text=str(level(llm_request.config.system_instruction)))
-        else:
-            part = types.Part.from_function_call(name="look_up", args={"word": "level"})
-        usage = types.GenerateContentResponseUsageMetadata(
-            prompt_token_count=10, candidates_token_count=2, total_token_count=15
-        )
-        yield LlmResponse(content=types.Content(role="model", parts=[part]), usage_metadata=usage)
-
-
-def look_up(word: str) -> dict:
-    """Looks a word up."""
-    return {"found": word}
-
-
-class Adk:
-    def __init__(self, **options):
-        self.requests, self.trials = [], []
-        model = Model(requests=self.requests)
-        self.agent = LlmAgent(name="solver", model=model, instruction=SEED, tools=[look_up])
-        options.setdefault("scorer", lambda output, example: int(output) / 10)
-        self.task = AgentTask(self.agent, propose=self.propose, **options)
-
-    def propose(self, component, candidate, trials):
-        self.trials += trials
-        return f"level={level(candidate[component]) + 1}"
 
 
 def test_an_adk_agent_gets_an_exact_budget_and_resumes(tmp_path):
@@ -170,6 +136,14 @@ def test_an_adk_agent_gets_an_exact_budget_and_resumes(tmp_path):
     ]
 
 
+def test_an_unpriced_adk_agent_makes_the_cost_unknown_though_a_scorer_has_a_price():
+    adk = Adk(scorer=lambda output, example: Evaluation(1.0, cost=0.5))
+
+    result = run(adk.task, EXAMPLES, max_iterations=0)
+
+    assert (result.total_tokens, result.cost) == (6 * 15, None)
+
+
 def test_a_token_limit_refuses_an_adk_agents_next_call():
     adk = Adk()
 
@@ -179,10 +153,6 @@ def test_a_token_limit_refuses_an_adk_agents_next_call():
 
 
 def test_an_adk_agent_takes_a_gepa_adk_scorer():
-    class Scorer:
-        async def async_score(self, input_text, output, expected=None):
-            return min(1, int(output) / int(expected)), {"feedback": f"{input_text}: higher"}
-
     adk = Adk(scorer=Scorer())
 
     result = run(adk.task, EXAMPLES, {"score_threshold": 1})

@@ -36,6 +36,12 @@ class AgentBridge(BaseBridge):
             raise self._outside_block()
         return loop
 
+    async def _open(self) -> ToolLoop:
+        stack = AsyncExitStack()
+        loop = await stack.enter_async_context(self._supervised())
+        loop.block = stack
+        return loop
+
     @asynccontextmanager
     async def _supervised(self) -> AsyncIterator[ToolLoop]:
         loop = ToolLoop(self._prices)
@@ -85,8 +91,7 @@ class BlockBridge(AgentBridge):
         return self._loop.block.__exit__(*error)
 
     async def __aenter__(self) -> Self:
-        stack = AsyncExitStack()
-        (await stack.enter_async_context(self._supervised())).block = stack
+        await self._open()
         return self
 
     async def __aexit__(self, *error: Any) -> Any:

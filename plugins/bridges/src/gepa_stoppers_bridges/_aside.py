@@ -8,9 +8,7 @@ from contextvars import Context, copy_context
 
 import anyio
 
-from gepa_stoppers import AsyncRun, Supervisor
-
-from ._session import is_stop
+from gepa_stoppers import AsyncRun, Stopped, Supervisor
 
 
 @asynccontextmanager
@@ -55,7 +53,7 @@ class _Holder:
                     await self.left.wait()
                 if self.error is not None:
                     raise self.error
-            if self.error is not None and is_stop(self.error):
+            if isinstance(self.error, Stopped):
                 self.error = None
         except BaseException as error:
             # A cancellation belongs to the task that it was sent to.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from gepa_stoppers import (
@@ -20,7 +20,7 @@ from ._session import Session
 
 class BaseBridge:
     _kind: ClassVar[str]
-    _supplies: Collection[Need]
+    _supplies: ClassVar[tuple[Need, ...]]
 
     def __init__(
         self, policy: object, *, observers: object = None, plugins: Iterable[object] = ()

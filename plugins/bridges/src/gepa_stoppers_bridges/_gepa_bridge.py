@@ -16,6 +16,8 @@ class Bridge(OptimizerBridge):
     """`with Bridge(policy) as stop: gepa.optimize(..., stop_callbacks=stop)`"""
 
     _kind = "gepa run"
+    _state: GEPAState[Any, Any] | None
+    _candidates: int
 
     def __call__(self, gepa_state: GEPAState[Any, Any]) -> bool:
         session = self._session
@@ -35,8 +37,7 @@ class Bridge(OptimizerBridge):
 
     @contextmanager
     def _supervised(self) -> Iterator[Optimization]:
-        self._state: GEPAState[Any, Any] | None = None
-        self._candidates = 0
+        self._state, self._candidates = None, 0
         with super()._supervised() as session:
             yield session
             if self._state is None:

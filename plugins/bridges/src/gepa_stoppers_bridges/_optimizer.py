@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from gepa_stoppers import ConfigurationError, Need, Stopper, SyncRun
 
@@ -23,7 +23,7 @@ class Optimization(Session[SyncRun]):
 
 
 class OptimizerBridge(BaseBridge):
-    _supplies: Collection[Need] = ("score",)
+    _supplies: ClassVar[tuple[Need, ...]] = ("score",)
 
     def __init__(
         self, policy: object, *, observers: object = None, plugins: Iterable[object] = ()

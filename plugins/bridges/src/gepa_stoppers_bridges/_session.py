@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from gepa_stoppers import AsyncRun, ConfigurationError, Result, StopReason, SyncRun
+from gepa_stoppers import AsyncRun, ConfigurationError, Result, Stopped, StopReason, SyncRun
 
 RunT = TypeVar("RunT", bound=SyncRun | AsyncRun)
 
@@ -37,7 +37,7 @@ class Session(Generic[RunT]):
         try:
             yield
         except BaseException as error:
-            if not (isinstance(error, errors) or is_stop(error)):
+            if not (isinstance(error, (Stopped, errors))):
                 raise
             self.halted = True
             if not isinstance(self._held, Exception):
@@ -66,8 +66,3 @@ class Session(Generic[RunT]):
 
     def summarize(self, result: Result) -> Result:
         return result if self._priced else replace(result, cost=None)
-
-
-def is_stop(error: BaseException) -> bool:
-    """Whether this is the BaseException with which a supervisor leaves its block."""
-    return not isinstance(error, Exception) and type(error).__module__.startswith("gepa_stoppers.")

@@ -42,7 +42,7 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
     """
 
     block: Any
-    """The exit stack of the user's `with` or `async with`, where the host needs one."""
+    """The exit stack whose closing ends this run."""
 
     def __init__(self, prices: Prices) -> None:
         super().__init__()
@@ -90,8 +90,7 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
         await self.record()
         if not self.halted:
             with self.holding():
-                self._require_price(model)
-                async with self.run.work():
+                async with self.run.work(tokens=self._unpriced_tokens(model)):
                     self._defer_usage()
         return not self.halted
 
@@ -100,10 +99,8 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
             raise ConfigurationError("a blocking call goes inside `with`, not `async with`")
         self.record_sync()
         if not self.halted:
-            with self.holding():
-                self._require_price(model)
-                with self.run.work():
-                    self._defer_usage()
+            with self.holding(), self.run.work(tokens=self._unpriced_tokens(model)):
+                self._defer_usage()
         return not self.halted
 
     async def perform(self, handler: Callable[[A], Awaitable[T]], request: A) -> tuple[T] | None:
@@ -126,9 +123,11 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
         step, self.step = self.step, None
         return None if step is None or self.halted else self.run.record(view=step.view)
 
-    def _require_price(self, model: ModelName) -> None:
+    def _unpriced_tokens(self, model: ModelName) -> int | None:
+        """A token reserved without a price tells every enclosing run that its cost is unknown."""
         if "cost" in self.run.needs:
             self._prices.require(model)
+        return 1 if self._prices.cost(model, Tokens(0, 0)) is None else None
 
     def _defer_usage(self) -> None:
         """Work must report what it spent, but the host has yet to make the call."""

@@ -10,8 +10,8 @@ from ._extras import needs_extra
 from ._optimizer import Optimization
 
 with needs_extra("dspy"):
-    import dspy
-    from dspy.utils.callback import BaseCallback
+    import dspy  # type: ignore[import-untyped]
+    from dspy.utils.callback import BaseCallback  # type: ignore[import-untyped]
 
     from ._gepa_bridge import Bridge as GepaBridge
 
@@ -36,7 +36,7 @@ class Bridge(GepaBridge):
                 yield session
 
 
-class _Meter(BaseCallback):
+class _Meter(BaseCallback):  # type: ignore[misc]
     def __init__(self, session: Optimization) -> None:
         self._session = session
         self._models: dict[str, dspy.BaseLM] = {}

@@ -46,14 +46,18 @@ class Bridge(OptimizerBridge):
         """A copy of the config with the policy added. Its own callbacks are kept."""
         if self._open is None:
             raise self._outside_block()
+        self._config_taken = True
         stoppers = [self._should_stop, *self._config.stop_callbacks]
         return replace(self._config, stop_callbacks=stoppers, on_iteration=self._on_iteration)
 
     @contextmanager
     def _supervised(self) -> Iterator[Optimization]:
         self._unrecorded: IterationRecord | None = None
+        self._config_taken = False
         with super()._supervised() as session:
             yield session
+            if not self._config_taken:
+                raise ConfigurationError("the policy was never asked: give gepa-adk stop.config")
             # On reaching max_iterations or patience, gepa-adk shows its stoppers nothing.
             if last := self._unrecorded:
                 session.run.report(evaluations=last.rows_evaluated or 0)

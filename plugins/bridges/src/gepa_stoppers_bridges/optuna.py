@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from gepa_stoppers import ConfigurationError
 
 from ._extras import needs_extra
-from ._optimizer import OptimizerBridge, finite
+from ._optimizer import Optimization, OptimizerBridge, finite
 
 with needs_extra("optuna"):
     from optuna.study import Study, StudyDirection
@@ -41,6 +42,7 @@ class Bridge(OptimizerBridge):
                 "the policy needs one score, but the study has several objectives. "
                 "Give score=, a function of the trial."
             )
+        self._study = study
         self._directions = study.directions
         self._score = score or self._value
         self._one_at_a_time = threading.Lock()
@@ -54,6 +56,15 @@ class Bridge(OptimizerBridge):
             session.halted |= session.run.record(score=finite(score), candidates_count=trials)
         if session.halted:
             study.stop()
+
+    @contextmanager
+    def _supervised(self) -> Iterator[Optimization]:
+        before = len(self._study.get_trials(deepcopy=False))
+        with super()._supervised() as session:
+            yield session
+            asked = session.run.state.total_evaluations
+            if not asked and len(self._study.get_trials(deepcopy=False)) > before:
+                raise ConfigurationError("the policy was never asked: give it in callbacks")
 
     def _value(self, trial: FrozenTrial) -> float | None:
         if len(self._directions) > 1 or trial.value is None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from ._extras import needs_extra
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import AgentRunResult, RunContext, UsageLimitExceeded
-    from pydantic_ai.capabilities import AbstractCapability
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailed
     from pydantic_ai.messages import ModelMessage, ModelResponse, RetryPromptPart, ToolReturnPart
     from pydantic_ai.models import ModelRequestContext
@@ -18,7 +18,7 @@ with needs_extra("pydantic-ai"):
 
     from ._agent import AgentBridge
     from ._prices import ModelName, Tokens
-    from ._tool_loop import UNFINISHED
+    from ._tool_loop import UNFINISHED, ToolLoop
 
 __all__ = ["Bridge"]
 
@@ -30,19 +30,29 @@ class Bridge(AgentBridge, AbstractCapability[Any]):
     """
 
     _kind = "pydantic-ai run"
-    _stop_error = UsageLimitExceeded
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """Nearest to the calls, so that it sees the model that is used, and no call that is not."""
+        return CapabilityOrdering(position="innermost")
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
-        async with self._supervised():
+        loop = await self._open()
+        async with loop.block:
             result: AgentRunResult[Any] = await handler()
-            self._hear_answers(result.all_messages())
+            _hear_answers(loop, result.all_messages())
         return result
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> NoReturn:
+        """A run that has stopped ends here: `wrap_run` could not raise a stopper's own error."""
+        if isinstance(error, UsageLimitExceeded) and self._loop.halted:
+            await self._loop.block.aclose()
+        raise error
 
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
     ) -> ModelResponse:
         loop, model = self._loop, _name(request_context)
-        self._hear_answers(request_context.messages)
+        _hear_answers(loop, request_context.messages)
         if not await loop.admit(model):
             raise UsageLimitExceeded(f"Stopped by {loop.reason}")
         response: ModelResponse
@@ -78,11 +88,12 @@ class Bridge(AgentBridge, AbstractCapability[Any]):
             return done[0]
         raise ToolFailed(UNFINISHED)
 
-    def _hear_answers(self, messages: Sequence[ModelMessage]) -> None:
-        for part in messages[-1].parts:
-            if isinstance(part, ToolReturnPart | RetryPromptPart):
-                failed = isinstance(part, RetryPromptPart) or part.outcome != "success"
-                self._loop.answered(part.tool_call_id, part.content, failed=failed)
+
+def _hear_answers(loop: ToolLoop, messages: Sequence[ModelMessage]) -> None:
+    for part in messages[-1].parts:
+        if isinstance(part, ToolReturnPart | RetryPromptPart):
+            failed = isinstance(part, RetryPromptPart) or part.outcome != "success"
+            loop.answered(part.tool_call_id, part.content, failed=failed)
 
 
 def _name(request: ModelRequestContext) -> ModelName:
