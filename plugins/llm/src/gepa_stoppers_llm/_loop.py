@@ -7,13 +7,13 @@ from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, cast
 
-import anyio
 from pydantic_ai.messages import ModelResponse, TextPart
 
 from gepa_stoppers import (
     AsyncRun,
     ConfigurationError,
     Result,
+    Stopped,
     StopperState,
     StopReason,
     Supervisor,
@@ -73,8 +73,8 @@ class ToolLoop:
             self._check(run)
             try:
                 await self._take_steps(run)
-            except BaseException as error:
-                if _is_refusal(error) and run.poll():
+            except Stopped:
+                if run.poll():  # Else it is an enclosing run that has stopped.
                     await self._answer_at_last(run)
                 raise
             await self._answer_at_last(run)
@@ -171,9 +171,3 @@ def _observers(request: Request) -> list[object]:
         # Hooks are given the arguments that they name, so the name here must be `state`.
         observers.insert(0, SimpleNamespace(on_iteration=lambda state: callback(state)))  # noqa: PLW0108
     return observers
-
-
-def _is_refusal(error: BaseException) -> bool:
-    """The supervisor leaves a block whose work it refuses by a BaseException of its own."""
-    others = (Exception, KeyboardInterrupt, SystemExit, GeneratorExit)
-    return not isinstance(error, (*others, anyio.get_cancelled_exc_class()))
