@@ -8,7 +8,6 @@ import pytest
 from tests.packaging.real.environments import Environment, run
 from tests.packaging.workspace import MEMBERS, STANDARD, readme_command
 
-pytestmark = pytest.mark.timeout(600)
 each_installer = pytest.mark.parametrize("installer", ["pip", "uv"])
 
 
