@@ -1,6 +1,7 @@
 import json
 import math
 import random
+import statistics
 from collections import Counter
 
 import anyio
@@ -331,3 +332,10 @@ async def test_a_task_can_refuse_a_run_before_anything_is_spent():
     with pytest.raises(ConfigurationError, match=r"10 examples, needs \['cost'\]"):
         await evolved(task, stop_callbacks={"max_cost": 1})
     assert task.evaluations == []
+
+
+@pytest.mark.parametrize("scores", [[0.1] * 3, [1] * 19 + [0], [-1e308] * 3, [0.1, 0.2, 0.7, 0.3]])
+async def test_means_are_exact(scores):
+    task = Task({"a": ""}, lambda candidate, example: example, print)
+    result = await evolve(task, scores, config=EvolutionConfig(max_iterations=0))
+    assert result.original_score == statistics.mean(scores)

@@ -339,3 +339,17 @@ async def test_run_sync_refuses_to_block_the_run_around_it():
 
     with pytest.raises(ConfigurationError, match="Use await"):
         await evolved(Task({"a": ""}, evaluate, print))
+
+
+@pytest.mark.parametrize("policy", [{"timeout": 0.3}, {"max_evaluations": 9}])
+def test_a_task_group_that_fails_in_an_evaluation_does_not_change_the_stop_reason(policy):
+    class Grouping(Ladder):
+        async def score(self, text, example):
+            if len(self.evaluations) in (1, 8):
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(super().score("not a number", example))
+            await asyncio.sleep(0.01)
+            return await super().score(text, example)
+
+    result = evolved_sync(Grouping(), stop_callbacks=policy)
+    assert (result.stop_reason, names(result)) == (StopReason.STOPPER_TRIGGERED, [*policy])

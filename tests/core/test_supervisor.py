@@ -114,12 +114,12 @@ async def test_closing_work_may_follow_a_stop_but_not_pass_a_budget():
 
 @pytest.mark.anyio
 async def test_a_nested_run_has_its_own_limit_and_charges_the_outer_one():
-    async with Supervisor({"max_tokens": 1000}) as outer, outer.work():
-        async with Supervisor({"max_evaluations": 3}) as inner:
-            assert inner.needs == {"tokens"}
-            while True:
-                async with inner.work():
-                    report_usage(tokens=10, cost=0.5)
+    budget, steps = Supervisor({"max_tokens": 1000}), Supervisor({"max_evaluations": 3})
+    async with budget as outer, outer.work(), steps as inner:
+        assert inner.needs == {"tokens"}
+        while True:
+            async with inner.work():
+                report_usage(tokens=10, cost=0.5)
     assert (inner.result.total_tokens, names(inner)) == (30, ["max_evaluations"])
     result = outer.result
     assert (result.total_evaluations, result.total_tokens, result.cost) == (1, 30, 1.5)

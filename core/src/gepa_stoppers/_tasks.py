@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
 
 import anyio
 
+Job = Callable[[], Awaitable[object]]
 Spawn = Callable[..., object]
 
 
@@ -17,14 +17,18 @@ def scope_is_cancelled() -> bool:
     return anyio.current_effective_deadline() == -math.inf
 
 
-async def concurrently(jobs: Sequence[Callable[[], Awaitable[object]]]) -> None:
-    """Run all the jobs. The first to raise cancels the rest, and its error is raised here."""
+async def concurrently(jobs: Sequence[Job], *, wanted: Callable[[], object] = lambda: True) -> None:
+    """Run the jobs. The first to raise cancels the rest, and its error is raised here.
+
+    Tasks are costly, so the first job runs in this one, and the others start when it first waits,
+    if they are still `wanted` then.
+    """
     if len(jobs) == 1:
         await jobs[0]()
         return
     errors: list[BaseException] = []
 
-    async def run(job: Callable[[], Awaitable[object]]) -> None:
+    async def run(job: Job) -> None:
         try:
             await job()
         except BaseException as error:  # Left in a task, KeyboardInterrupt would crash asyncio.
@@ -33,11 +37,19 @@ async def concurrently(jobs: Sequence[Callable[[], Awaitable[object]]]) -> None:
             errors.append(error)
             group.cancel_scope.cancel()
 
-    async with anyio.create_task_group() as group:
-        for job in jobs:
-            group.start_soon(run, job)
-    if errors:
-        raise errors[0]
+    async def run_the_others() -> None:
+        if wanted():
+            for job in jobs[2:]:
+                group.start_soon(run, job)
+            await run(jobs[1])
+
+    try:
+        async with anyio.create_task_group() as group:
+            group.start_soon(run_the_others)
+            await run(jobs[0])
+    finally:
+        if errors:
+            raise errors[0]
 
 
 @asynccontextmanager
@@ -53,7 +65,7 @@ async def background() -> AsyncIterator[Spawn]:
     # is not undone if an asyncio.TaskGroup in the block left a cancellation behind.
     async with anyio.create_task_group() as group:
         try:
-            yield partial(group.start_soon, run)
+            yield lambda *call: group.start_soon(run, *call)
         except BaseException as caught:
             error = caught
         over.pull()

@@ -112,5 +112,9 @@ async def call(function: Callable[..., Any], /, *args: object, **kwargs: object)
     """Call a user's function, sync or async, so that cancelling the call returns at once."""
     if is_async(function):
         return await function(*args, **kwargs)
+    return await in_thread(function, *args, **kwargs)
+
+
+async def in_thread(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     result = await result_of(daemon_threads.submit(in_this_context(function, *args, **kwargs)))
     return await result if inspect.isawaitable(result) else result

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from .._errors import ConfigurationError, JournalError, describe
 from .._supervisor.context import report_usage
 from .._supervisor.run import AsyncRun
 from .._tasks import concurrently
-from .._threads import call
+from .._threads import in_thread, is_async
 from .config import EvolutionConfig
 from .data import Data
 from .history import History, Outcome, as_json
@@ -38,8 +39,11 @@ class Evaluator:
         self._history = history
         self._run = run
         self._concurrency = config.max_concurrent_evals
-        via = call if config.executor is None else partial(evaluate_on, config.executor)
-        self._evaluate = partial(via, evaluate)
+        self._evaluate: Callable[..., Any]
+        if config.executor is not None:
+            self._evaluate = partial(evaluate_on, config.executor, evaluate)
+        else:
+            self._evaluate = evaluate if is_async(evaluate) else partial(in_thread, evaluate)
 
     async def scores(self, components: dict[str, str], rows: Sequence[int]) -> list[float | None]:
         """A score for each row, or None where the evaluation failed."""
@@ -55,9 +59,11 @@ class Evaluator:
 
     async def _outcomes(self, components: dict[str, str], rows: Sequence[int]) -> list[Outcome]:
         candidate_id, history = identify(components), self._history
-        if unknown := [row for row in rows if history.outcome((candidate_id, row)) is None]:
-            worker = partial(self._work_through, iter(unknown), candidate_id, components)
-            await concurrently([worker] * min(self._concurrency, len(unknown)))
+        if unknown := deque(row for row in rows if not history.outcome((candidate_id, row))):
+            worker = partial(self._work_through, unknown, candidate_id, components)
+            await concurrently(
+                [worker] * min(self._concurrency, len(unknown)), wanted=unknown.__len__
+            )
         if history.ever_failed and history.lowest_score < history.failure_score:
             raise ConfigurationError(
                 f"an evaluation failed, and failure_score ({history.failure_score:g}) would rank "
@@ -67,9 +73,10 @@ class Evaluator:
         return [outcome for row in rows if (outcome := history.outcome((candidate_id, row)))]
 
     async def _work_through(
-        self, rows: Iterator[int], candidate_id: str, components: dict[str, str]
+        self, rows: deque[int], candidate_id: str, components: dict[str, str]
     ) -> None:
-        for row in rows:
+        while rows:
+            row = rows.popleft()
             try:
                 async with self._run.work():
                     returned = await self._evaluate(dict(components), self._data.examples[row])

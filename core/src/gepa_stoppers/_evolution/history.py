@@ -59,8 +59,13 @@ class History:
         return self.successes.get(pair) or self.failures.get(pair)
 
     def mean(self, scores: Sequence[float | None]) -> float:
-        # Exact, so that equal scores give equal means however many there are.
-        return statistics.mean(self._filled(scores))
+        values, count = self._filled(scores), len(scores)
+        try:
+            rough = math.fsum(values) / count
+            # With its rounding error taken out, equal scores give equal means at any count.
+            return rough + math.fsum(values + (-rough,) * count) / count
+        except OverflowError:
+            return statistics.mean(values)
 
     def add_outcome(self, pair: Pair, outcome: Outcome) -> None:
         if outcome.score is None:

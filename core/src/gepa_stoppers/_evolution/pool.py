@@ -8,6 +8,8 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
@@ -23,7 +25,7 @@ class Candidate:
 
 
 def identify(components: Mapping[str, str]) -> str:
-    return hashlib.sha256(json.dumps(components, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(_canonical(components).encode()).hexdigest()[:16]
 
 
 class Pool:

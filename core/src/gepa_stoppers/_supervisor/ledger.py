@@ -58,6 +58,8 @@ class Ledger:
     def reserve(self, holder: object, usage: Usage) -> None:
         with self.lock:
             self.reservations[holder] = usage
+            if usage.cost and self.priced is None:
+                self.priced = True
             self._note_usage()
 
     def release(self, holder: object) -> None:

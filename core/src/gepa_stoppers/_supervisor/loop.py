@@ -24,7 +24,8 @@ class HomeLoop:
         self.call_soon = thread_safe_scheduler()
         self._token = anyio.lowlevel.current_token()
         self._thread = threading.get_ident()
-        self._started = self._now = anyio.current_time()
+        self._clock = self._token.backend_class.current_time
+        self._started = self._now = self._clock()
         self.running = True
 
     @property
@@ -34,7 +35,7 @@ class HomeLoop:
     def seconds(self) -> float:
         """Time since the start, by the loop's own clock. Other threads get the last reading."""
         if self.running and self.is_current:
-            self._now = anyio.current_time()
+            self._now = self._clock()
         return self._now - self._started
 
     def stop_clock(self) -> None:

@@ -13,6 +13,7 @@ from .._errors import ConfigurationError
 from .._observers import Hook
 from .._protocol import SPEND, Need, StopperState, Usage
 from .._results import Limit, Record, Result, StopCause, StopReason
+from .._tasks import scope_is_cancelled
 from .._threads import call
 from .._tree import Policy
 from .context import Frame, Stopped, Tally, checked_usage, frame, inside
@@ -154,10 +155,18 @@ async def notify(hook: Hook, **offered: object) -> None:
 @contextmanager
 def until_cut(gates: tuple[Gate, ...]) -> Iterator[None]:
     """Leave the run's block if its grace, or an enclosing run's, runs out in here."""
-    with gates[-1].referee.cut.guard() as scope:
-        yield
-    if scope.cancelled_caught:
-        raise Stopped(next(gate for gate in gates if gate.referee.cut.pulled))
+    try:
+        with gates[-1].referee.cut.guard() as scope:
+            yield
+    except anyio.get_cancelled_exc_class():
+        # Before Python 3.13 a failed asyncio.TaskGroup leaves its task marked as cancelling, and
+        # then a scope does not absorb even its own cancellation.
+        if not scope.cancel_called or scope_is_cancelled():
+            raise
+    else:
+        if not scope.cancelled_caught:
+            return
+    raise Stopped(next(gate for gate in gates if gate.referee.cut.pulled))
 
 
 @contextmanager
