@@ -28,11 +28,15 @@ reflection_model, scorer = Reflection(), Scorer()
 """
 
 MIGRATION = """
+import itertools
+from pydantic_ai import ModelResponse, TextPart
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 from tests.bridges.real.adk_agent import EXAMPLES as trainset, Adk
 
 agent, scorer = Adk().agent, lambda output, example: 0.5
-model, reflection_model = TestModel(), TestModel(custom_output_text="level=2")
+model, levels = TestModel(), itertools.count(2)
+reflection_model = FunctionModel(lambda *_: ModelResponse([TextPart(f"level={next(levels)}")]))
 """
 
 

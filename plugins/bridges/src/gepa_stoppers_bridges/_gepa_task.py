@@ -47,7 +47,7 @@ class AdapterTask:
     def propose(self, component: str, candidate: dict[str, str], trials: list[Trial]) -> str:
         records = [record for trial in trials for record in (trial.trace or {}).get(component, ())]
         if not records:
-            causes = "".join({f" ({trial.feedback})" for trial in trials if trial.feedback})
+            causes = "".join(sorted({f" ({each.feedback})" for each in trials if each.feedback}))
             raise LookupError(f"the adapter made no reflective records for {component}{causes}")
         if self._reflection_lm is None:
             texts = self._adapter.propose_new_texts(candidate, {component: records}, [component])

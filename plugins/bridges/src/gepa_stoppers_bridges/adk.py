@@ -15,7 +15,8 @@ with needs_extra("adk"):
     from google.adk.agents import LlmAgent
     from google.adk.apps import App
     from google.adk.events import Event
-    from google.adk.models import LlmRequest, LlmResponse
+    from google.adk.models.llm_request import LlmRequest
+    from google.adk.models.llm_response import LlmResponse
     from google.adk.plugins import BasePlugin
     from google.adk.runners import InMemoryRunner
     from google.genai.types import Content, Part

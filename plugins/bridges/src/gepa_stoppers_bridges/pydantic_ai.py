@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NoReturn
 
 from ._extras import needs_extra
@@ -49,13 +49,16 @@ class Bridge(AgentBridge, AbstractCapability[Any]):
         raise error
 
     async def wrap_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: Callable[[ModelRequestContext], Awaitable[ModelResponse]],
     ) -> ModelResponse:
         loop, model = self._loop, _name(request_context)
         _hear_answers(loop, request_context.messages)
         if not await loop.admit(model):
             raise UsageLimitExceeded(f"Stopped by {loop.reason}")
-        response: ModelResponse
         if request_context.streaming:  # The caller's task reads the stream, out of reach.
             response = await handler(request_context)
         elif done := await loop.perform(handler, request_context):
