@@ -45,7 +45,9 @@ class Server:
 def serving(port, log, *options):
     with (
         log.open("wb") as output,
-        subprocess.Popen([*command(port), *options], env=ENVIRONMENT, stdout=output, stderr=output) as process,
+        subprocess.Popen(
+            [*command(port), *options], env=ENVIRONMENT, stdout=output, stderr=output
+        ) as process,
     ):
         try:
             server, deadline = Server(port), time.monotonic() + STARTUP_SECONDS

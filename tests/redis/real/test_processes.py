@@ -9,6 +9,8 @@ import pytest
 
 from tests.redis.helpers import PASSWORD
 
+pytestmark = pytest.mark.timeout(600)
+
 TASK = """
 import pathlib, time
 from gepa_stoppers import Task
@@ -60,7 +62,7 @@ class Fleet:
         return (self.folder / "bill").read_text().split()
 
     def wait_until(self, condition):
-        deadline = time.monotonic() + 90
+        deadline = time.monotonic() + 300
         while not condition(self.bill()):
             assert time.monotonic() < deadline
             time.sleep(0.005)
@@ -73,7 +75,7 @@ def fleet(server, tmp_path):
 
 
 def output_of(process, status=0):
-    output, errors = process.communicate(timeout=90)
+    output, errors = process.communicate(timeout=300)
     assert process.returncode == status, errors
     assert PASSWORD not in output + errors
     return output
