@@ -10,6 +10,8 @@ nox.needs_version = ">=2025.10.14"
 nox.options.default_venv_backend = "uv"
 nox.options.error_on_missing_interpreters = True
 nox.options.sessions = ["tests"]
+# uv installs no bytecode, so with this set every Python that a test starts compiles its imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 PLUGINS = sorted(file.parent.name for file in Path("plugins").glob("*/pyproject.toml"))
 BUILT_IN = ["limits", "scores", "system"]
