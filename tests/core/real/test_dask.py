@@ -9,10 +9,10 @@ import pytest
 from distributed import Client, LocalCluster
 
 from gepa_stoppers import ConfigurationError, EvolutionError
-
-pytestmark = pytest.mark.timeout(600)
 from tests.core.remote_work import AnyExecutor, billed, evolved, hangs, knows
 from tests.samples import run_samples, samples
+
+pytestmark = pytest.mark.timeout(600)
 
 
 @pytest.fixture(scope="module")

@@ -32,6 +32,7 @@ class RedisBudgetStopper(Stopper):
     """Stop when a budget that many runs share has no room for the next piece of work."""
 
     live = True
+    _outage: str
 
     @validated
     def __init__(
@@ -130,7 +131,7 @@ class RedisBudgetStopper(Stopper):
 
     def _start_afresh(self) -> None:
         self._account = Account(self._server, self._key, self._limits)
-        self._outage: str = ""
+        self._outage = ""
         self.interrupts = False
 
 
