@@ -24,6 +24,14 @@ def imports(options: Namespace) -> Iterator[Row]:
     figures = {name: duration(each) for name, each in seconds.items()}
     yield Row("Import", figures, f"{ratio:.3f} of gepa-adk's", "at most 0.1", ratio <= 0.1)
 
+    # The engine and pydantic load on first use, so this is what an evolution really waits for.
+    whole = _import_seconds("gepa_stoppers_limits; from gepa_stoppers import evolve")
+    yield Row(
+        "Import, with the engine and the limits plugin",
+        {OURS: duration(whole)},
+        f"{whole / seconds[ADK]:.3f} of gepa-adk's",
+    )
+
     _help_seconds()
     to_help = median_run(_help_seconds)
     ratio = to_help / seconds[ADK]

@@ -1,17 +1,12 @@
 """Decides when a long, paid LLM loop ends."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ._errors import ConfigurationError, EvolutionError, JournalError, StopperError
-from ._evolution.config import EvolutionConfig
-from ._evolution.evolve import evolve, preflight
-from ._evolution.pool import Candidate
-from ._evolution.recorded import RecordedRun, read_run
-from ._evolution.replay import Replay, replay
-from ._evolution.result import EvolutionResult, IterationRecord
-from ._evolution.task import Evaluation, Task, Trial
 from ._hookspecs import hookimpl
 from ._journal.folder import request_stop
 from ._observers import build_observers
-from ._option_types import Count, Duration, Grace, Number
 from ._options import validated
 from ._policy import build_policy
 from ._policy_file import load_policy
@@ -24,6 +19,37 @@ from ._supervisor.run import AsyncRun, Run
 from ._supervisor.supervisor import Supervisor
 from ._supervisor.sync_run import SyncRun
 from ._tree import NamedStopper, Policy
+
+if TYPE_CHECKING:
+    from ._evolution import (
+        Candidate,
+        Evaluation,
+        EvolutionConfig,
+        EvolutionResult,
+        IterationRecord,
+        RecordedRun,
+        Replay,
+        Task,
+        Trial,
+        evolve,
+        preflight,
+        read_run,
+        replay,
+    )
+    from ._option_types import Count, Duration, Grace, Number
+else:
+
+    def __getattr__(name: str) -> object:
+        """The engine and pydantic take most of the time to import, and many uses need neither."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        is_option_type = name in ("Count", "Duration", "Grace", "Number")
+        module = "._option_types" if is_option_type else "._evolution"
+        return getattr(importlib.import_module(module, __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "AsyncRun",

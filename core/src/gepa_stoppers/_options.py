@@ -1,4 +1,7 @@
-"""Checks options against the signature of the class or function that takes them."""
+"""Checks options against the signature of the class or function that takes them.
+
+pydantic is slow to import, so that waits until there is an option to check.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,12 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ParamSpec, TypeVar
-
-from pydantic import ConfigDict, Field, ValidationError, create_model
-from pydantic.fields import FieldInfo
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 from ._errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,6 +38,8 @@ class Signature:
     """The options of one class or function."""
 
     def __init__(self, factory: Callable[..., object]) -> None:
+        from pydantic import ConfigDict, create_model
+
         parameters = inspect.signature(factory, eval_str=True).parameters.values()
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         # Fields are numbered so that no option's name can clash with a member of pydantic's.
@@ -52,6 +57,8 @@ class Signature:
 
     def check(self, place: str, args: Sequence[Any], kwargs: Mapping[Any, Any]) -> dict[str, Any]:
         """The arguments by their own names, validated and converted."""
+        from pydantic import ValidationError
+
         given = self._by_name(place, args, kwargs)
         known = {name: value for name, value in given.items() if name in self._keys}
         try:
@@ -125,11 +132,15 @@ def _annotation(parameter: inspect.Parameter) -> Any:
 
 
 def _field(parameter: inspect.Parameter) -> Any:
+    from pydantic import Field
+
     default = ... if parameter.default is parameter.empty else parameter.default
     return Annotated[_annotation(parameter), Field(validation_alias=parameter.name)], default
 
 
 def _option(parameter: inspect.Parameter) -> Option:
+    from pydantic.fields import FieldInfo
+
     declared = FieldInfo.from_annotation(_annotation(parameter))
     required = parameter.default is parameter.empty
     return Option(

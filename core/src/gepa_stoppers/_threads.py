@@ -20,10 +20,40 @@ import sniffio
 T = TypeVar("T")
 _IDLE_SECONDS = 10.0
 
-_Job = tuple[Future[Any], Callable[[], object]]
-_idle: list[queue.SimpleQueue[_Job]] = []
+_Outcome = Callable[[Any, BaseException | None], object]
+_Inbox = queue.SimpleQueue[tuple[Callable[[], object], _Outcome]]
+_idle: list[_Inbox] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _start(job: Callable[[], object], deliver: _Outcome) -> None:
+    """Run `job` in a daemon thread, which then calls `deliver(result, error)`."""
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=[inbox], name="gepa-stoppers", daemon=True).start()
+    inbox.put((job, deliver))
+
+
+def _serve(inbox: _Inbox) -> None:
+    while True:
+        try:
+            _perform(inbox, *inbox.get(timeout=_IDLE_SECONDS))
+        except queue.Empty:
+            with contextlib.suppress(ValueError):  # Just taken off the list: a job is on its way.
+                _idle.remove(inbox)
+                return
+
+
+def _perform(inbox: _Inbox, job: Callable[[], object], deliver: _Outcome) -> None:
+    try:
+        result, error = job(), None
+    except BaseException as raised:
+        result, error = None, raised
+    _idle.append(inbox)  # Before the caller wakes, so that its next job finds this thread.
+    deliver(result, error)
 
 
 class DaemonThreads(ThreadPoolExecutor):
@@ -34,12 +64,15 @@ class DaemonThreads(ThreadPoolExecutor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
-        try:
-            inbox = _idle.pop()
-        except IndexError:
-            inbox = queue.SimpleQueue()
-            threading.Thread(target=_serve, args=[inbox], name="gepa-stoppers", daemon=True).start()
-        inbox.put((future, partial(fn, *args, **kwargs)))
+        future.set_running_or_notify_cancel()
+
+        def deliver(result: T, error: BaseException | None) -> None:
+            if error is None:
+                future.set_result(result)
+            else:
+                future.set_exception(error)
+
+        _start(partial(fn, *args, **kwargs), deliver)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -47,27 +80,6 @@ class DaemonThreads(ThreadPoolExecutor):
 
 
 daemon_threads = DaemonThreads()
-
-
-def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
-    while True:
-        try:
-            _perform(inbox, *inbox.get(timeout=_IDLE_SECONDS))
-        except queue.Empty:
-            with contextlib.suppress(ValueError):  # Just taken off the list: a job is on its way.
-                _idle.remove(inbox)
-                return
-
-
-def _perform(inbox: queue.SimpleQueue[_Job], future: Future[Any], job: Callable[[], Any]) -> None:
-    report: Callable[[], object] = future.cancel
-    if future.set_running_or_notify_cancel():
-        try:
-            report = partial(future.set_result, job())
-        except BaseException as error:
-            report = partial(future.set_exception, error)
-    _idle.append(inbox)  # Before the caller wakes, so that its next job finds this thread.
-    report()
 
 
 def thread_safe_scheduler() -> Callable[[Callable[[], object]], None]:
@@ -116,5 +128,17 @@ async def call(function: Callable[..., Any], /, *args: object, **kwargs: object)
 
 
 async def in_thread(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
-    result = await result_of(daemon_threads.submit(in_this_context(function, *args, **kwargs)))
+    # No Future here: its locks would be a large part of what a call costs.
+    done, call_soon = anyio.Event(), thread_safe_scheduler()
+    outcome: list[Any] = []
+
+    def deliver(result: object, error: BaseException | None) -> None:
+        outcome.extend((result, error))
+        call_soon(done.set)
+
+    _start(in_this_context(function, *args, **kwargs), deliver)
+    await done.wait()
+    result, error = outcome
+    if error is not None:
+        raise error
     return await result if inspect.isawaitable(result) else result
