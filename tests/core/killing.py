@@ -55,10 +55,11 @@ def check(folder, settings, kills):
     assert result.iteration_history == whole.iteration_history
     assert result.evolved_components == whole.evolved_components
     assert calls.keys() == needed.keys()
-    assert (calls - needed).total() <= kills * CONCURRENCY
-    # Had a finished call been paid for again, the journal would hold its outcome once more.
-    facts = Counter(
-        json.loads(line)["type"] for line in (folder / "run/journal.jsonl").read_text().splitlines()
-    )
-    assert facts["evaluated"] == whole.total_evaluations
-    assert facts["evaluated"] + facts["proposal"] == needed.total()
+    facts = [json.loads(line) for line in (folder / "run/journal.jsonl").read_text().splitlines()]
+    evaluated = [fact for fact in facts if fact["type"] == "evaluated"]
+    successes = Counter((f["candidate_id"], f["row"]) for f in evaluated if f["score"] is not None)
+    proposals = sum(fact["type"] == "proposal" for fact in facts)
+    assert max(successes.values()) == 1
+    assert proposals == sum(count for (kind, _), count in needed.items() if kind == "propose")
+    # Every other call was in flight at a kill.
+    assert calls.total() - len(evaluated) - proposals <= kills * CONCURRENCY

@@ -247,3 +247,35 @@ async def test_a_claim_is_given_back_when_another_budget_refuses():
 
 def test_usage_adds_up():
     assert Usage(1, 2, 3.0) + -Usage(1, 1, 1.0) == Usage(0, 1, 2.0)
+
+
+async def test_a_batch_starts_only_if_all_of_it_fits():
+    for cap, expected in ((25, 20), (30, 30)):
+        async with Supervisor({"max_evaluations": cap}) as run:
+            while True:
+                async with run.work(evaluations=10):
+                    pass
+        assert run.result.total_evaluations == expected
+    with pytest.raises(ConfigurationError, match="0 or more"):
+        run.work(evaluations=-3)
+
+
+async def test_an_enclosing_cost_cap_that_cannot_see_costs_is_an_error():
+    with pytest.raises(ConfigurationError, match="max_cost needs cost"):
+        async with Supervisor({"max_cost": 1}):
+            await evolved()
+
+
+async def test_a_cost_that_is_partly_unknown_is_unknown(tmp_path):
+    def evaluate(candidate, example):
+        report_usage(cost=0.25)
+        return Evaluation(1, cost=float("nan"))
+
+    task = Task({"a": ""}, evaluate, print)
+    assert (await evolved(task, max_iterations=0)).cost is None
+    with pytest.raises(ConfigurationError, match="max_cost needs cost"):
+        await evolved(task, stop_callbacks={"max_cost": 99})
+    for cap, cost in ((2, None), (4, 0.5)):
+        task = Task({"a": ""}, lambda c, e, cost=cost: Evaluation(1, tokens=5, cost=cost), print)
+        result = await evolved(task, run_dir=tmp_path, stop_callbacks={"max_evaluations": cap})
+    assert (result.total_tokens, result.cost) == (20, None)

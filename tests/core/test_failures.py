@@ -1,5 +1,6 @@
 import math
 
+import anyio
 import pytest
 
 from gepa_stoppers import ConfigurationError, EvolutionError, StopReason, Task, read_run
@@ -100,3 +101,45 @@ async def test_a_proposal_that_is_not_text_is_a_reflection_error():
 async def test_a_validator_that_answers_with_a_boolean_is_an_error():
     with pytest.raises(ConfigurationError, match="a reason or None"):
         await evolved(proposal_validator=lambda component, text: True)
+
+
+async def test_failures_before_a_stop_do_not_become_scores(tmp_path):
+    down = Flaky(lambda *_: True, seed="900")
+    await evolved(down, run_dir=tmp_path, stop_callbacks={"max_evaluations": 2})
+    result = await evolved(Ladder(seed="900"), run_dir=tmp_path, max_iterations=0)
+    assert result.original_score == 0.9
+
+
+@pytest.mark.parametrize("settings", [{"patience": 3}, {"stop_callbacks": {"plateau": 3}}])
+async def test_an_outage_does_not_use_up_patience(settings, tmp_path):
+    for _ in range(2):
+        with pytest.raises(EvolutionError, match="in a row"):
+            await evolved(Ladder([OSError()] * 3), run_dir=tmp_path, **settings)
+    result = await evolved(Ladder([""] * 9), run_dir=tmp_path, **settings)
+    assert skips(result) == ["reflection_error"] * 6 + ["empty_proposal"] * 3
+
+
+async def test_one_row_that_always_fails_is_no_outage():
+    task = Flaky(lambda text, example: example == TRAIN[0], [0] * 9)
+    result = await evolved(task, max_iterations=9, reflection_minibatch_size=None)
+    assert skips(result) == ["duplicate"] * 9
+
+
+async def test_perfect_minibatches_do_not_hide_a_proposer_that_always_fails():
+    task = Task({"a": ""}, lambda c, example: example != TRAIN[0], lambda *_: 1 / 0)
+    with pytest.raises(EvolutionError, match="ZeroDivisionError"):
+        await evolved(task, perfect_score=1, reflection_minibatch_size=2)
+
+
+async def test_an_error_in_one_evaluation_keeps_the_others_in_flight(tmp_path):
+    class Refusing(Ladder):
+        async def score(self, text, example):
+            await anyio.sleep(0.01 if example == VAL[0] else 0.1)
+            if example == VAL[0]:
+                raise ConfigurationError("no key")
+            return 0
+
+    with pytest.raises(ConfigurationError, match="no key"):
+        await evolved(Refusing(), run_dir=tmp_path)
+    await evolved(task := Ladder(), run_dir=tmp_path, max_iterations=0)
+    assert task.evaluations == [("0", VAL[0])]

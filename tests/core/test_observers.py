@@ -87,7 +87,7 @@ def test_on_run_end_gets_five_seconds_even_with_no_grace(caplog):
         def __init__(self, seconds):
             self.seconds = seconds
 
-        async def on_run_start(self):
+        async def on_iteration(self):
             await anyio.sleep(30)
 
         async def on_run_end(self):
@@ -100,3 +100,26 @@ def test_on_run_end_gets_five_seconds_even_with_no_grace(caplog):
     )
     assert finished == [4]
     assert "Gave up on" in caplog.text
+
+
+def test_a_stop_with_no_grace_spares_quick_hooks_and_ends_only_started_observers():
+    events = []
+
+    class Observer:
+        def __init__(self, name, seconds):
+            self.name, self.seconds = name, seconds
+
+        async def on_run_start(self):
+            await anyio.sleep(self.seconds)
+            events.append(f"{self.name} started")
+
+        async def on_run_end(self):
+            events.append(f"{self.name} ended")
+
+    observers = [Observer("quick", 0.005), Observer("hung", 30), Observer("last", 0)]
+    fired = Spy(lambda state: True, live=True, grace=0)
+    trio.run(
+        lambda: evolved(observers=observers, stop_callbacks=fired),
+        clock=trio.testing.MockClock(autojump_threshold=0),
+    )
+    assert events == ["quick started", "quick ended", "hung ended"]

@@ -197,3 +197,11 @@ def test_a_composite_called_by_hand_asks_every_child(mode, expected):
 def test_a_bad_composite_is_refused(arguments):
     with pytest.raises(ConfigurationError):
         CompositeStopper(*arguments)
+
+
+def test_a_composite_with_its_own_rule_is_a_leaf():
+    class Majority(CompositeStopper):
+        def __call__(self, state):
+            return 2 * sum(child(state) for child in self.stoppers) > len(self.stoppers)
+
+    assert shape(build_policy(Majority([shape]))) == {"any": ["Majority"]}

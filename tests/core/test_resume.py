@@ -24,7 +24,7 @@ from gepa_stoppers import (
     run_sync,
 )
 from tests.core import resumable
-from tests.core.helpers import TRAIN, VAL, Ladder, Noisy, evolved, evolved_sync, names
+from tests.core.helpers import TRAIN, VAL, Ladder, Noisy, Spy, evolved, evolved_sync, names
 from tests.core.killing import kill_until_done
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -298,3 +298,21 @@ def test_a_version_1_journal_and_result_open_and_resume(tmp_path):
     result = run_sync(evolve(resumable.make_task(), resumable.TRAIN, resumable.VAL, config=config))
     assert result.iteration_history[:-2] == stored.iteration_history
     assert result.total_evaluations > 95
+
+
+def test_the_proposer_gets_the_same_output_before_and_after_a_resume(tmp_path):
+    outputs = []
+    task = Task(
+        {"a": ""},
+        lambda candidate, example: Evaluation(0, output=(1, 2)),
+        lambda component, candidate, trials: outputs.append(trials[0].output),
+    )
+    for iterations in (2, 4):
+        evolved_sync(task, run_dir=tmp_path, max_iterations=iterations)
+    assert outputs == [[1, 2]] * 4
+
+
+def test_a_share_that_is_not_finite_is_left_out_of_the_journal(tmp_path):
+    stopper = Spy(explain=lambda state: "fine", used=lambda state: float("-inf"))
+    evolved_sync(run_dir=tmp_path, max_iterations=0, stop_callbacks=stopper)
+    assert [limit.used for limit in read_run(tmp_path).limits] == [None]

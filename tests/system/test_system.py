@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -137,3 +139,17 @@ def test_conformance(tmp_path):
     (tmp_path / "stop").touch()
     check_stopper("file", tmp_path / "stop")
     check_stopper("signal")
+
+
+def test_a_forked_child_can_still_be_terminated():
+    program = """
+import multiprocessing, signal
+from gepa_stoppers_system import SignalStopper
+with SignalStopper():
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=signal.raise_signal, args=[signal.SIGTERM])
+    child.start()
+    child.join()
+print(child.exitcode)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", program])) == -signal.SIGTERM

@@ -22,6 +22,8 @@ _ARGUMENTS = {
 class Hook(NamedTuple):
     """A function, and the names of the arguments that it takes, in its own order."""
 
+    owner: int | str
+    """Tells one observer's or plugin's hooks from another's."""
     event: str
     function: Callable[..., object]
     positional: tuple[str, ...] = ()
@@ -44,7 +46,7 @@ def collect_hooks(observers: object, registry: Registry, *, outermost: bool) -> 
     ]
     for event in _ARGUMENTS:
         for name, function in registry.implementations(event, outermost=outermost):
-            hooks.append(_hook(event, function, name))
+            hooks.append(_hook(name, event, function, name))
     return hooks
 
 
@@ -69,16 +71,16 @@ def _hooks_of(observer: object, place: str) -> list[Hook]:
     # A callable is judged by its type, so that a mock does not seem to have every method.
     owner = type(observer) if callable(observer) else observer
     if events := [event for event in _ARGUMENTS if hasattr(owner, event)]:
-        return [_hook(event, getattr(observer, event), place) for event in events]
+        return [_hook(id(observer), event, getattr(observer, event), place) for event in events]
     if callable(observer) and accepts(observer, 2):
-        return [Hook("on_iteration", observer, positional=("record", "candidate_id"))]
+        return [Hook(id(observer), "on_iteration", observer, positional=("record", "candidate_id"))]
     raise ConfigurationError(
         f"{place}: an observer is a (record, candidate_id) callable, "
         f"or has at least one of {', '.join(_ARGUMENTS)}"
     )
 
 
-def _hook(event: str, function: Any, place: str) -> Hook:
+def _hook(owner: int | str, event: str, function: Any, place: str) -> Hook:
     offered = _ARGUMENTS[event]
     if not callable(function):
         raise ConfigurationError(f"{place}: {event} is not callable")
@@ -91,4 +93,4 @@ def _hook(event: str, function: Any, place: str) -> Hook:
             (positional if parameter.kind is parameter.POSITIONAL_ONLY else keywords).append(name)
         elif parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL:
             raise ConfigurationError(f"{place}: {event} offers {', '.join(offered)}, not {name!r}")
-    return Hook(event, function, tuple(positional), tuple(keywords))
+    return Hook(owner, event, function, tuple(positional), tuple(keywords))

@@ -111,7 +111,10 @@ class PolicyBuilder:
             if not stopper.children and depth == 0:
                 return stopper
             return self._group(stopper.mode, stopper.children, place, depth)
-        if isinstance(stopper, CompositeStopper):
+        if (
+            isinstance(stopper, CompositeStopper)
+            and type(stopper).__call__ is CompositeStopper.__call__
+        ):
             return self._group(stopper.mode, stopper.stoppers, place, depth)
         if isinstance(stopper, NamedStopper):
             name, stopper = stopper.name, stopper.stopper

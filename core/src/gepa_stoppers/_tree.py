@@ -42,8 +42,9 @@ class NamedStopper:
         return str(invoke(self, "explain", state) or "")
 
     def used(self, state: StopperState) -> float | None:
-        share: float | None = invoke(self, "used", state)
-        return share
+        share = invoke(self, "used", state)
+        with blaming(self):
+            return float(share) if share is not None and math.isfinite(share) else None
 
     def __repr__(self) -> str:
         return f"NamedStopper({self.name!r})"

@@ -35,26 +35,28 @@ class Engine:
         self._config = config
         self._history = history
         self._run = run
-        self._evaluator = Evaluator(task.evaluate, data, config, history, run)
+        self._outage_watch = OutageWatch()
+        self._evaluator = Evaluator(task.evaluate, data, config, history, run, self._outage_watch)
         self._perfect_score: float | None = config.perfect_score
         if self._perfect_score is None:
             self._perfect_score = getattr(task, "perfect_score", None)
 
     async def evolve(self) -> None:
-        history, outage_watch = self._history, OutageWatch()
+        history, outage_watch = self._history, self._outage_watch
         if history.best is None:
             await self._score_seed()
         while not self._finished():
-            number, paid_before = len(history.records) + 1, self._evaluator.finished
+            number = len(history.records) + 1
+            outage_watch.begin_iteration()
             fields = await self._iterate(number)
             record = IterationRecord(
                 iteration_number=number, failed_evaluations=len(history.failures), **fields
             )
-            paid = self._evaluator.finished - paid_before
-            outage = outage_watch.observe(record, paid, history.failures)
+            outage = outage_watch.end_iteration(record)
             history.close(record)
             await self._run.record(record, candidates_count=len(history.pool.members))
             if outage is not None:
+                history.note_outage(outage_watch.streak)
                 raise outage
 
     @property

@@ -10,12 +10,13 @@ from typing import Any
 
 from .._errors import ConfigurationError, JournalError, describe
 from .._supervisor.context import report_usage
-from .._supervisor.run import AsyncRun
+from .._supervisor.run import AsyncRun, abort
 from .._tasks import concurrently
 from .._threads import in_thread, is_async
 from .config import EvolutionConfig
 from .data import Data
 from .history import History, Outcome, as_json
+from .outage import OutageWatch
 from .pool import identify
 from .remote import ExecutorError, Failure, evaluate_on
 from .task import Evaluate, Evaluation, Trial
@@ -32,12 +33,12 @@ class Evaluator:
         config: EvolutionConfig,
         history: History,
         run: AsyncRun,
+        watch: OutageWatch,
     ) -> None:
-        self.finished = 0
-        """Evaluations that this attempt has paid for and seen end."""
         self._data = data
         self._history = history
         self._run = run
+        self._watch = watch
         self._concurrency = config.max_concurrent_evals
         self._evaluate: Callable[..., Any]
         if config.executor is not None:
@@ -70,7 +71,9 @@ class Evaluator:
                 f"it above a real score of {history.lowest_score:g}. "
                 "Set failure_score below every real score."
             )
-        return [outcome for row in rows if (outcome := history.outcome((candidate_id, row)))]
+        outcomes = [outcome for row in rows if (outcome := history.outcome((candidate_id, row)))]
+        self._watch.saw_batch(candidate_id, outcomes)
+        return outcomes
 
     async def _work_through(
         self, rows: deque[int], candidate_id: str, components: dict[str, str]
@@ -81,13 +84,13 @@ class Evaluator:
                 async with self._run.work():
                     returned = await self._evaluate(dict(components), self._data.examples[row])
                     outcome = _outcome(returned, detailed=row in self._data.train_rows)
-            except FATAL:
-                raise
+            except FATAL as error:
+                await abort(self._run, error)
             except Failure as failure:
                 outcome = Outcome(None, feedback=str(failure))
             except Exception as error:
                 outcome = Outcome(None, feedback=describe(error))
-            self.finished += 1
+            self._watch.saw_evaluation(outcome)
             self._history.add_outcome((candidate_id, row), outcome)
 
 

@@ -68,6 +68,8 @@ class History:
             return statistics.mean(values)
 
     def add_outcome(self, pair: Pair, outcome: Outcome) -> None:
+        if self.journal is not None:  # The proposer gets the same form before and after a resume.
+            outcome = Outcome(outcome.score, *map(as_json, outcome[1:]))
         if outcome.score is None:
             self.failures[pair] = outcome
             self.ever_failed = True
@@ -79,7 +81,7 @@ class History:
             fact["score"] = outcome.score
             for key in ("output", "feedback", "trace"):
                 if (value := getattr(outcome, key)) is not None:
-                    fact[key] = as_json(value)
+                    fact[key] = value
             self.journal.append(fact)
 
     def add_proposal(self, proposal: Proposal) -> None:
@@ -105,6 +107,9 @@ class History:
         self._ranked = self.proposal = None
         self.failures.clear()
 
+    def note_outage(self, iterations: Sequence[int]) -> None:
+        self._write({"type": "outage", "iterations": iterations})
+
     def use_failure_score(self, failure_score: float) -> None:
         """A resumed run may have a new one, and then the candidates that failed are rescored."""
         if failure_score == self.failure_score:
@@ -118,6 +123,8 @@ class History:
 
     def apply(self, fact: Fact) -> None:
         match fact["type"]:
+            case "evaluated" if fact["score"] is None:
+                self.ever_failed = True  # Whatever ended the attempt may have caused it: retry.
             case "evaluated":
                 outcome = Outcome(fact["score"], *map(fact.get, ("output", "feedback", "trace")))
                 self.add_outcome((fact["candidate_id"], fact["row"]), outcome)
@@ -134,8 +141,6 @@ class History:
                 self.close(IterationRecord(**{**record, "parent_ids": tuple(record["parent_ids"])}))
             case "start":
                 self._ranked = None
-            case "stop" if fact["reason"] == "error":
-                self.failures.clear()  # They may have been an outage, so try them again.
 
     def summarize(self, result: Result) -> EvolutionResult:
         seed = self.pool.members.get(identify(self.seed))

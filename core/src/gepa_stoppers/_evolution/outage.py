@@ -20,38 +20,46 @@ def check_baseline(scores: Sequence[float | None], failures: Mapping[Pair, Outco
     if mostly_failed(scores):
         raise EvolutionError(
             f"{len(failures)} of the baseline's {len(scores)} evaluations failed, "
-            f"such as with: {_an_error(failures)}. {_ADVICE}"
+            f"such as with: {failures[min(failures)].feedback}. {_ADVICE}"
         )
 
 
 class OutageWatch:
     def __init__(self) -> None:
-        self._streak = 0
-        self._crashers: set[str] = set()
+        self.streak: list[int] = []
+        self._streak_crashers: set[str] = set()
+        self.begin_iteration()
 
-    def observe(
-        self, record: IterationRecord, evaluations: int, failures: Mapping[Pair, Outcome]
-    ) -> EvolutionError | None:
-        crashers = {candidate_id for candidate_id, _ in failures}
+    def begin_iteration(self) -> None:
+        self._any_succeeded = False
+        self._crashers: dict[str, str | None] = {}
+
+    def saw_evaluation(self, outcome: Outcome) -> None:
+        self._any_succeeded |= outcome.score is not None
+
+    def saw_batch(self, candidate_id: str, outcomes: Sequence[Outcome]) -> None:
+        """Known rows count too, or retrying one row that always fails would look like an outage."""
+        errors = [outcome.feedback for outcome in outcomes if outcome.score is None]
+        if 2 * len(errors) > len(outcomes):
+            self._crashers[candidate_id] = errors[0]
+
+    def end_iteration(self, record: IterationRecord) -> EvolutionError | None:
+        crashers = self._crashers.keys()
         if record.skip_reason in ("reflection_error", "reflection_timeout"):
             cause = record.rejection_reason
-        elif not failures or evaluations > len(failures):
-            if evaluations or record.candidate_id:  # Something worked.
-                self._streak = 0
-                self._crashers.clear()
+        elif self._any_succeeded or not crashers:
+            if record.skip_reason != "minibatch_perfect":  # Which says nothing about reflection.
+                self.streak.clear()
+                self._streak_crashers.clear()
             return None
-        elif crashers == {record.candidate_id} and crashers <= self._crashers:
+        elif crashers == {record.candidate_id} and crashers <= self._streak_crashers:
             return None  # The same bad proposal again.
         else:
-            cause = _an_error(failures)
-        self._streak += 1
-        self._crashers |= crashers
-        if self._streak < _ITERATIONS:
+            cause = next(iter(self._crashers.values()))
+        self.streak.append(record.iteration_number)
+        self._streak_crashers.update(crashers)
+        if len(self.streak) < _ITERATIONS:
             return None
         return EvolutionError(
             f"{_ITERATIONS} iterations in a row failed, the last with: {cause}. {_ADVICE}"
         )
-
-
-def _an_error(failures: Mapping[Pair, Outcome]) -> str | None:
-    return failures[min(failures)].feedback

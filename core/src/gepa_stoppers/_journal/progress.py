@@ -13,6 +13,9 @@ from .lines import Fact
 class Progress:
     boundaries: list[StopperState] = field(default_factory=list)
     """The states that boundary stoppers were shown, in order."""
+    outages: set[int] = field(default_factory=set)
+    """Iterations that failed in an outage. A resumed run does not hold them against itself."""
+    stagnation_counter: int = 0
     evaluations: int = 0
     settled: Usage = field(default_factory=Usage)
     reserved: Usage = field(default_factory=Usage)
@@ -41,6 +44,10 @@ class Progress:
                 self.priced = fact["priced"]
             case "baseline" | "iteration":
                 self.boundaries.append(StopperState(**fact["state"]))
+                self.stagnation_counter = self.boundaries[-1].stagnation_counter
+            case "outage":
+                self.outages.update(fact["iterations"])
+                self.stagnation_counter -= len(fact["iterations"])
             case "stop":
                 self.stop = fact
 
@@ -49,6 +56,7 @@ class Progress:
         spent = self.settled + self.reserved if with_reservations else self.settled
         return replace(
             self.boundaries[-1] if self.boundaries else UNSTARTED,
+            stagnation_counter=self.stagnation_counter,
             total_evaluations=self.evaluations,
             elapsed_seconds=self.elapsed_seconds,
             total_tokens=spent.tokens,

@@ -56,7 +56,7 @@ class Attempt:
         self._ledger = Ledger(loop, journal, self._past)
         self._referee = Referee(plan.policy, self._ledger, loop)
         self._gate = Gate(self._referee, self._ledger, loop)
-        self._observed = False
+        self._not_started = {hook.owner for hook in plan.hooks}
         self.roster = Roster(plan.policy)
         self.frame = Frame((*plan.outside.gates, self._gate), plan.outside.works)
         self.run = AsyncRun(plan.kind, self.frame.gates, plan.hooks)
@@ -109,14 +109,18 @@ class Attempt:
                 self._enlist(late, spawn)
         if self._gate.claims.budgets:
             spawn(self._gate.claims.keep_settled)
+        states = [
+            each for each in self._past.boundaries if each.iteration not in self._past.outages
+        ]
         with referee.cut.guard(), as_work(self.frame.gates):
-            for state in self._past.boundaries[:-1]:
+            for state in states[:-1]:
                 await referee.remind(state)
-            self._observed = True
+            self._not_started = {hook.owner for hook in self._hooks("on_run_start")}
             for hook in self._hooks("on_run_start"):
+                self._not_started.discard(hook.owner)
                 await notify(hook, run=self.run)
-            if self._past.boundaries:
-                await referee.ask_at_boundary(self._past.boundaries[-1])
+            if states:
+                await referee.ask_at_boundary(states[-1])
         referee.poll()
         self._raise_failure()
 
@@ -147,7 +151,9 @@ class Attempt:
             error = error or failure
             result = conclude(self.frame.gates, error)
         self._gate.result = result = self._plan.summarize(result)
-        for hook in self._hooks("on_run_end") if self._observed else ():
+        for hook in self._hooks("on_run_end"):
+            if hook.owner in self._not_started:
+                continue
             try:
                 with anyio.move_on_after(_RUN_END_SECONDS) as scope:
                     await notify(hook, result=result)

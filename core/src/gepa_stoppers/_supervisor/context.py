@@ -74,9 +74,10 @@ def enclosing_frame() -> Frame:
 
 
 def report_usage(*, tokens: int | None = None, cost: float | None = None) -> None:
-    """Charge tokens and US dollars to the current run and those around it, from any thread.
+    """Charge tokens and US dollars to the current run and those around it.
 
-    Outside a run this does nothing. A cost that is not finite counts as unknown.
+    Outside a run this does nothing, and a thread that you start is outside unless it is given the
+    context, as by `asyncio.to_thread`. A cost that is not finite makes the total unknown.
     """
     tokens, cost = checked_usage(tokens, cost)
     if tokens is not None or cost is not None:
@@ -88,7 +89,7 @@ def checked_usage(tokens: Any, cost: Any) -> tuple[int | None, float | None]:
         if isinstance(tokens, bool) or isinstance(cost, bool):
             raise TypeError
         count = None if tokens is None else operator.index(tokens)
-        dollars = float(cost) if cost is not None and math.isfinite(cost) else None
+        dollars = None if cost is None else float(cost) if math.isfinite(cost) else math.nan
         if (count or 0) < 0 or (dollars or 0) < 0:
             raise TypeError
     except TypeError:

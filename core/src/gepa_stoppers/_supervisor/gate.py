@@ -12,7 +12,7 @@ from .._protocol import SPEND, StopperState, Usage
 from .._results import Result
 from .._tree import verdict
 from .claims import Claims
-from .ledger import Ledger
+from .ledger import NOTHING, Ledger, is_known
 from .loop import HomeLoop, until
 from .referee import Fired, Referee
 
@@ -77,9 +77,12 @@ class Gate:
                 self.ledger.release(ticket.work)
 
     def charge(self, tokens: int | None, cost: float | None) -> None:
-        self.claims.correct(self.claims.spend_budgets, Usage(0, tokens or 0, cost or 0.0))
+        known = cost if is_known(cost) else None
+        self.claims.correct(self.claims.spend_budgets, Usage(0, tokens or 0, known or 0.0))
         with self.referee.failing():
-            self.ledger.charge(tokens, cost)
+            self.ledger.charge(tokens, known)
+            if known is None and cost is not None:
+                self.ledger.mark_unpriced()
 
     async def drain(self) -> None:
         """Let the work in flight have its grace."""
@@ -127,16 +130,16 @@ class Gate:
             found = verdict(self.referee.policy, fired) if fired else None
             if found is None or (ticket.privileged and not found.limits_spend):
                 return _Answer.ADMIT
-            if not ticket.reserves:
+            if not ticket.reserves and ticket.usage.evaluations <= 1:
                 self.referee.rule(fired)
-            elif self._reservations_will_settle(ticket):
+            elif ticket.reserves and self._reservations_will_settle(ticket):
                 return _Answer.WAIT
             else:
                 self._stop_short(fired)
             return _Answer.REFUSE
 
     def _stop_short(self, fired: Fired) -> None:
-        """Stop for a reservation, but explain the stop by what was really used."""
+        """Stop for what was asked for, but explain the stop by what was really used."""
         self.referee.poll()
         actual = self.ledger.state()
         self.referee.rule(
@@ -154,9 +157,13 @@ class Gate:
         )
 
     def _shown(self, ticket: Ticket) -> StopperState:
-        if ticket.reserves:
-            return self.ledger.state(self.ledger.reserved() + ticket.usage)
-        return self.ledger.state()
+        """The state with every reservation added, as the ticket's last evaluation would start."""
+        usage = ticket.usage
+        if not ticket.reserves and usage.evaluations <= 1:
+            return self.ledger.state()
+        reserved = self.ledger.reserved() if ticket.reserves else NOTHING
+        own = Usage(max(0, usage.evaluations - 1), usage.tokens, usage.cost)
+        return self.ledger.state(reserved + own)
 
     def _reservations_will_settle(self, ticket: Ticket) -> bool:
         """Work that encloses a waiting call cannot end before that call does."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from dataclasses import replace
 
-from .._journal.progress import Progress
+from .._journal.progress import Progress, known_cost
 from .._journal.writer import Journal
 from .._protocol import StopperState, Usage
 from .._results import Record
@@ -14,15 +15,19 @@ from .loop import HomeLoop
 NOTHING = Usage()
 
 
+def is_known(amount: float | None) -> bool:
+    return amount is not None and not math.isnan(amount)
+
+
 class Ledger:
     def __init__(self, loop: HomeLoop, journal: Journal | None, past: Progress) -> None:
         self.lock = threading.RLock()
         """Makes asking and counting one step, whichever thread the work is in."""
         self.journal = journal
-        self.priced = past.priced
         self.reservations: dict[object, Usage] = {}
         self._loop = loop
         self._boundary = start = past.state()
+        self.priced = False if known_cost(start, past.priced) is None else past.priced
         self._earlier_seconds = start.elapsed_seconds
         self._evaluations = start.total_evaluations
         self._tokens = start.total_tokens
@@ -38,7 +43,7 @@ class Ledger:
             boundary.iteration,
             boundary.best_score,
             boundary.stagnation_counter,
-            self._evaluations,
+            self._evaluations + plus.evaluations,
             boundary.candidates_count,
             self.elapsed(),
             boundary.latest_score,
@@ -57,7 +62,7 @@ class Ledger:
 
     def reserve(self, holder: object, usage: Usage) -> None:
         with self.lock:
-            self.reservations[holder] = usage
+            self.reservations[holder] = Usage(0, usage.tokens, usage.cost)
             if usage.cost and self.priced is None:
                 self.priced = True
             self._note_usage()

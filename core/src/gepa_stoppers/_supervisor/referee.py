@@ -16,7 +16,7 @@ from .._results import Limit, StopCause, StopReason
 from .._tasks import Trigger, concurrently
 from .._tree import NamedStopper, Policy, Verdict, blame, blaming, invoke, resolve, verdict
 from .ledger import Ledger
-from .loop import HomeLoop
+from .loop import HomeLoop, until
 
 TICK_SECONDS = 0.025
 _GRACE_AFTER_ERROR = 5.0
@@ -36,6 +36,7 @@ class Referee:
         """Guards waits that a stop makes pointless."""
         self.cut = Trigger()
         """Guards work, which a stop cancels once its grace is over."""
+        self.hooks_running = 0
         self.awaited: list[NamedStopper] = []
         self._inline: tuple[NamedStopper, ...] = ()
         self._boundary: list[NamedStopper] = []
@@ -171,6 +172,8 @@ class Referee:
                 self.stopping.pull()
             grace_left = self._deadline - self._ledger.elapsed()
             if grace_left <= 0 or enclosing_run_is_cut():
+                with anyio.move_on_after(TICK_SECONDS):  # Only hooks that hang are abandoned.
+                    await until(lambda: not self.hooks_running)
                 self.end()
                 return
             with anyio.move_on_after(min(TICK_SECONDS, grace_left)):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import anyio
 
-from .._errors import ConfigurationError
+from .._errors import ConfigurationError, EvolutionError
 from .._observers import Hook
 from .._protocol import SPEND, Need, StopperState, Usage
 from .._results import Limit, Record, Result, StopCause, StopReason
@@ -147,6 +147,13 @@ class AsyncRun(DrivenRun):
         return self._referee.stopped
 
 
+async def abort(run: Run, error: EvolutionError) -> NoReturn:
+    """End the run with `error`, once the rest of the work in flight has had its grace."""
+    run._referee.fail(error)
+    await run._gate.drain()
+    raise Stopped(run._gate)
+
+
 async def notify(hook: Hook, **offered: object) -> None:
     args = [offered[name] for name in hook.positional]
     await call(hook.function, *args, **{name: offered[name] for name in hook.keywords})
@@ -174,10 +181,12 @@ def as_work(gates: tuple[Gate, ...]) -> Iterator[None]:
     """Hooks need no admission, but they get the grace that admitted work does."""
     gate, tally = gates[-1], Tally(gates[-1:])
     gate.in_flight.add(tally)
+    gate.referee.hooks_running += 1
     try:
         with inside(Frame(gates, (*frame.get().works, tally))):
             yield
     finally:
+        gate.referee.hooks_running -= 1
         gate.in_flight.discard(tally)
 
 

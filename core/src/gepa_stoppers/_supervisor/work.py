@@ -8,6 +8,7 @@ from .._errors import ConfigurationError
 from .._protocol import SPEND, Need, Usage
 from .context import Frame, Stopped, Tally, checked_usage, frame, gates_left_by
 from .gate import Gate, Ticket
+from .ledger import is_known
 
 
 class Work(Tally):
@@ -20,7 +21,12 @@ class Work(Tally):
         closing: bool,
     ) -> None:
         super().__init__(gates)
-        self._reserved_tokens, self._reserved_cost = checked_usage(tokens, cost)
+        if type(evaluations) is not int or evaluations < 0:
+            raise ConfigurationError(
+                f"evaluations is a whole number, 0 or more, not {evaluations!r}"
+            )
+        self._reserved_tokens, cost = checked_usage(tokens, cost)
+        self._reserved_cost = cost if is_known(cost) else None
         self._evaluations = evaluations
         self._closing = closing
         self._enclosing = frame.get().works
@@ -91,17 +97,20 @@ class Work(Tally):
 
     def _charge_what_is_unknown(self) -> None:
         tokens = self._reserved_tokens if self.tokens is None else None
-        cost = self._reserved_cost if self.cost is None else None
+        cost = None if is_known(self.cost) else self._reserved_cost
         if tokens is not None or cost is not None:
             self.frame.charge(tokens, cost)
 
     def _check_reports(self) -> None:
-        referee = self.gates[-1].referee
-        for need in referee.policy.needs & SPEND:
-            if getattr(self, need) is None:
-                with referee.failing():
-                    how = f"Give it with Evaluation({need}=...) or report_usage({need}=...)"
-                    self._require(need, f"an evaluation reported none. {how}")
+        for gate, ticket in self._tickets.items():
+            # Inside an enclosing run's own work, it is that work which has to report.
+            if ticket.nested and not ticket.usage.evaluations:
+                continue
+            for need in gate.referee.policy.needs & SPEND:
+                if not is_known(getattr(self, need)):
+                    with gate.referee.failing():
+                        how = f"Give it with Evaluation({need}=...) or report_usage({need}=...)"
+                        self._require(need, f"an evaluation reported none. {how}")
 
     def _require(self, need: Need, problem: str) -> None:
         for gate in reversed(self.gates):

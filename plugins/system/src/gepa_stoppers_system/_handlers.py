@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import threading
 from collections.abc import Callable
@@ -45,6 +46,17 @@ def _restore(number: signal.Signals) -> None:
     if signal.getsignal(number) is _dispatch:  # Or else the program has since set its own.
         found = _found.pop(number)
         signal.signal(number, signal.SIG_DFL if found is None else found)
+
+
+def _leave_to_the_parent() -> None:
+    """A forked child must still die of `terminate()`. Ctrl+C reaches it too, and gives it grace."""
+    for number in _found.keys() - {signal.SIGINT}:
+        _listeners[number] = ()
+        _restore(number)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)
 
 
 def _in_main_thread() -> bool:
