@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 
-Job = Callable[[], Awaitable[object]]
 Spawn = Callable[..., object]
 
 
@@ -17,39 +16,28 @@ def scope_is_cancelled() -> bool:
     return anyio.current_effective_deadline() == -math.inf
 
 
-async def concurrently(jobs: Sequence[Job], *, wanted: Callable[[], object] = lambda: True) -> None:
-    """Run the jobs. The first to raise cancels the rest, and its error is raised here.
+def is_scope_cancellation(error: BaseException) -> bool:
+    return isinstance(error, anyio.get_cancelled_exc_class()) and scope_is_cancelled()
 
-    Tasks are costly, so the first job runs in this one, and the others start when it first waits,
-    if they are still `wanted` then.
-    """
-    if len(jobs) == 1:
-        await jobs[0]()
-        return
+
+async def concurrently(jobs: Sequence[Callable[[], Awaitable[object]]]) -> None:
+    """Run the jobs. The first to raise cancels the rest, and its error is raised here."""
     errors: list[BaseException] = []
 
-    async def run(job: Job) -> None:
+    async def run(job: Callable[[], Awaitable[object]]) -> None:
         try:
             await job()
         except BaseException as error:  # Left in a task, KeyboardInterrupt would crash asyncio.
-            if isinstance(error, anyio.get_cancelled_exc_class()) and scope_is_cancelled():
+            if is_scope_cancellation(error):
                 raise
             errors.append(error)
             group.cancel_scope.cancel()
 
-    async def run_the_others() -> None:
-        if wanted():
-            for job in jobs[2:]:
-                group.start_soon(run, job)
-            await run(jobs[1])
-
-    try:
-        async with anyio.create_task_group() as group:
-            group.start_soon(run_the_others)
-            await run(jobs[0])
-    finally:
-        if errors:
-            raise errors[0]
+    async with anyio.create_task_group() as group:
+        for job in jobs:
+            group.start_soon(run, job)
+    if errors:
+        raise errors[0]
 
 
 @asynccontextmanager

@@ -11,8 +11,10 @@ import anyio
 from .._errors import ConfigurationError, describe
 from .._results import StopReason
 from .._supervisor.run import AsyncRun
+from .._tasks import Spawn
 from .._threads import call
 from .config import EvolutionConfig
+from .crew import Crew
 from .data import Data
 from .evaluator import FATAL, Evaluator
 from .history import History, Proposal
@@ -28,7 +30,13 @@ Fields = dict[str, Any]
 
 class Engine:
     def __init__(
-        self, task: TaskLike, data: Data, config: EvolutionConfig, history: History, run: AsyncRun
+        self,
+        task: TaskLike,
+        data: Data,
+        config: EvolutionConfig,
+        history: History,
+        run: AsyncRun,
+        spawn: Spawn,
     ) -> None:
         self._task = task
         self._data = data
@@ -36,7 +44,10 @@ class Engine:
         self._history = history
         self._run = run
         self._outage_watch = OutageWatch()
-        self._evaluator = Evaluator(task.evaluate, data, config, history, run, self._outage_watch)
+        crew = Crew(config.max_concurrent_evals, spawn)
+        self._evaluator = Evaluator(
+            task.evaluate, data, config, history, run, crew, self._outage_watch
+        )
         self._perfect_score: float | None = config.perfect_score
         if self._perfect_score is None:
             self._perfect_score = getattr(task, "perfect_score", None)

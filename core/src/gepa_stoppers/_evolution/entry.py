@@ -17,7 +17,7 @@ from .._journal.writer import open_journal
 from .._protocol import SPEND
 from .._supervisor.attempt import Attempt, Plan
 from .._supervisor.supervisor import make_plan, supervise
-from .._tasks import scope_is_cancelled
+from .._tasks import background, scope_is_cancelled
 from .._tree import NamedStopper, Policy
 from .config import EvolutionConfig
 from .data import Data
@@ -43,8 +43,9 @@ async def evolve(
     setting = _Setting(task, trainset, valset, config)
     with setting.attempt() as attempt:
         try:
-            async with supervise(attempt) as run:
-                await Engine(task, setting.data, setting.config, setting.history, run).evolve()
+            async with supervise(attempt) as run, background() as spawn:
+                engine = Engine(task, setting.data, setting.config, setting.history, run, spawn)
+                await engine.evolve()
         except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
             if setting.history.best is None or attempt.run.result is None or scope_is_cancelled():
                 raise

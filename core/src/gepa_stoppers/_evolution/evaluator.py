@@ -11,9 +11,9 @@ from typing import Any
 from .._errors import ConfigurationError, JournalError, describe
 from .._supervisor.context import report_usage
 from .._supervisor.run import AsyncRun, abort
-from .._tasks import concurrently
 from .._threads import in_thread, is_async
 from .config import EvolutionConfig
+from .crew import Crew
 from .data import Data
 from .history import History, Outcome, as_json
 from .outage import OutageWatch
@@ -33,13 +33,14 @@ class Evaluator:
         config: EvolutionConfig,
         history: History,
         run: AsyncRun,
+        crew: Crew,
         watch: OutageWatch,
     ) -> None:
         self._data = data
         self._history = history
         self._run = run
         self._watch = watch
-        self._concurrency = config.max_concurrent_evals
+        self._crew = crew
         self._evaluate: Callable[..., Any]
         if config.executor is not None:
             self._evaluate = partial(evaluate_on, config.executor, evaluate)
@@ -61,10 +62,7 @@ class Evaluator:
     async def _outcomes(self, components: dict[str, str], rows: Sequence[int]) -> list[Outcome]:
         candidate_id, history = identify(components), self._history
         if unknown := deque(row for row in rows if not history.outcome((candidate_id, row))):
-            worker = partial(self._work_through, unknown, candidate_id, components)
-            await concurrently(
-                [worker] * min(self._concurrency, len(unknown)), wanted=unknown.__len__
-            )
+            await self._crew.work_through(unknown, partial(self._pay_for, candidate_id, components))
         if history.ever_failed and history.lowest_score < history.failure_score:
             raise ConfigurationError(
                 f"an evaluation failed, and failure_score ({history.failure_score:g}) would rank "
@@ -75,23 +73,19 @@ class Evaluator:
         self._watch.saw_batch(candidate_id, outcomes)
         return outcomes
 
-    async def _work_through(
-        self, rows: deque[int], candidate_id: str, components: dict[str, str]
-    ) -> None:
-        while rows:
-            row = rows.popleft()
-            try:
-                async with self._run.work():
-                    returned = await self._evaluate(dict(components), self._data.examples[row])
-                    outcome = _outcome(returned, detailed=row in self._data.train_rows)
-            except FATAL as error:
-                await abort(self._run, error)
-            except Failure as failure:
-                outcome = Outcome(None, feedback=str(failure))
-            except Exception as error:
-                outcome = Outcome(None, feedback=describe(error))
-            self._watch.saw_evaluation(outcome)
-            self._history.add_outcome((candidate_id, row), outcome)
+    async def _pay_for(self, candidate_id: str, components: dict[str, str], row: int) -> None:
+        try:
+            async with self._run.work():
+                returned = await self._evaluate(dict(components), self._data.examples[row])
+                outcome = _outcome(returned, detailed=row in self._data.train_rows)
+        except FATAL as error:
+            await abort(self._run, error)
+        except Failure as failure:
+            outcome = Outcome(None, feedback=str(failure))
+        except Exception as error:
+            outcome = Outcome(None, feedback=describe(error))
+        self._watch.saw_evaluation(outcome)
+        self._history.add_outcome((candidate_id, row), outcome)
 
 
 def _outcome(returned: Any, *, detailed: bool) -> Outcome:

@@ -17,7 +17,7 @@ Fact = dict[str, Any]
 
 _CRC_KEY = b',"crc":"'
 _HEADER_START = f'{{"type":"header","format":"{FORMAT}"'.encode()
-_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
 class Position(NamedTuple):
