@@ -157,11 +157,11 @@ def test_nonsense_usage_is_refused(usage):
 async def model_call(bill, rng):
     async with Supervisor() as inner, inner.work(tokens=100, cost=0.1):
         await dawdle(rng)
-        bill.append(tokens := rng.randint(1, 100))
         if rng.random() < 0.9:
+            bill.append(tokens := rng.randint(1, 100))
             report_usage(tokens=tokens, cost=tokens / 1000)
         else:
-            bill[-1] = 100
+            bill.append(100)
 
 
 @pytest.mark.parametrize("style", ["async", "blocking"])
@@ -178,7 +178,7 @@ async def test_reservations_keep_nested_calls_inside_the_budget(kind, style):
     policy = {"tokens": {"max_tokens": 2000}, "cost": {"max_cost": 2}, "shared": shared}[kind]
     result = await evolved(Task({"level": "0"}, function, noisy.propose), stop_callbacks=policy)
     assert 1900 <= result.total_tokens <= 2000
-    assert sum(bill) == pytest.approx(result.total_tokens, abs=0 if style == "async" else 200)
+    assert sum(bill) == result.total_tokens
     assert not any(record.failed_evaluations for record in result.iteration_history)
     assert shared.spent == (result.total_tokens if kind == "shared" else 0)
 
