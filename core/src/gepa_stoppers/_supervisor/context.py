@@ -89,7 +89,9 @@ def checked_usage(tokens: Any, cost: Any) -> tuple[int | None, float | None]:
         if isinstance(tokens, bool) or isinstance(cost, bool):
             raise TypeError
         count = None if tokens is None else operator.index(tokens)
-        dollars = None if cost is None else float(cost) if math.isfinite(cost) else math.nan
+        dollars = None
+        if cost is not None:
+            dollars = float(cost) if math.isfinite(cost) else math.nan
         if (count or 0) < 0 or (dollars or 0) < 0:
             raise TypeError
     except TypeError:

@@ -40,6 +40,11 @@ class Ticket:
     def reserves(self) -> bool:
         return bool(self.usage.tokens or self.usage.cost)
 
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether stoppers are shown more than has really been used."""
+        return self.reserves or self.usage.evaluations > 1
+
 
 class Gate:
     def __init__(self, referee: Referee, ledger: Ledger, loop: HomeLoop) -> None:
@@ -130,7 +135,7 @@ class Gate:
             found = verdict(self.referee.policy, fired) if fired else None
             if found is None or (ticket.privileged and not found.limits_spend):
                 return _Answer.ADMIT
-            if not ticket.reserves and ticket.usage.evaluations <= 1:
+            if not ticket.looks_ahead:
                 self.referee.rule(fired)
             elif ticket.reserves and self._reservations_will_settle(ticket):
                 return _Answer.WAIT
@@ -158,9 +163,9 @@ class Gate:
 
     def _shown(self, ticket: Ticket) -> StopperState:
         """The state with every reservation added, as the ticket's last evaluation would start."""
-        usage = ticket.usage
-        if not ticket.reserves and usage.evaluations <= 1:
+        if not ticket.looks_ahead:
             return self.ledger.state()
+        usage = ticket.usage
         reserved = self.ledger.reserved() if ticket.reserves else NOTHING
         own = Usage(max(0, usage.evaluations - 1), usage.tokens, usage.cost)
         return self.ledger.state(reserved + own)
