@@ -28,6 +28,7 @@ def cli(tmp_path, capfd, monkeypatch):
             patch.setattr(sys, "argv", ["gepa-stoppers", *map(str, arguments)])
             patch.setattr(sys, "path", list(sys.path))
             patch.setattr(sys, "stdout", sys.stdout)
+            patch.setattr(sys, "stderr", sys.stderr)
             main()
         os.dup2(stdout, 1)
         os.close(stdout)

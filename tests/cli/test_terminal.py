@@ -4,11 +4,12 @@ import contextlib
 import os
 import pty
 import subprocess
+import sys
 import time
 
 import pytest
 
-from gepa_stoppers import Supervisor
+from gepa_stoppers import Supervisor, read_run
 from tests.cli.helpers import COMMAND, run_process
 
 MARKUP = "[red]x[/] [/nope] :smile: \x1b]0;title\x07 \x1b[2J \x9b \r \u202e \ud800 é"
@@ -107,3 +108,40 @@ def test_lines_keep_coming_while_any_loops_work_is_slow(capsys):
                 time.sleep(0.01)
             printed += capsys.readouterr().err
     assert run.stopped_by == ()
+
+
+@pytest.fixture
+def abandoned_pipe():
+    """As `head` leaves it."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    yield writer
+    os.close(writer)
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_reader_that_leaves_fails_neither_the_run_nor_a_task_that_prints(
+    project, abandoned_pipe, flags
+):
+    project.replace("task.py", "    with open", "    print('scoring', flush=True)\n    with open")
+    command = [*COMMAND, "run", project.file, *flags]
+    assert subprocess.call(command, stdout=abandoned_pipe, stderr=abandoned_pipe) == 0
+    assert (read_run(project.run_dir).result.final_score, project.calls) == (0.06, 24)
+
+
+def test_a_run_needs_no_stdout_or_stderr(project):
+    command = ["sh", "-c", '"$@" >&- 2>&-', "sh", *COMMAND, "run", project.file, "--json"]
+    assert subprocess.call(command) == 0
+    assert read_run(project.run_dir).result.final_score == 0.06
+
+
+def test_progress_with_no_reader_leaves_another_program_running(abandoned_pipe):
+    program = """
+from gepa_stoppers import Supervisor
+with Supervisor({"timeout": 60}, observers="progress") as run:
+    run.record(score=1)
+print(run.result.final_score)
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], stderr=abandoned_pipe) == b"1.0\n"
+    )

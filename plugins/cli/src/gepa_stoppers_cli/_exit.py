@@ -21,15 +21,15 @@ class Status(IntEnum):
 def exit_with(command: Callable[P, Status], *args: P.args, **kwargs: P.kwargs) -> NoReturn:
     from gepa_stoppers import ConfigurationError, EvolutionError
 
+    from ._streams import make_output_safe
     from ._terminal import note
 
+    make_output_safe()
     try:
         status = command(*args, **kwargs)
     except KeyboardInterrupt:
         note("Interrupted.")
         status = Status.INTERRUPTED
-    except BrokenPipeError:  # As in `| head`, which typer ends quietly.
-        raise
     except Exception as error:
         note(f"Error: {error if isinstance(error, EvolutionError) else locate(error)}", "red")
         status = Status.BAD_INPUT if isinstance(error, ConfigurationError) else Status.FAILED

@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-import json
-import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TextIO
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ._streams import discard_output
+
 # Control characters but tab and newline, overrides of the text's direction, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit, and so end any program whose run has the `progress` observer."""
+        discard_output(self.file.fileno())
+
+
 def literal(text: object, style: str = "") -> Text:
-    """Text that neither rich nor the terminal will interpret, in characters that stdout has."""
-    shown = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return Text(shown.encode(encoding, "backslashreplace").decode(encoding), style)
+    """Text that neither rich nor the terminal will interpret."""
+    return Text(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
 
 
 def console(file: TextIO) -> Console:
     # A file or a pipe has no width, and its lines are searched, so they are left whole.
     width = None if file.isatty() else 10_000
-    return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
+    return _Console(file=file, width=width, markup=False, emoji=False, highlight=False)
 
 
 def say(text: object = "", style: str = "") -> None:
@@ -58,20 +62,3 @@ def columns(rows: Iterable[Iterable[object]]) -> Table:
     for column in table.columns:
         column.overflow = "fold"
     return table
-
-
-def reserve_stdout() -> Callable[[object], None]:
-    """Send all other output to stderr, and give the one way left to stdout, which writes JSON.
-
-    This is never undone, since abandoned threads and exit handlers may print after the answer.
-    """
-    sys.stdout.flush()
-    reserved = os.dup(1)
-    os.dup2(2, 1)  # Also for child processes and C libraries.
-    sys.stdout = sys.stderr
-
-    def answer(value: object) -> None:
-        with open(reserved, "w", encoding="ascii") as stdout:
-            print(json.dumps(value, indent=2, allow_nan=False), file=stdout)
-
-    return answer

@@ -10,7 +10,8 @@ from gepa_stoppers import ConfigurationError, Plugin, list_plugins
 
 from .._exit import Status
 from .._input.names import suggest
-from .._terminal import columns, reserve_stdout, say, show
+from .._streams import reserve_stdout
+from .._terminal import columns, say, show
 
 
 def list_installed(name: str | None, as_json: bool) -> Status:

@@ -9,8 +9,9 @@ from gepa_stoppers import Replay, read_run, replay, request_stop
 
 from .._exit import Status
 from .._input.stops import parse_stops
+from .._streams import reserve_stdout
 from .._summary import counted, figures, score, show_result, spend
-from .._terminal import columns, reserve_stdout, say, show
+from .._terminal import columns, say, show
 
 _REPLAY_FIGURES = (
     "fired",

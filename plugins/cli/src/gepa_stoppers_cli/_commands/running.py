@@ -10,8 +10,9 @@ from gepa_stoppers import EvolutionResult, StopReason, evolve, run_sync
 
 from .._exit import Status
 from .._input.run_file import load_job
+from .._streams import reserve_stdout
 from .._summary import figures, show_result
-from .._terminal import note, reserve_stdout, say
+from .._terminal import note, say
 
 
 class _Witness:
