@@ -113,7 +113,7 @@ def test_replay_says_what_would_be_saved_and_lost(cli, project, tmp_path):
     flags = ["--stop=score_threshold=0.03", '--stop=file={path = "halt", remove_on_stop = true}']
     out = cli("replay", project.run_dir, *flags).out
     assert "After         2 of 5 iterations\n" in out
-    assert "Saved         12 evaluations, 120 tokens, $0.1200, " in out
+    assert "Saved         12 evaluations, 120 tokens, $0.12, " in out
     assert "Score lost    0.0300 (0.0300, not 0.0600)\n" in out
     assert "Not replayed  file" in out
 

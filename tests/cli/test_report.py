@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gepa_stoppers import ConfigurationError, Evaluation, EvolutionError, read_run
-from gepa_stoppers_cli._report import numbers, write_report
+from gepa_stoppers_cli._report import write_report
 from gepa_stoppers_cli._report.diff import compare
 from gepa_stoppers_cli._report.plot import Plot, Point, Scale
 from tests.cli.recorded_runs import by_length, priced, record_merge, record_run
@@ -276,7 +276,3 @@ def test_an_axis_holds_its_values_and_has_distinct_labels(values):
     assert 2 <= len(set(labels)) == len(labels) <= 8
     places = [scale.project(value, 0, 100) for value in sorted(values)]
     assert all(a <= b for a, b in itertools.pairwise([0, *places, 100]))
-
-
-def test_small_and_large_sums_read_well():
-    assert [numbers.dollars(x) for x in (0.00042, 1234.5)] == ["$0.00042", "$1,234.50"]

@@ -14,8 +14,20 @@ def test_a_run_ends_with_why_the_scores_the_spend_and_the_text(cli, project):
     assert (status, project.calls) == (0, 12)
     assert "Stopped     max_evaluations: 12 of 12 evaluations used\n" in out
     assert "Score       0.0100 -> 0.0300 (+0.0200)\n" in out
-    assert "Spent       12 evaluations, 120 tokens, $0.1200, " in out
+    assert "Spent       12 evaluations, 120 tokens, $0.12, " in out
     assert out.endswith("text:\naaa\n")
+
+
+def test_small_scores_and_costs_are_not_shown_as_zero(cli, project):
+    project.replace("task.py", "/ 100, tokens=10, cost=0.01", "/ 1e6, tokens=10, cost=1e-6")
+    out = cli("run", project.file).out
+    assert "1.00e-06 -> 6.00e-06 (+5.00e-06)\n" in out
+    assert " tokens, $0.000024, " in out
+
+
+def test_the_best_text_can_be_copied_with_its_tabs(cli, project):
+    project.replace("task.py", '{"text": "a"}', repr({"text": "if x:  \n\tgo"}))
+    assert cli("run", project.file).out.endswith("text:\nif x:  \n\tgoaaaaa\n")
 
 
 def test_a_rerun_spends_nothing_until_the_limit_is_raised(cli, project):

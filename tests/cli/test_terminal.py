@@ -10,6 +10,7 @@ import time
 import pytest
 
 from gepa_stoppers import Supervisor, read_run
+from gepa_stoppers_cli._summary import spend
 from tests.cli.helpers import COMMAND, run_process
 
 MARKUP = "[red]x[/] [/nope] :smile: \x1b]0;title\x07 \x1b[2J \x9b \r \u202e \ud800 é"
@@ -80,6 +81,10 @@ def test_a_terminal_gets_bars_its_cursor_back_and_no_users_escapes(marked_up):
     assert shown.count(AS_SHOWN) >= 3
     assert "\x1b]" not in shown
     assert "\x1b[2J" not in shown
+
+
+def test_large_figures_read_well():
+    assert spend(1, 12345, 1234.5, 59.96) == "1 evaluation, 12,345 tokens, $1,234.50, 1m00s"
 
 
 def test_a_log_gets_a_plain_line_at_each_end_and_for_each_new_best(cli, project):

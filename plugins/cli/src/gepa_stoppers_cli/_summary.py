@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from gepa_stoppers import EvolutionResult
 
-from ._terminal import columns, say, show
+from ._terminal import columns, printable, say, show
 
 
 def counted(count: int, noun: str) -> str:
@@ -15,11 +15,21 @@ def counted(count: int, noun: str) -> str:
 
 
 def score(value: float | None) -> str:
-    return "none" if value is None or value == -math.inf else f"{value:,.4f}"
+    return "none" if value is None or value == -math.inf else _decimal(value)
+
+
+def _decimal(value: float, sign: str = "") -> str:
+    """Four decimals, unless they would hide the value."""
+    return f"{value:{sign}{'.2e' if 0 < abs(value) < 0.001 else ',.4f'}}"
+
+
+def dollars(amount: float) -> str:
+    decimals = max(2, 1 - math.floor(math.log10(amount))) if amount > 0 else 2
+    return f"${amount:,.{decimals}f}"
 
 
 def duration(seconds: float) -> str:
-    if seconds < 60:
+    if round(seconds, 1) < 60:
         return f"{seconds:.1f}s"
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
@@ -33,7 +43,7 @@ def spend(evaluations: int, tokens: int, cost: float | None, seconds: float) -> 
     if cost is None:
         parts.append("cost unknown")
     elif cost:
-        parts.append(f"${cost:,.{2 if cost >= 1 else 4}f}")
+        parts.append(dollars(cost))
     return ", ".join([*parts, duration(seconds)])
 
 
@@ -41,7 +51,7 @@ def figures(result: EvolutionResult) -> list[tuple[str, str]]:
     change = "none: the baseline was not finished"
     if result.improvement is not None:
         before, after = score(result.original_score), score(result.final_score)
-        change = f"{before} -> {after} ({result.improvement:+,.4f})"
+        change = f"{before} -> {after} ({_decimal(result.improvement, '+')})"
     spent = spend(
         result.total_evaluations, result.total_tokens, result.cost, result.elapsed_seconds
     )
@@ -61,4 +71,4 @@ def show_result(result: EvolutionResult, rows: Iterable[tuple[str, str]]) -> Non
     for name, text in result.evolved_components.items():
         say()
         say(f"{name}:", "bold cyan")
-        say(text)
+        print(printable(text))  # rich would turn its tabs into spaces.

@@ -23,9 +23,14 @@ class _Console(Console):
         discard_output(self.file.fileno())
 
 
+def printable(text: object) -> str:
+    """Text that a terminal will not interpret."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def literal(text: object, style: str = "") -> Text:
-    """Text that neither rich nor the terminal will interpret."""
-    return Text(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+    """Text that neither rich nor a terminal will interpret."""
+    return Text(printable(text), style)
 
 
 def console(file: TextIO) -> Console:

@@ -10,8 +10,8 @@ import jinja2
 
 from gepa_stoppers import EvolutionResult, IterationRecord, Limit, RecordedRun
 
-from .._summary import counted, duration
-from . import charts, numbers
+from .._summary import counted, dollars, duration
+from . import charts, scores
 from .diff import compare
 from .lineage import Lineage
 
@@ -46,13 +46,13 @@ def render(run: RecordedRun, name: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    digits = numbers.telling_digits(run.result.original_score, run.result.final_score)
-    score = partial(numbers.score, digits=digits)
+    digits = scores.telling_digits(run.result.original_score, run.result.final_score)
+    score = partial(scores.score, digits=digits)
     environment.filters.update(
         score=score,
         grouped="{:,}".format,
         counted=counted,
-        dollars=numbers.dollars,
+        dollars=dollars,
         duration=duration,
     )
     lineage = Lineage(run) if run.best and run.states else None

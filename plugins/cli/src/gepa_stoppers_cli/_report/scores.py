@@ -1,8 +1,6 @@
-"""Scores and dollars, with as many digits as their size calls for."""
+"""Scores, with as many digits as the run calls for."""
 
 from __future__ import annotations
-
-import math
 
 
 def telling_digits(first: float | None, last: float | None) -> int:
@@ -15,8 +13,3 @@ def telling_digits(first: float | None, last: float | None) -> int:
 def score(value: float, digits: int, *, signed: bool = False) -> str:
     whole_digits = len(f"{abs(value):.0f}") if abs(value) < 1e12 else 0
     return f"{value:{'+' if signed else ''}#,.{max(digits, whole_digits)}g}".removesuffix(".")
-
-
-def dollars(amount: float) -> str:
-    decimals = max(2, 1 - math.floor(math.log10(amount))) if amount > 0 else 2
-    return f"${amount:,.{decimals}f}"
