@@ -12,7 +12,7 @@ from gepa_stoppers import NamedStopper, Policy, StopperError, preflight
 from gepa_stoppers.testing import make_state
 
 from .._exit import Status
-from .._input.run_file import load_job
+from .._input.job import load_job
 from .._summary import counted
 from .._terminal import columns, literal, say, show
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from gepa_stoppers import EvolutionResult, StopReason, evolve, run_sync
 
 from .._exit import Status
-from .._input.run_file import load_job
+from .._input.job import load_job
 from .._streams import reserve_stdout
 from .._summary import figures, show_result
 from .._terminal import note, say

@@ -6,6 +6,8 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
+from gepa_stoppers import ConfigurationError
+
 from .documents import parse_json_values, reading
 from .tables import parse_table
 
@@ -23,6 +25,13 @@ def load_dataset(path: Path) -> list[Any]:
         if not examples:
             raise ValueError("has no examples")
         return examples
+
+
+def check_same_columns(trainset: list[Any], valset: list[Any]) -> None:
+    """Or else a set with no header would show only once the other had been paid for."""
+    train, val = trainset[0], valset[0]
+    if isinstance(train, dict) and isinstance(val, dict) and train and not train.keys() & val:
+        raise ConfigurationError("trainset and valset share no column. Does each have a header?")
 
 
 def _json_examples(values: list[Any], suffix: str) -> list[Any]:

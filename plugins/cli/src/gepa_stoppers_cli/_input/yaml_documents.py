@@ -11,8 +11,8 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from .documents import fault
 
-MAX_VALUES = 10_000
-_TOO_MANY = f"may hold {MAX_VALUES:,} values at most, with aliases expanded"
+_MAX_VALUES = 10_000
+_TOO_MANY = f"may hold {_MAX_VALUES:,} values at most, with aliases expanded"
 
 
 class _BoundedComposer(Composer):
@@ -22,7 +22,7 @@ class _BoundedComposer(Composer):
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._values += 1
-        if self._values > MAX_VALUES:
+        if self._values > _MAX_VALUES:
             raise ValueError(_TOO_MANY)
         return super().compose_node(parent, index)
 
@@ -61,7 +61,7 @@ def _check_expanded(text: str, root: Node) -> None:
             children = [part for pair in node.value for part in pair]
             _check_keys(text, children[::2])
         pending += children
-        if (seen := seen + len(children)) > MAX_VALUES:
+        if (seen := seen + len(children)) > _MAX_VALUES:
             raise ValueError(_TOO_MANY)
 
 
