@@ -125,6 +125,24 @@ def test_replay_says_what_would_be_saved_and_lost(cli, project, tmp_path):
     assert (project.journal.read_bytes(), project.calls) == (before, 24)
 
 
+def test_replay_of_a_run_file_knows_its_plugins_and_leaves_its_task_alone(cli, project):
+    rules = """from gepa_stoppers import hookimpl
+@hookimpl
+def register_stoppers(register):
+    register("after", lambda n: lambda state: state.iteration >= n)
+"""
+    project.write("rules.py", rules)
+    project.append("run.toml", 'plugins = ["rules"]')
+    cli("run", project.file)
+    project.write("task.py", "raise ImportError")
+    assert "2 of 5 iterations" in cli("replay", "a project/run.toml", "--stop=after=2").out
+
+    project.replace("run.toml", 'run_dir = "run"', "")
+    outcome = cli("replay", project.file, "--stop=after=2")
+    assert outcome.status == 2
+    assert "has no run_dir" in outcome.err
+
+
 def test_report_prints_the_page_that_it_wrote(cli, project):
     cli("run", project.file)
     assert cli("report", project.run_dir).out == f"{project.run_dir / 'report.html'}\n"

@@ -94,7 +94,13 @@ def stop(run_dir: RunDir) -> None:
 
 @app.command()
 def replay(
-    run_dir: RunDir,
+    run: Annotated[
+        Path,
+        typer.Argument(
+            metavar="RUN_DIR|FILE",
+            help="The folder with the journal, or the run file, whose plugins may then be named.",
+        ),
+    ],
     stops: Annotated[
         list[str],
         typer.Option("--stop", metavar="NAME=VALUE", help="A stopper to try. May be repeated."),
@@ -102,9 +108,9 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Show where another policy would have ended a run."""
-    from ._commands import recorded
+    from ._commands import replaying
 
-    exit_with(recorded.try_policy, run_dir, stops, as_json)
+    exit_with(replaying.try_policy, run, stops, as_json)
 
 
 @app.command()

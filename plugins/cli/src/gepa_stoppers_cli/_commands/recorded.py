@@ -1,28 +1,15 @@
-"""The commands that take a run_dir: `status`, `stop`, `replay` and `report`."""
+"""The commands that take a run_dir: `status`, `stop` and `report`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from gepa_stoppers import Replay, read_run, replay, request_stop
+from gepa_stoppers import read_run, request_stop
 
 from .._exit import Status
-from .._input.stops import parse_stops
 from .._streams import reserve_stdout
-from .._summary import counted, figures, score, show_result, spend
-from .._terminal import columns, say, show
-
-_REPLAY_FIGURES = (
-    "fired",
-    "not_replayed",
-    "saved_iterations",
-    "saved_evaluations",
-    "saved_tokens",
-    "saved_cost",
-    "saved_seconds",
-    "score_lost",
-)
+from .._summary import figures, show_result
+from .._terminal import say
 
 
 def status(run_dir: Path, as_json: bool) -> Status:
@@ -56,41 +43,6 @@ def stop(run_dir: Path) -> Status:
     else:
         say(f"Nothing is running in {run_dir}. Its status is {read_run(run_dir).status}.")
     return Status.FINISHED
-
-
-def try_policy(run_dir: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
-    answer = reserve_stdout() if as_json else None
-    outcome = replay(run_dir, parse_stops(stop_flags))
-    if answer is None:
-        show(columns(_replay_rows(outcome)))
-    else:
-        results = {"result": outcome.result.to_dict(), "actual": outcome.actual.to_dict()}
-        answer({name: getattr(outcome, name) for name in _REPLAY_FIGURES} | results)
-    return Status.FINISHED
-
-
-def _replay_rows(outcome: Replay) -> list[tuple[str, str]]:
-    result, actual = outcome.result, outcome.actual
-    iterations = counted(actual.total_iterations, "iteration")
-    rows = [("Would not stop", f"the policy does not fire in the run's {iterations}")]
-    if outcome.fired:
-        saved = spend(
-            outcome.saved_evaluations,
-            outcome.saved_tokens,
-            outcome.saved_cost,
-            outcome.saved_seconds,
-        )
-        lost = f"{score(outcome.score_lost)} ({score(result.final_score)}, not "
-        lost += f"{score(actual.final_score)})"
-        rows = [
-            ("Would stop", result.explanation),
-            ("After", f"{result.total_iterations:,} of {iterations}"),
-            ("Saved", saved),
-            ("Score lost", "all: it ends in the baseline" if outcome.score_lost is None else lost),
-        ]
-    if names := ", ".join(outcome.not_replayed):
-        rows.append(("Not replayed", f"{names}: the journal cannot say when that would fire"))
-    return rows
 
 
 def report(run_dir: Path) -> Status:

@@ -1,0 +1,76 @@
+"""`replay`"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gepa_stoppers import ConfigurationError, EvolutionConfig, Replay, build_policy, replay
+
+from .._exit import Status
+from .._input.run_file import enter_run_file
+from .._input.stops import parse_stops
+from .._streams import reserve_stdout
+from .._summary import counted, score, spend
+from .._terminal import columns, show
+
+_JSON_FIELDS = (
+    "fired",
+    "not_replayed",
+    "saved_iterations",
+    "saved_evaluations",
+    "saved_tokens",
+    "saved_cost",
+    "saved_seconds",
+    "score_lost",
+)
+
+
+def try_policy(run: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
+    answer = reserve_stdout() if as_json else None
+    stops, invoked_in = parse_stops(stop_flags), Path.cwd()
+    run_dir, plugins = _run_dir_and_plugins(run) if run.is_file() else (run, [])
+    outcome = replay(run_dir, build_policy(stops, plugins=plugins, base_dir=invoked_in))
+    if answer is None:
+        show(columns(_rows(outcome)))
+    else:
+        results = {"result": outcome.result.to_dict(), "actual": outcome.actual.to_dict()}
+        answer({name: getattr(outcome, name) for name in _JSON_FIELDS} | results)
+    return Status.FINISHED
+
+
+def _run_dir_and_plugins(run_file: Path) -> tuple[Path, list[Any]]:
+    settings = enter_run_file(run_file)
+    if "run_dir" not in settings:
+        raise ConfigurationError(f"{run_file} has no run_dir, so no run of it is recorded")
+    return settings["run_dir"], EvolutionConfig(**settings.get("evolution", {})).plugins
+
+
+def _rows(outcome: Replay) -> list[tuple[str, str]]:
+    result, actual = outcome.result, outcome.actual
+    iterations = counted(actual.total_iterations, "iteration")
+    rows = [("Would not stop", f"the policy does not fire in the run's {iterations}")]
+    if outcome.fired:
+        saved = spend(
+            outcome.saved_evaluations,
+            outcome.saved_tokens,
+            outcome.saved_cost,
+            outcome.saved_seconds,
+        )
+        rows = [
+            ("Would stop", result.explanation),
+            ("After", f"{result.total_iterations:,} of {iterations}"),
+            ("Saved", saved),
+            ("Score lost", _score_lost(outcome)),
+        ]
+    if names := ", ".join(outcome.not_replayed):
+        rows.append(("Not replayed", f"{names}: the journal cannot say when that would fire"))
+    return rows
+
+
+def _score_lost(outcome: Replay) -> str:
+    if outcome.score_lost is None:
+        return "all: it ends in the baseline"
+    replayed, actual = score(outcome.result.final_score), score(outcome.actual.final_score)
+    return f"{score(outcome.score_lost)} ({replayed}, not {actual})"
