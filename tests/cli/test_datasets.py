@@ -42,6 +42,8 @@ ORDINARY = {
     "trailing separator.csv": CSV.replace("\n", ",\n").replace("Two,", "Two"),
     "pandas.csv": ',input,expected\n0,"Hi, a café; thanks","1,5"\n1,"Two\nlines",007\n2,Last,',
     "joined.csv": CSV.replace("Last", f"{HEADER}Last"),
+    "joined with boms.csv": "\ufeff" + CSV.replace("Last", f"\ufeff{HEADER}Last"),
+    "joined with boms.jsonl": "\ufeff" + LINES.replace("\n{", "\n\ufeff{"),
     "clean.jsonl": LINES,
     "bom and gaps.jsonl": "\ufeff" + LINES.replace("\n", "\r\n \r\n"),
     "decomposed.jsonl": unicodedata.normalize("NFD", LINES),
@@ -58,6 +60,9 @@ REFUSED = {
     "line 1: column 1 has no name": ("csv", f",expected\n{BODY}"),
     "line 1: has fewer cells than line 2": ("csv", "input\nHi, you\nBye, you\n"),
     "line 1: .* header is unclear": ("csv", f"My tickets\nExported,today\n\n{CSV}"),
+    "line 1: may be a title above a header on line 3": ("csv", f"Tickets, March\n\n{CSV}"),
+    "line 1: may be a title above a header on line 2": ("csv", f"# From me, today\n{CSV}"),
+    "line 3: repeats the header": ("csv", "word\nhello\nword\nciao\n"),
     "line 1: .* code fence": ("csv", f"```csv\n{CSV}```"),
     "line 4: looks like a row of totals": ("csv", "item,n\na,1\nb,2\nTotal,3\n"),
     "line 2: looks like a row of units": ("csv", "item,weight\n,kg\na,1\nb,2\n"),
@@ -98,6 +103,10 @@ def test_a_single_column_is_not_split():
     assert parse_table('input\n"a, b"\nc; d\n') == [{"input": "a, b"}, {"input": "c; d"}]
 
 
+def test_a_double_spaced_table_of_words_has_no_title():
+    assert parse_table("a,b\n\nc,d\n\ne,f\n") == [{"a": "c", "b": "d"}, {"a": "e", "b": "f"}]
+
+
 def test_a_long_text_keeps_its_indentation():
     code = "    pass\n" * 30_000
     assert parse_table(f'input,expected\n"{code}",x') == [{"input": code, "expected": "x"}]
@@ -109,6 +118,12 @@ def test_a_set_with_no_header_is_noticed_beside_one_that_has(cli, project):
     outcome = cli("run", project.file)
     assert (outcome.status, project.calls) == (2, 0)
     assert "share no column" in outcome.err
+
+
+def test_a_json_set_shares_a_tables_columns_in_any_case(cli, project):
+    project.write("val.jsonl", '{"Input": "e", "Expected": "u"}')
+    project.replace("run.toml", "[task]", 'valset = "val.jsonl"\n[task]')
+    assert cli("check", project.file).status == 0
 
 
 @pytest.mark.parametrize(

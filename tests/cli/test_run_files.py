@@ -33,6 +33,11 @@ def test_an_ordinary_file_reads_as_a_clean_one(tmp_path, suffix, line_end, encod
     assert read_run_file(file) == {"trainset": "é.csv", "task": "t.py:t", "stop": {"timeout": 5}}
 
 
+def test_null_leaves_a_setting_out(tmp_path):
+    (file := tmp_path / "run.yaml").write_text(f"{YAML}valset: null\nobserve:", encoding="utf-8")
+    assert list(read_run_file(file)) == ["trainset", "task", "stop"]
+
+
 @pytest.mark.parametrize(
     ("written", "read"),
     [
@@ -59,7 +64,10 @@ REFUSED = {
     "line 1: .* curly quotes": ("toml", TOML.replace('"é.csv"', "“é.csv”")),
     "line 1: .* with / in place": ("toml", TOML.replace("é", r"my\data")),
     "trainset should be a path, with /": ("toml", TOML.replace("é", r"my\train")),
-    "line 4: .* not tabs": ("yaml", YAML.replace("  t", "\tt")),
+    "line 4: indent with spaces, not tabs": ("yaml", YAML.replace("  t", "\tt")),
+    "line 2: Expecting value. .* curly": ("json", '{\n\t"task": “t.py:t”}'),
+    "line 5: expected a single document": ("yaml", f"{YAML}---\n{YAML}"),
+    "while scanning a quoted scalar": ("yaml", YAML.replace("t.py", '"t.py')),
     "line 3: a comma follows the last item": ("json", JSON.replace("5", "5,")),
     "line 1: .* comments": ("json", f"// mine\n{JSON}"),
     "holds 2 JSON values": ("json", JSON * 2),

@@ -11,14 +11,17 @@ from gepa_stoppers import ConfigurationError
 from .documents import parse_json_values, reading
 from .tables import parse_table
 
+_TABLES = (".csv", ".tsv")
+
 
 def load_dataset(path: Path) -> list[Any]:
     with reading(path):
         suffix = path.suffix.lower()
-        if suffix not in (".csv", ".tsv", ".jsonl", ".ndjson", ".json"):
+        if suffix not in (*_TABLES, ".jsonl", ".ndjson", ".json"):
             raise ValueError("a data set's name ends in .csv, .tsv, .jsonl or .json")
-        text = path.read_text(encoding="utf-8-sig")
-        if suffix in (".csv", ".tsv"):
+        # Files joined end to end have a byte order mark at each seam.
+        text = path.read_text(encoding="utf-8-sig").replace("\n\ufeff", "\n")
+        if suffix in _TABLES:
             examples: list[Any] = parse_table(_composed(text))
         else:
             examples = _composed(_json_examples(parse_json_values(text), suffix))
@@ -29,9 +32,13 @@ def load_dataset(path: Path) -> list[Any]:
 
 def check_same_columns(trainset: list[Any], valset: list[Any]) -> None:
     """Or else a set with no header would show only once the other had been paid for."""
-    train, val = trainset[0], valset[0]
-    if isinstance(train, dict) and isinstance(val, dict) and train and not train.keys() & val:
+    train, val = _column_names(trainset[0]), _column_names(valset[0])
+    if train and val and train.isdisjoint(val):
         raise ConfigurationError("trainset and valset share no column. Does each have a header?")
+
+
+def _column_names(example: object) -> set[str]:
+    return {name.lower() for name in example} if isinstance(example, dict) else set()
 
 
 def _json_examples(values: list[Any], suffix: str) -> list[Any]:

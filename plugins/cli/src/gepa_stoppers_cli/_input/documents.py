@@ -17,7 +17,6 @@ from gepa_stoppers import ConfigurationError
 _HINTS = {
     r"^\s*```": "Remove the Markdown code fence.",
     r"^\s*(//|/\*)": "This format has no // or /* comments.",
-    r"^ *\t": "If this is YAML, indent with spaces, not tabs.",
     "\N{NO-BREAK SPACE}": "The line has a no-break space. Type a plain one.",
     r"(^|[=:,{\[])\s*[\u2018\u201c]": "The line has curly quotes. Type straight ones.",
     r'"[^"]*\w\\\w': "Write a path with / in place of \\.",

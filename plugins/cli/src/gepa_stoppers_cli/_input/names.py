@@ -8,4 +8,4 @@ from collections.abc import Collection
 
 def suggest(wrong: object, known: Collection[str]) -> str:
     close = difflib.get_close_matches(str(wrong).lower(), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(known) or 'none'}."
+    return f"Did you mean {close[0]!r}?" if close else f"Available: {', '.join(known) or 'none'}."

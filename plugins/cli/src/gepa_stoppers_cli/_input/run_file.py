@@ -40,13 +40,14 @@ def read_run_file(path: Path) -> dict[str, Any]:
         document = _PARSERS[path.suffix.lower()](path.read_text(encoding="utf-8-sig"))
         if not (isinstance(document, dict) and document):
             raise ValueError("holds no settings. A run file needs at least trainset and task.")
-        _check_keys(document)
-    # In YAML, a section whose lines are all commented out is null.
-    return {key: value for key, value in document.items() if value is not None}
+        # In YAML, a section whose lines are all commented out is null.
+        settings = {key: value for key, value in document.items() if value is not None}
+        _check_keys(settings)
+        return settings
 
 
-def _check_keys(document: dict[Any, Any]) -> None:
-    for key, value in document.items():
+def _check_keys(settings: dict[Any, Any]) -> None:
+    for key, value in settings.items():
         if key not in _KEYS and key in EvolutionConfig.model_fields:
             raise ValueError(f"{key} belongs under {_SET_ELSEWHERE.get(key, 'evolution')}")
         if key not in _KEYS:
@@ -54,11 +55,11 @@ def _check_keys(document: dict[Any, Any]) -> None:
         if key in _PATHS and not (isinstance(value, str) and value.strip() and value.isprintable()):
             raise ValueError(f"{key} should be a path, with / between its folders")
     for key in ("trainset", "task"):
-        if document.get(key) is None:
+        if key not in settings:
             raise ValueError(f"{key} is required, at the top of the file")
-    settings = {} if document.get("evolution") is None else document["evolution"]
-    if not (isinstance(settings, dict) and all(isinstance(name, str) for name in settings)):
+    evolution = settings.get("evolution", {})
+    if not (isinstance(evolution, dict) and all(isinstance(name, str) for name in evolution)):
         raise ValueError("evolution should be a table of settings")
     for name, key in _SET_ELSEWHERE.items():
-        if name in settings:
+        if name in evolution:
             raise ValueError(f"evolution.{name}: in a run file this is {key}, at the top level")

@@ -16,6 +16,7 @@ _SEPARATORS = ",;\t|"
 _SAMPLE = 50
 """How many rows decide the separator and the table's width."""
 _NUMBER = re.compile(r"[-+]?[$€£]?\d[\d.,\s]*%?")
+_NAME = re.compile(r"[^\W\d]\w*( \w+)?")
 _BRACKETED = re.compile(r"[(\[][^\s\d,]+[)\]]")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 
@@ -58,7 +59,8 @@ def parse_table(text: str) -> list[Example]:
     if not rows:
         return []
     header, *body = rows[_header_place(rows[:_SAMPLE]) :]
-    body = [row for row in body if row.cells != header.cells]  # Files joined end to end.
+    body = _without_repeats(header, body)
+    _refuse_title_as_header(header, body)
     columns, width = _columns(header, body), header.extent
     for row in body:
         if len(row.cells) < width or any(row.cells[width:]):
@@ -112,6 +114,30 @@ def _header_place(rows: list[_Row]) -> int:
         "Start the file with a name for each column, and put quotes around texts with separators"
     )
     raise _fault(rows[0].line, problem)
+
+
+def _without_repeats(header: _Row, body: list[_Row]) -> list[_Row]:
+    """Files joined end to end repeat their header. Under one column, it may be an example."""
+    repeat = next((row for row in body if row.cells == header.cells), None)
+    if repeat is not None and header.extent == 1:
+        problem = "repeats the header. Remove it or, if it is an example, rename the column"
+        raise _fault(repeat.line, problem)
+    return [row for row in body if row.cells != header.cells]
+
+
+def _refuse_title_as_header(header: _Row, body: list[_Row]) -> None:
+    """A title or comment with a separator in it can be as wide as the header below it."""
+    if len(body) < 2 or header.extent == 1:
+        return
+    set_apart = header.cells[0].startswith("# ") or (
+        body[0].after_blank and not body[1].after_blank
+    )
+    if set_apart and all(map(_NAME.fullmatch, body[0].cells[: header.extent])):
+        problem = (
+            f"may be a title above a header on line {body[0].line}. "
+            "Remove it or, if it is the header, remove its # or the empty row below it"
+        )
+        raise _fault(header.line, problem)
 
 
 def _columns(header: _Row, body: list[_Row]) -> dict[str, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from .documents import fault
@@ -35,13 +35,20 @@ def parse_yaml(text: str) -> object:
             return None
         _check_expanded(text, root)
         return _construct(yaml, root)
+    except MarkedYAMLError as error:
+        raise _located(text, error) from None
     except YAMLError as error:
-        if mark := getattr(error, "problem_mark", None):
-            # A no-break space after a colon hides its key, and the parser fails a line later.
-            before, hidden_key, _ = text[: mark.index].partition(":\N{NO-BREAK SPACE}")
-            line = before.count("\n") if hidden_key else mark.line
-            raise fault(text, line + 1, getattr(error, "problem", "")) from None
         raise ValueError(str(error).partition("\n")[0]) from None
+
+
+def _located(text: str, error: MarkedYAMLError) -> ValueError:
+    mark = error.problem_mark
+    # A no-break space after a colon hides its key, and the parser fails a line later.
+    before, hidden_key, _ = text[: mark.index].partition(":\N{NO-BREAK SPACE}")
+    line = 1 + (before.count("\n") if hidden_key else mark.line)
+    if text.startswith("\t", mark.index):
+        return fault(text, line, "indent with spaces, not tabs")
+    return fault(text, line, ", ".join(filter(None, [error.context, error.problem])))
 
 
 def _construct(yaml: YAML, root: Node) -> object:
