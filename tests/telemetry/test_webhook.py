@@ -93,7 +93,7 @@ async def test_a_second_run_at_once_is_refused_and_the_first_goes_on(receiver):
 
 
 @pytest.mark.parametrize("trouble", [408, 429, 503, DISCONNECT, HANG])
-def test_a_passing_failure_is_tried_again(receiver, caplog, trouble):
+def test_a_transient_failure_is_tried_again(receiver, caplog, trouble):
     receiver.answer_in_turn(trouble)
     anyio.run(loop, patient(receiver, events=["end"], timeout=1))
     assert receiver.events == [receiver.events[0]] * 2
@@ -132,6 +132,13 @@ async def test_a_dead_endpoint_does_not_end_the_run(caplog, monkeypatch):
         result = await loop(WebhookObserver(url, retries=0))
     assert (result.stop_reason, result.total_iterations) == (StopReason.COMPLETED, 3)
     assert caplog.messages[-1] == "webhook: 4 of 4 events were lost (ConnectionRefusedError)"
+
+
+def test_a_proxy_that_cannot_be_used_is_named_by_its_error(receiver, caplog, monkeypatch):
+    monkeypatch.setenv("no_proxy", "nothing.invalid")
+    monkeypatch.setenv("http_proxy", f"socks5://127.0.0.1:{receiver.server_port}")
+    anyio.run(loop, WebhookObserver(receiver.url, events=["end"], retries=0))
+    assert caplog.messages == ["webhook: 1 of 1 events were lost (URLError)"]
 
 
 async def test_the_end_overtakes_a_request_that_hangs(receiver, caplog):

@@ -22,7 +22,7 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 class Failure(NamedTuple):
     cause: str
     """A status code or the name of an exception, whose own text may quote the URL."""
-    passing: bool = True
+    transient: bool = True
     """Whether another try might succeed."""
     retry_after: float = 0.0
 
@@ -53,11 +53,12 @@ class Endpoint:
                 seconds = refusal.headers.get("Retry-After", "")
                 return Failure(
                     f"HTTP {refusal.code}",
-                    passing=refusal.code in (408, 429) or refusal.code >= 500,
+                    transient=refusal.code in (408, 429) or refusal.code >= 500,
                     retry_after=float(seconds) if seconds.isdecimal() else 0.0,
                 )
         except Exception as error:
-            return Failure(type(error.reason if isinstance(error, URLError) else error).__name__)
+            reason = error.reason if isinstance(error, URLError) else None
+            return Failure(type(reason if isinstance(reason, Exception) else error).__name__)
         return None
 
 

@@ -65,7 +65,7 @@ class Outbox:
         retries = 0
         while failure := self._endpoint.post(body):
             self.last_failure = failure.cause
-            if not failure.passing or retries == self._retries:
+            if not failure.transient or retries == self._retries:
                 return False
             pause = max(_FIRST_PAUSE_SECONDS * 4**retries, failure.retry_after)
             if self._abandoned.wait(min(pause, _LONGEST_PAUSE_SECONDS)):

@@ -23,7 +23,7 @@ _log = logging.getLogger("gepa_stoppers.telemetry")
 
 
 class WebhookObserver:
-    """Post JSON to a URL as a run starts, improves and ends, without ever holding it up."""
+    """Post JSON to a URL as a run starts, improves and ends. No iteration waits for it."""
 
     @validated
     def __init__(
@@ -80,7 +80,7 @@ class WebhookObserver:
         deadline = time.monotonic() + self._flush_timeout
         if "end" in self._events:
             # The event that matters most must not be lost behind a backlog or a request that hangs.
-            feed.start_afresh(self._flush_timeout / 2)
+            feed.overtake_backlog(self._flush_timeout / 2)
             stop = facts.stop(result)
             why = ", ".join(stop["stopped_by"]) or stop["reason"]
             news = f"{'was interrupted' if result.interrupted else 'ended'} ({why})"
@@ -113,7 +113,7 @@ class _Feed:
         # A loop's own record may hold anything, such as an id that is a UUID.
         self._outboxes[-1].put(json.dumps(message, default=str).encode())
 
-    def start_afresh(self, seconds: float) -> None:
+    def overtake_backlog(self, seconds: float) -> None:
         """Give the backlog this much of a start. Later events do not queue behind it."""
         self._outboxes[-1].drain(seconds)
         self._outboxes.append(self._new_outbox())
