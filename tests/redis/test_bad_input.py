@@ -66,6 +66,12 @@ def test_a_malformed_url_is_refused_without_quoting_it(policy, url):
     assert "quince" not in whole_chain(caught.value)
 
 
+@pytest.mark.parametrize("url", ["redis://", "redis://:quince@:6379/0", "unix://"])
+def test_a_url_with_no_address_does_not_mean_localhost(policy, url):
+    with pytest.raises(ConfigurationError, match="should be like redis://"):
+        build_policy(policy(url=url))
+
+
 def test_a_new_stopper_connects_to_nothing_and_shows_no_password(endpoint):
     endpoint.listen()
     endpoint.setblocking(False)

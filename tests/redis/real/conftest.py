@@ -48,6 +48,9 @@ class RedisServer:
         self._process.wait()
         self.client.close()
 
+    def scripts_run(self):
+        return self.client.info("commandstats")["cmdstat_eval"]["calls"]
+
     def total(self, meter):
         return float(self.client.hget("gepa-stoppers:budget:team", meter) or 0)
 

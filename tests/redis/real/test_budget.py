@@ -45,6 +45,21 @@ async def test_a_budget_can_be_read_and_reset():
     assert (await spend(shared, tokens=7, cost=0.25)).total_evaluations == 3
 
 
+async def test_reading_a_budget_does_not_cut_off_the_run_that_uses_it(server):
+    shared = budget(evaluations=300)
+
+    async def keep_reading():
+        while True:
+            await anyio.to_thread.run_sync(shared.spent)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(keep_reading)
+        result = await spend(shared, most=400)
+        tasks.cancel_scope.cancel()
+    assert result.total_evaluations == 300
+    assert server.scripts_run() == 1 + 300 + 1
+
+
 async def test_a_reset_does_not_charge_a_live_run_again():
     shared = budget(evaluations=5)
     async with Supervisor(shared) as run:

@@ -1,6 +1,7 @@
 import contextlib
 import socket
 import threading
+import time
 
 import anyio
 import pytest
@@ -57,10 +58,6 @@ def relay(server):
         yield relay
 
 
-def scripts_run(server):
-    return server.client.info("commandstats")["cmdstat_eval"]["calls"]
-
-
 async def test_a_claim_whose_reply_is_lost_is_charged_once(server, relay):
     async with Supervisor(RedisBudgetStopper("team", evaluations=5, url=relay.url)) as run:
         while True:
@@ -68,7 +65,7 @@ async def test_a_claim_whose_reply_is_lost_is_charged_once(server, relay):
             async with run.work():
                 pass
     assert run.result.total_evaluations == server.total("evaluations") == 5
-    assert scripts_run(server) == 1 + 2 * 6
+    assert server.scripts_run() == 1 + 2 * 6
 
 
 async def test_a_request_that_arrives_late_undoes_nothing(server, relay):
@@ -78,11 +75,11 @@ async def test_a_request_that_arrives_late_undoes_nothing(server, relay):
         for _ in range(5):
             async with run.work():
                 pass
-    before = scripts_run(server)
+    before = server.scripts_run()
     [(upstream, request)] = relay.held
     with upstream:
         upstream.sendall(request)
-        await eventually(lambda: scripts_run(server) > before)
+        await eventually(lambda: server.scripts_run() > before)
     assert server.total("evaluations") == 5
 
 
@@ -93,7 +90,7 @@ async def test_a_claim_that_a_stop_cuts_off_is_given_back(server):
             async with run.work():
                 pytest.fail("the work was admitted")
         server.thaw()
-    assert (scripts_run(server), server.total("evaluations")) == (3, 0)
+    assert (server.scripts_run(), server.total("evaluations")) == (3, 0)
 
 
 async def test_a_restart_is_waited_out_and_loses_no_usage(server):
@@ -109,6 +106,21 @@ async def test_a_restart_is_waited_out_and_loses_no_usage(server):
                 report_usage(tokens=30)
     assert (run.result.total_tokens, run.result.interrupted) == (100, False)
     assert server.total("tokens") == 100
+
+
+async def test_a_blocked_event_loop_is_not_an_outage(server):
+    async def block_the_loop():
+        for _ in range(10):
+            time.sleep(0.1)  # noqa: ASYNC251 - as a blocking client in an async function does
+            await anyio.lowlevel.checkpoint()
+
+    shared = RedisBudgetStopper("team", evaluations=5, patience=0.05)
+    async with anyio.create_task_group() as tasks, Supervisor(shared) as run:
+        tasks.start_soon(block_the_loop)
+        while True:
+            async with run.work():
+                pass
+    assert (run.result.total_evaluations, run.result.interrupted) == (5, False)
 
 
 async def test_usage_that_redis_never_heard_of_is_logged(server, caplog):

@@ -3,6 +3,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Annotated
 
@@ -22,7 +23,7 @@ from gepa_stoppers import (
 
 from ._account import NOTHING, Account
 from ._options import Name, Patience, Url
-from ._server import RETRY_SECONDS, TROUBLE, Server
+from ._server import OUTAGE_ERRORS, Server
 
 _LAST_REPORT_SECONDS = 1.0
 _log = logging.getLogger("gepa_stoppers.redis")
@@ -74,8 +75,7 @@ class RedisBudgetStopper(Stopper):
 
     async def setup(self) -> None:
         self._start_afresh()
-        self._corrected = anyio.Event()
-        await self._server.open_with(self._account.report, self.patience)
+        await self._server.connect(self._account.report, self.patience)
 
     async def claim(self, usage: Usage) -> bool:
         if self._outage:
@@ -86,37 +86,22 @@ class RedisBudgetStopper(Stopper):
         attempt = partial(self._account.claim, usage, checked)
         try:
             return await self._server.keep_trying(attempt, self.patience)
-        except TROUBLE as error:
+        except OUTAGE_ERRORS as error:
             self._outage, self.interrupts = str(error), True
             return False
 
     async def settle(self, correction: Usage) -> None:
         """`watch` or the next claim sends it, so that a stop never waits for Redis here."""
-        self._account.spent += correction
-        self._corrected.set()
+        self._account.correct(correction)
 
     async def watch(self, wake: Callable[[], None]) -> None:
-        while True:
-            await self._corrected.wait()
-            self._corrected = anyio.Event()
-            while not self._account.in_step:
-                try:
-                    await self._account.report()
-                except TROUBLE:
-                    await anyio.sleep(RETRY_SECONDS)
+        await self._account.keep_up()
 
     async def cleanup(self) -> None:
-        account = self._account
-        try:
-            if not account.in_step:
-                await self._server.keep_trying(account.report, _LAST_REPORT_SECONDS)
-        except TROUBLE as error:
-            if (lost := account.spent + -account.acknowledged) != NOTHING:
-                _log.warning(
-                    "The budget %r may lack this run's last %s: %s", self.name, lost, error
-                )
-        finally:
-            self._server.close()
+        with closing(self._server), anyio.move_on_after(_LAST_REPORT_SECONDS):
+            await self._account.catch_up()
+        if (lost := self._account.unconfirmed) != NOTHING:
+            _log.warning("Redis is away, so the budget %r may lack this run's %s", self.name, lost)
 
     def explain(self, state: StopperState) -> str:
         if self._outage:

@@ -9,7 +9,7 @@ from pydantic import Field
 from gepa_stoppers import Duration, Grace, Stopper, StopperState, validated
 
 from ._options import Name, Patience, Url
-from ._server import TROUBLE, Server
+from ._server import OUTAGE_ERRORS, Server
 
 _LONGEST_REASON = 200
 
@@ -36,10 +36,10 @@ class RedisFlagStopper(Stopper):
         self.interval = interval
         self.patience = patience
         self.grace = grace
-        self.interrupts = self._pauses = interrupts
+        self.interrupts = self._flag_interrupts = interrupts
         self._key = f"gepa-stoppers:flag:{name}"
         self._server = Server(url)
-        self._why = ""
+        self._explanation = ""
 
     def set(self, reason: str = "") -> None:
         """Stop all runs that watch this flag, now or later. This blocks, and needs no run."""
@@ -50,31 +50,31 @@ class RedisFlagStopper(Stopper):
         self._server.send_once("DEL", self._key)
 
     def __call__(self, state: StopperState) -> bool:
-        return bool(self._why)
+        return bool(self._explanation)
 
     async def setup(self) -> None:
-        self._why, self.interrupts = "", self._pauses
-        await self._server.open_with(self._look, self.patience)
+        self._explanation, self.interrupts = "", self._flag_interrupts
+        await self._server.connect(self._look, self.patience)
 
     async def watch(self, wake: Callable[[], None]) -> None:
         try:
-            while not self._why:
+            while not self._explanation:
                 await anyio.sleep(self.interval)
                 await self._server.keep_trying(self._look, self.patience)
-        except TROUBLE as error:
-            self.interrupts = True
-            self._why = str(error)
+        except OUTAGE_ERRORS as error:
+            self.interrupts = True  # First, since another thread may ask at any moment.
+            self._explanation = str(error)
         wake()
 
     def cleanup(self) -> None:
         self._server.close()
 
     def explain(self, state: StopperState) -> str:
-        return self._why or f"the flag {self.name!r} is not set"
+        return self._explanation or f"the flag {self.name!r} is not set"
 
     async def _look(self) -> None:
         reason = await self._server.send("GET", self._key)
         if reason is not None:
             # Quoted, so that control characters reach no terminal.
             because = f": {reason[:_LONGEST_REASON]!r}" if reason else ""
-            self._why = f"the flag {self.name!r} is set{because}"
+            self._explanation = f"the flag {self.name!r} is set{because}"

@@ -26,7 +26,7 @@ class Unavailable(EvolutionError):
     """Redis gave no answer, or an error that may pass."""
 
 
-TROUBLE = (Unavailable, ConfigurationError)
+OUTAGE_ERRORS = (Unavailable, ConfigurationError)
 """Once a run has begun, a password that has been withdrawn is an outage like any other."""
 
 
@@ -34,33 +34,35 @@ class Server:
     """Nothing connects until a command is sent."""
 
     def __init__(self, url: str | None) -> None:
-        self._pool = _pool((os.environ.get("REDIS_URL", "") if url is None else url).strip())
+        self._url = (os.environ.get("REDIS_URL", "") if url is None else url).strip()
+        self._pool = _pool(self._url)
         self._client: Any = redis.Redis(connection_pool=self._pool)
         options = self._pool.connection_kwargs
         self._secrets = [options[key] for key in ("password", "ssl_password") if key in options]
-        host, port = options.get("host", "localhost"), options.get("port", 6379)
-        self._label = f"Redis at {options.get('path') or f'{host}:{port}'}"
+        address = options.get("path") or f"{options['host']}:{options.get('port', 6379)}"
+        self._label = f"Redis at {address}"
 
     async def send(self, *command: str) -> Any:
         return await in_daemon_thread(partial(self._execute, *command))
 
     def send_once(self, *command: str) -> Any:
-        """For use outside a run: blocks, and leaves no connection open."""
-        with contextlib.closing(self):
-            return self._execute(*command)
+        """Blocks. It has a connection of its own to close, since a run may be using ours."""
+        with contextlib.closing(Server(self._url)) as own:
+            return own._execute(*command)
 
     async def keep_trying(self, attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
-        problem = f"{self._label}: no answer"
-        with anyio.move_on_after(seconds):
+        """The time counts from the first failure, as a blocked event loop is no fault of Redis."""
+        with anyio.CancelScope() as patience:
             while True:
                 try:
                     return await attempt()
                 except Unavailable as error:
                     problem = str(error).rstrip(".")
+                patience.deadline = min(patience.deadline, anyio.current_time() + seconds)
                 await anyio.sleep(RETRY_SECONDS)
         raise Unavailable(f"gave up after {seconds:g} s on {problem}")
 
-    async def open_with(self, attempt: Callable[[], Awaitable[None]], seconds: float) -> None:
+    async def connect(self, attempt: Callable[[], Awaitable[None]], seconds: float) -> None:
         """`keep_trying` for a `setup`, which gets no `cleanup` if it fails."""
         try:
             await self.keep_trying(attempt, seconds)
@@ -99,8 +101,10 @@ def _pool(url: str) -> redis.ConnectionPool:
             socket_connect_timeout=_SOCKET_SECONDS,
         )
         pool.connection_class(**pool.connection_kwargs)  # Refuses an unknown option.
+        # redis-py would take localhost, where each machine has a budget of its own.
+        has_address = "host" in pool.connection_kwargs or "path" in pool.connection_kwargs
         # After a bare / ? or # in a password, its first part would be taken for the address.
-        if url.count("@") == urlsplit(url).netloc.count("@"):
+        if has_address and url.count("@") == urlsplit(url).netloc.count("@"):
             return pool
     raise ConfigurationError(
         "the Redis URL should be like redis://user:password@host:6379/0 (or rediss://, unix://), "
