@@ -3,7 +3,15 @@ import threading
 
 import pytest
 
-from gepa_stoppers import ConfigurationError, Evaluation, EvolutionConfig, Task, Trial, evolve
+from gepa_stoppers import (
+    ConfigurationError,
+    Evaluation,
+    EvolutionConfig,
+    EvolutionError,
+    Task,
+    Trial,
+    evolve,
+)
 from gepa_stoppers_llm import Agent, Critic, ModelError, Proposer
 from tests.llm.helpers import STORY, Switch, add, fired, scripted
 from tests.llm.server import KEY, Reply
@@ -153,6 +161,25 @@ async def test_the_reflection_model_learns_of_tool_calls_and_stops():
 
     assert scored.trace == [{"tool": "add", "arguments": {"a": 1}, "result": "2"}]
     assert scored.feedback.endswith("step_count_is: 1 of 1 steps taken")
+
+
+async def test_guidance_reaches_the_reflection_model_alone(server):
+    server.respond = pupil
+    agent = Agent(server.model(), "Help.", guidance="Write in Norwegian.")
+
+    await evolve(agent, EXAMPLES[:1], config=EvolutionConfig(max_iterations=1))
+
+    guided = ["Write in Norwegian." in str(body["messages"]) for body in server.requests]
+    assert guided == [False, True, False]
+
+
+async def test_a_loop_that_allows_no_call_is_not_scored(server):
+    agent = Agent(server.model(), "Help.", stop_when={"max_tokens": 1000})
+
+    with pytest.raises(EvolutionError, match=r"made no call.*Lower max_output_tokens"):
+        await evolve(agent, EXAMPLES, config=EvolutionConfig(max_iterations=1))
+
+    assert not server.requests
 
 
 async def test_an_agent_can_be_sent_to_another_process(server):

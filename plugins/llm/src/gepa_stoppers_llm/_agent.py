@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from gepa_stoppers import ConfigurationError, Count, Evaluation, StopReason, Supervisor, validated
 
-from ._errors import check_arguments
+from ._errors import ModelError, check_arguments
 from ._examples import column, required_column
 from ._generate import generate_text
 from ._models import as_model, client_of
@@ -25,8 +25,9 @@ class Agent:
     """Evolves `instruction`, the system prompt under which `model` answers each example's input.
 
     `scorer` is `"exact"`, `"contains"`, a `Critic` (or a mapping of its arguments), or a function
-    of `(output, example)` that gives a score or an `Evaluation`. `stop_when`, `max_output_tokens`
-    and `final_answer` govern the tool loop of each example.
+    of `(output, example)` that gives a score or an `Evaluation`. `guidance` is added to the
+    reflection model's brief. `stop_when`, `max_output_tokens` and `final_answer` govern the tool
+    loop of each example.
     """
 
     @validated
@@ -38,6 +39,7 @@ class Agent:
         tools: Any = None,
         scorer: object = "exact",
         reflection_model: object = None,
+        guidance: str = "",
         input_key: str = "input",
         expected_key: str = "expected",
         stop_when: object = None,
@@ -48,7 +50,9 @@ class Agent:
         self.model = as_model(model)
         self.components = {"instruction": instruction}
         self.propose = Proposer(
-            reflection_model or self.model, max_output_tokens=max_reflection_tokens
+            reflection_model or self.model,
+            guidance=guidance,
+            max_output_tokens=max_reflection_tokens,
         )
         self._scorer = _scorer(scorer)
         self.perfect_score = None if callable(self._scorer) else 1.0
@@ -77,6 +81,8 @@ class Agent:
         result = await generate_text(
             self.model, self._input(example), system=candidate["instruction"], **self._loop_options
         )
+        if not result.total_evaluations:  # A score would say nothing about the instruction.
+            raise ModelError(f"the agent made no call: {result.explanation}")
         scored = await self._score(result.text, example)
         feedback = scored.feedback
         if result.stop_reason != StopReason.COMPLETED or result.steps[-1].truncated:
