@@ -54,6 +54,21 @@ async def test_what_a_partial_has_bound_is_hidden_from_the_model():
     assert refused.startswith("Error: invalid arguments. account")
 
 
+async def test_a_decorated_method_is_bound_to_its_object():
+    class Shop:
+        def __init__(self, stock):
+            self.stock = stock
+
+        @tool(description="Counts an item")
+        def count(self, item: str):
+            return self.stock[item]
+
+    count = Shop({"nails": 7}).count
+
+    assert (list(count.schema["properties"]), count.description) == (["item"], "Counts an item")
+    assert await answers([count], ("count", {"item": "nails"})) == ["7"]
+
+
 def test_a_decorated_function_can_be_pickled():
     assert pickle.loads(pickle.dumps(add)) is add
     assert pickle.loads(pickle.dumps(tool(description="Hi")(results_of))).description == "Hi"
@@ -109,12 +124,14 @@ async def test_a_call_that_the_cap_cut_off_is_not_run(server):
     assert "length limit" in results_of(result.steps[0])[0]
 
 
-async def test_a_result_that_is_not_unicode_can_still_be_sent(server):
+@pytest.mark.parametrize(("value", "sent"), [("caf\udce9", "caf?"), (["caf\udce9"], '["caf?"]')])
+async def test_text_that_is_not_unicode_can_still_be_sent(server, value, sent):
     server.script(calling("ls"), Reply("Done."))
 
-    await generate_text(server.model(), "Go.", tools={"ls": lambda: "caf\udce9"})
+    await generate_text(server.model(), "Go\udce9", system="In\udce9", tools={"ls": lambda: value})
 
-    assert server.requests[1]["messages"][-1]["content"] == "caf?"
+    system, prompt, _, result = (each["content"] for each in server.requests[1]["messages"])
+    assert (system, prompt, result) == ("In?", "Go?", sent)
 
 
 def by_position(a, /): ...

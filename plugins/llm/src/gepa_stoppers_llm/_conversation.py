@@ -42,7 +42,9 @@ class Conversation:
     ) -> None:
         self.messages = [_message(each, index) for index, each in enumerate(earlier)]
         requests = [each for each in self.messages if isinstance(each, ModelRequest)]
-        self._system = requests[-1].instructions if system is None and requests else system
+        if system is None and requests:
+            system = requests[-1].instructions
+        self._system = system and _encodable(system)
         self.parameters = ModelRequestParameters(
             function_tools=[
                 ToolDefinition(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
 
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 
 from gepa_stoppers import ConfigurationError
 
@@ -12,7 +13,9 @@ from gepa_stoppers import ConfigurationError
 def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
-    return to_json(value, fallback=str, bytes_mode="base64").decode()
+    # pydantic's own writer refuses a lone surrogate, as in a list of file names.
+    plain = to_jsonable_python(value, fallback=str, bytes_mode="base64")
+    return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
 
 
 def column(example: object, key: str) -> str | None:

@@ -43,6 +43,12 @@ class Tool:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        """On a method, bind `self`, which the model would otherwise be asked for."""
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        return Tool(self.function.__get__(instance), self.description)
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         # As a decorator this took the function's name, by which pickle would look for it.
         name = _name_of(self)
