@@ -1,8 +1,8 @@
 import anyio
 import pytest
 
-from gepa_stoppers import ConfigurationError, Supervisor
-from gepa_stoppers_k8s import EventsObserver, _events
+from gepa_stoppers import ConfigurationError, StopReason, Supervisor
+from gepa_stoppers_k8s import EventsObserver, _reporter
 
 pytestmark = pytest.mark.anyio
 
@@ -44,9 +44,15 @@ async def test_an_errors_text_is_not_published(api):
     assert posted(api)[-1] == ("Warning", "RunFailed", message)
 
 
+async def test_a_lone_surrogate_does_not_lose_the_last_event(api):
+    async with Supervisor(observers="k8s_events") as run:
+        run.finish(StopReason.COMPLETED, "found caf\udce9")
+    assert posted(api)[-1][2].endswith(r"found caf\udce9")
+
+
 @pytest.mark.parametrize("fault", [{"failure": (503, "down")}, {"silent": True}])
 async def test_an_outage_loses_events_and_not_the_run(api, monkeypatch, caplog, fault):
-    monkeypatch.setattr(_events, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(_reporter, "_PATIENCE_SECONDS", 0.1)
     async with Supervisor(observers="k8s_events") as run:
         api.set(**fault)
         await run.record(score=1.0)
