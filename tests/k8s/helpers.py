@@ -13,6 +13,7 @@ import anyio
 from gepa_stoppers import EvolutionConfig, Task, evolve
 
 ALL_FOUR = ["k8s_configmap", "k8s_pod", "k8s_node", "k8s_job"]
+EVICTED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "Preemption"}]}
 PATIENCE_SECONDS = 60
 
 

@@ -5,10 +5,9 @@ import pytest
 from gepa_stoppers import ConfigurationError
 from gepa_stoppers.testing import check_stopper, make_state
 from gepa_stoppers_k8s import ConfigMapStopper, JobStopper, NodeStopper, PodStopper
-from tests.k8s.helpers import ALL_FOUR, causes, eventually, from_now
+from tests.k8s.helpers import ALL_FOUR, EVICTED, causes, eventually, from_now
 
 STATE = make_state()
-EVICTED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "Preemption"}]}
 ANNOTATED = {"annotations": {"gepa-stoppers/stop": "true"}}
 
 
@@ -100,6 +99,14 @@ async def test_a_disruption_counts_before_the_pod_is_deleted(api, look):
     stopper = PodStopper(grace="1h")
     assert await look(stopper) == "Pod gepa/me is being evicted (Preemption)"
     assert (stopper.interrupts, stopper.grace) == (True, 25)
+
+
+@pytest.mark.anyio
+async def test_a_pod_that_nothing_will_kill_keeps_the_whole_grace(api, look):
+    api.put("pods", "me", metadata=ANNOTATED)
+    stopper = PodStopper(grace="1h")
+    assert await look(stopper)
+    assert stopper.grace == 3600
 
 
 @pytest.mark.anyio

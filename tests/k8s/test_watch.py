@@ -1,12 +1,14 @@
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
 
 from gepa_stoppers import Supervisor
-from gepa_stoppers_k8s import _follower
-from tests.k8s.helpers import causes, eventually, from_now
+from gepa_stoppers.testing import make_state
+from gepa_stoppers_k8s import PodStopper, _follower
+from tests.k8s.helpers import EVICTED, causes, eventually, from_now
 
 DOWN = (503, "down")
 
@@ -20,7 +22,7 @@ def test_it_watches_and_does_not_poll(api, start, anyio_backend):
 
 
 def test_a_connection_that_dies_in_silence_is_replaced(api, start, monkeypatch, anyio_backend):
-    monkeypatch.setattr(_follower, "RENEW_SECONDS", 0.2)
+    monkeypatch.setattr(_follower, "_RENEW_SECONDS", 0.2)
     api.set(silent=True)
     evolution = start("k8s_node", anyio_backend).keeps_spending()
     api.put("nodes", "worker", spec={"unschedulable": True})
@@ -71,6 +73,21 @@ def test_a_deadline_is_kept_through_an_outage(api, start):
     assert causes(evolution.result()) == {
         "k8s_job": "Job gepa/evolve is within 30s of its deadline"
     }
+
+
+@pytest.mark.anyio
+async def test_another_thread_may_ask_while_it_watches(api):
+    def ask_until_it_fires():
+        eventually(lambda: stopper(make_state()), pause=0)
+        return stopper.explain(make_state()), stopper.interrupts, stopper.grace
+
+    stopper = PodStopper(grace="1h")
+    with ThreadPoolExecutor(1) as thread:
+        async with Supervisor(stopper):
+            asking = thread.submit(ask_until_it_fires)
+            api.put("pods", "me", status=EVICTED)
+            answer = await anyio.to_thread.run_sync(asking.result)
+    assert answer == ("Pod gepa/me is being evicted (Preemption)", True, 25)
 
 
 @pytest.mark.anyio

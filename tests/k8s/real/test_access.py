@@ -64,7 +64,7 @@ def test_in_cluster_credentials(workload, cluster, token, start, monkeypatch, tm
     (tmp_path / "token").write_text(token)
     (tmp_path / "namespace").write_text("gepa")
     shutil.copy(cluster.certificate, tmp_path / "ca.crt")
-    monkeypatch.setattr(_environment, "SERVICE_ACCOUNT", str(tmp_path))
+    monkeypatch.setattr(_environment, "_SERVICE_ACCOUNT", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
     monkeypatch.setenv("HOME", str(tmp_path))

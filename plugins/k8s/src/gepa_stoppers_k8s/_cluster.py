@@ -11,18 +11,17 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 from lightkube import ApiError, AsyncClient, ConfigError
+from lightkube.core.resource import Resource, api_info
 from lightkube.models.authorization_v1 import ResourceAttributes, SelfSubjectAccessReviewSpec
 from lightkube.resources.authorization_v1 import SelfSubjectAccessReview
-from lightkube.resources.batch_v1 import Job
-from lightkube.resources.core_v1 import ConfigMap, Event, Node, Pod
+from lightkube.resources.core_v1 import Event
 
 from gepa_stoppers import ConfigurationError, EvolutionError
 
 from ._environment import credentials, own_namespace
 
-R = TypeVar("R")
+R = TypeVar("R", bound=Resource)
 
-RESOURCES: dict[type, str] = {ConfigMap: "configmaps", Job: "jobs", Node: "nodes", Pod: "pods"}
 _TRANSIENT = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.GONE, HTTPStatus.TOO_MANY_REQUESTS)
 
 
@@ -47,21 +46,18 @@ class Target(Generic[R]):
 
     def action(self, verb: str) -> str:
         """A request for this object, in the words of an RBAC rule."""
-        return f"{verb} {RESOURCES[self.kind]} ({self.path})"
+        return f"{verb} {api_info(self.kind).plural} ({self.path})"
 
 
 class Cluster:
-    """A connection, which is first used to `action`.
+    """Every failure is a ConfigurationError or a ClusterUnavailable that names the request."""
 
-    Every failure is a ConfigurationError or a ClusterUnavailable that names the verb and resource.
-    """
-
-    def __init__(self, action: str, namespace: str | None) -> None:
+    def __init__(self, purpose: str, namespace: str | None) -> None:
         try:
             self._client: Any = AsyncClient(credentials())
         except Exception as error:
             raise ConfigurationError(
-                f"cannot {action}: no usable Kubernetes credentials ({_cause(error)}). "
+                f"cannot {purpose}: no usable Kubernetes credentials ({_cause(error)}). "
                 "Run in a pod that has a ServiceAccount token, or set KUBECONFIG."
             ) from None
         self.namespace: str = namespace or own_namespace() or self._client.namespace
@@ -95,10 +91,11 @@ class Cluster:
 
     async def require_watch(self, target: Target[R]) -> None:
         """Ask for leave to watch, since a watch that works says nothing until there is a change."""
+        kind = api_info(target.kind)
         wanted = ResourceAttributes(
             verb="watch",
-            group="batch" if target.kind is Job else "",
-            resource=RESOURCES[target.kind],
+            group=kind.resource.group,
+            resource=kind.plural,
             name=target.name,
             namespace=target.namespace,
         )

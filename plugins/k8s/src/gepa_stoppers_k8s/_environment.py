@@ -8,7 +8,7 @@ from lightkube import ConfigError, KubeConfig, SingleConfig
 
 from gepa_stoppers import ConfigurationError
 
-SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+_SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
 def credentials() -> SingleConfig:
@@ -16,7 +16,7 @@ def credentials() -> SingleConfig:
     # lightkube's own search would put the ServiceAccount ahead of an explicit $KUBECONFIG.
     path = os.environ.get("KUBECONFIG")
     if not path and os.environ.get("KUBERNETES_SERVICE_HOST"):
-        config = KubeConfig.from_service_account(SERVICE_ACCOUNT).get()
+        config = KubeConfig.from_service_account(_SERVICE_ACCOUNT).get()
     else:
         config = KubeConfig.from_file(path or "~/.kube/config").get()
     if config is None or config.user is None:

@@ -14,7 +14,7 @@ from gepa_stoppers import EvolutionError
 from ._cluster import Cluster, R, Target
 
 # A connection that dies in silence looks like an object that doesn't change, so none is kept long.
-RENEW_SECONDS = 45.0
+_RENEW_SECONDS = 45.0
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 3.0
 
@@ -34,7 +34,7 @@ async def follow(
         try:
             found, version = await cluster.find(target)
             on_sight(found)
-            with anyio.move_on_after(RENEW_SECONDS):
+            with anyio.move_on_after(_RENEW_SECONDS):
                 async with aclosing(cluster.changes(target, version)) as changes:
                     async for found in changes:
                         on_sight(found)

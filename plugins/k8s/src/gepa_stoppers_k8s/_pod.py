@@ -1,8 +1,10 @@
 from __future__ import annotations
 
+import math
 import time
 from typing import Annotated
 
+from lightkube.models.core_v1 import PodCondition
 from lightkube.resources.core_v1 import Pod
 from pydantic import Field
 
@@ -18,7 +20,7 @@ from ._watching import Stop, WatchingStopper
 class PodStopper(WatchingStopper[Pod]):
     """Interrupt when this pod is evicted or deleted, and finish when an annotation says stop.
 
-    The grace is cut to fit inside the pod's.
+    Once the pod is on its way out, the grace is cut to fit inside the pod's.
     """
 
     _kind = Pod
@@ -51,13 +53,10 @@ class PodStopper(WatchingStopper[Pod]):
         if found is None or _uid(found) != self._uid:  # A StatefulSet reuses names.
             return Stop(f"{self._target} was deleted", interrupts=True)
         assert found.metadata
-        assert found.status
         if stop := operators_stop(self._target, found.metadata.annotations, self._annotation):
             return stop
-        for condition in found.status.conditions or ():
-            if (condition.type, condition.status) == ("DisruptionTarget", "True"):
-                reason = f"{self._target} is being evicted ({condition.reason})"
-                return Stop(reason, interrupts=True)
+        if disruption := _disruption(found):
+            return Stop(f"{self._target} is being evicted ({disruption.reason})", interrupts=True)
         if found.metadata.deletionTimestamp:
             return Stop(f"{self._target} is being deleted", interrupts=True)
         return None
@@ -69,7 +68,17 @@ class PodStopper(WatchingStopper[Pod]):
             # The period bounds the answer where this node's clock is behind the API server's.
             period = found.metadata.deletionGracePeriodSeconds or 0
             return min(killed_at.timestamp() - time.time(), period)
-        return found.spec.terminationGracePeriodSeconds or 0
+        if _disruption(found):
+            return found.spec.terminationGracePeriodSeconds or 0
+        return math.inf
+
+
+def _disruption(pod: Pod) -> PodCondition | None:
+    assert pod.status
+    for condition in pod.status.conditions or ():
+        if (condition.type, condition.status) == ("DisruptionTarget", "True"):
+            return condition
+    return None
 
 
 def _uid(pod: Pod) -> str | None:

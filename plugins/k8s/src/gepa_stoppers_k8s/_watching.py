@@ -9,9 +9,11 @@ import time
 from collections.abc import Callable
 from typing import Generic, NamedTuple
 
+from lightkube.core.resource import api_info
+
 from gepa_stoppers import ConfigurationError, EvolutionError, Stopper, StopperState
 
-from ._cluster import RESOURCES, Cluster, R, Target
+from ._cluster import Cluster, R, Target
 from ._follower import follow
 
 _EXIT_SECONDS = 5.0
@@ -39,7 +41,7 @@ class WatchingStopper(Stopper, Generic[R]):
         self._namespace = namespace
         self._on_outage = on_outage
         self._max_outage = max_outage
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()  # Any thread may ask while the event loop's is watching.
         self._forget()
 
     async def _locate(self, cluster: Cluster) -> tuple[Target[R], R | None]:
@@ -55,7 +57,7 @@ class WatchingStopper(Stopper, Generic[R]):
 
     async def setup(self) -> None:
         self._forget()
-        self._cluster = Cluster(f"watch {RESOURCES[self._kind]}", self._namespace)
+        self._cluster = Cluster(f"watch {api_info(self._kind).plural}", self._namespace)
         try:
             self._target, found = await self._locate(self._cluster)
             await self._cluster.require_watch(self._target)
@@ -80,8 +82,9 @@ class WatchingStopper(Stopper, Generic[R]):
             raise ConfigurationError(
                 f"{type(self).__name__} sees the cluster only in a run. Put it in a policy."
             )
-        self._review()  # A deadline comes nearer with no change to see.
-        return self._stop is not None
+        with self._lock:
+            self._review()  # A deadline comes nearer with no change to see.
+            return self._stop is not None
 
     def explain(self, state: StopperState) -> str:
         if self._stop is not None:
@@ -103,8 +106,10 @@ class WatchingStopper(Stopper, Generic[R]):
     def _see(self, found: R | None) -> None:
         if self._warned:
             _log.warning("%s is being watched again", self._target)
-        self._found, self._out_of_reach_since, self._warned = found, None, False
-        self._review()
+        self._out_of_reach_since, self._warned = None, False
+        with self._lock:
+            self._found = found
+            self._review()
 
     def _miss(self, error: EvolutionError) -> None:
         now = time.monotonic()
@@ -114,22 +119,20 @@ class WatchingStopper(Stopper, Generic[R]):
             return
         outage = f"{self._target} has been out of reach for over {self._max_outage:g}s: {error}"
         if self._on_outage == "stop":
-            self._hold(Stop(outage, interrupts=True))
+            with self._lock:
+                self._hold(Stop(outage, interrupts=True))
         elif not self._warned:
             self._warned = True
             _log.warning("%s. The run carries on, and cannot see a stop there.", outage)
 
     def _review(self) -> None:
-        with self._lock:
-            found = self._found
-            if stop := self._judge(found):
-                self._hold(stop)
-            if self._stop is not None and found is not None:
-                left = max(0.0, self._seconds_left(found))
-                self.grace = min(self.grace, max(left - _EXIT_SECONDS, left / 2))
+        if stop := self._judge(self._found):
+            self._hold(stop)
+        if self._stop is not None and self._found is not None:
+            left = max(0.0, self._seconds_left(self._found))
+            self.grace = min(self.grace, max(left - _EXIT_SECONDS, left / 2))
 
     def _hold(self, stop: Stop) -> None:
-        with self._lock:
-            # As among stoppers, a run that is told to finish is not resumed, whatever else befell.
-            if self._stop is None or (self._stop.interrupts and not stop.interrupts):
-                self.interrupts, self._stop = stop.interrupts, stop
+        # As among stoppers, a run that is told to finish is not resumed, whatever else befell.
+        if self._stop is None or (self._stop.interrupts and not stop.interrupts):
+            self._stop, self.interrupts = stop, stop.interrupts
