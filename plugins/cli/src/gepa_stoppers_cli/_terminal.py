@@ -1,4 +1,4 @@
-"""All output passes through here, so that users' text stays text."""
+"""Prints for people, in such a way that users' text stays text."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from .._summary import figures, show_result
 from .._terminal import note, say
 
 
-class _Witness:
+class _ResultKeeper:
     """Keeps the result, which an observer's own exception would not carry."""
 
     result: EvolutionResult | None = None
@@ -30,17 +30,15 @@ def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     answer = reserve_stdout() if as_json else None
     # Until the signal stopper takes over, SIGTERM ends a slow import as Ctrl+C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    job, witness = load_job(file, stop_flags), _Witness()
-    job.config.observers.insert(0, witness)
+    job, keeper = load_job(file, stop_flags), _ResultKeeper()
+    job.config.observers.insert(0, keeper)
     try:
         result = run_sync(evolve(job.task, job.trainset, job.valset, config=job.config))
     finally:
-        if witness.result is not None and answer is not None:
-            answer(witness.result.to_dict())
-        elif witness.result is not None:
-            say()
-            ending = (_ending(witness.result), witness.result.explanation)
-            show_result(witness.result, [ending, *figures(witness.result)])
+        if keeper.result is not None and answer is not None:
+            answer(keeper.result.to_dict())
+        elif keeper.result is not None:
+            _show_ending(keeper.result)
     if not result.interrupted:
         return Status.FINISHED
     if job.config.run_dir is None:
@@ -50,7 +48,10 @@ def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     return Status.INTERRUPTED
 
 
-def _ending(result: EvolutionResult) -> str:
+def _show_ending(result: EvolutionResult) -> None:
     if result.stop_reason is StopReason.ERROR:
-        return "Error"
-    return "Interrupted" if result.interrupted else "Stopped"
+        label = "Error"
+    else:
+        label = "Interrupted" if result.interrupted else "Stopped"
+    say()
+    show_result(result, [(label, result.explanation), *figures(result)])
