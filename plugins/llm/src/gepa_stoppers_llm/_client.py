@@ -21,6 +21,7 @@ from pydantic_ai.settings import ModelSettings
 from gepa_stoppers import ConfigurationError
 
 from ._models import Model
+from ._policy import is_budgeted
 from ._prices import Price, given_price, listed_price
 from ._providers import connect, secrets_of
 
@@ -97,7 +98,3 @@ class Client:
         if self.connected.provider is None or "finish_reason" in (response.provider_details or {}):
             return False
         return response.finish_reason is None or bool(response.usage.unmeasured_requests)
-
-
-def is_budgeted(needs: Collection[str]) -> bool:
-    return "tokens" in needs or "cost" in needs

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic_ai.messages import (
@@ -12,8 +11,6 @@ from pydantic_ai.messages import (
     ModelResponse,
     SystemPromptPart,
     TextPart,
-    ThinkingPart,
-    ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
@@ -23,13 +20,9 @@ from pydantic_ai.tools import ToolDefinition
 from gepa_stoppers import ConfigurationError
 
 from ._results import ToolResult
+from ._text import encodable
+from ._token_bounds import has_no_bound, measured_bound, message_bound, preamble_bound
 from ._tools import Tool
-
-# No token is shorter than a byte. These allow for what a provider adds around the bytes: role
-# markers, a chat template's preamble, and instructions on how to call tools.
-_TOKENS_AROUND_PART = 32
-_TOKENS_AROUND_REQUEST = 128
-_TOKENS_AROUND_TOOLS = 1024
 
 
 class Conversation:
@@ -44,7 +37,7 @@ class Conversation:
         requests = [each for each in self.messages if isinstance(each, ModelRequest)]
         if system is None and requests:
             system = requests[-1].instructions
-        self._system = system and _encodable(system)
+        self._system = system and encodable(system)
         self.parameters = ModelRequestParameters(
             function_tools=[
                 ToolDefinition(
@@ -54,13 +47,9 @@ class Conversation:
             ],
             instruction_parts=[InstructionPart(self._system)] if self._system else [],
         )
-        self.has_media = any(_is_media(part) for each in self.messages for part in each.parts)
-        self.input_bound = (
-            _TOKENS_AROUND_REQUEST
-            + _bytes(self._system or "")
-            + _tools_bound(tools)
-            + sum(map(_bound, self.messages))
-        )
+        self.has_media = any(map(has_no_bound, self.messages))
+        preamble = preamble_bound(self._system, tools)
+        self.input_bound = preamble + sum(map(message_bound, self.messages))
         """The most input tokens that the next call can have."""
         if prompt is not None:
             self.add_prompt(prompt)
@@ -68,20 +57,18 @@ class Conversation:
             raise ConfigurationError("give a prompt, messages, or both")
 
     def add_prompt(self, text: str) -> None:
-        self._add(ModelRequest([UserPromptPart(_encodable(text))], instructions=self._system))
+        self._add(ModelRequest([UserPromptPart(encodable(text))], instructions=self._system))
 
     def add_reply(self, reply: ModelResponse) -> None:
-        if is_measured(reply):
-            # The provider's count replaces ours, which is several times too high. It covers
-            # the reply too, as hidden reasoning may be sent back with it.
-            self.input_bound = _TOKENS_AROUND_REQUEST + reply.usage.total_tokens
+        if is_measured(reply):  # The provider's count replaces ours, which is several times higher.
+            self.input_bound = measured_bound(reply)
         self._add(reply)
 
     def add_results(self, results: Sequence[ToolResult]) -> None:
         parts = [
             ToolReturnPart(
                 each.tool_name,
-                _encodable(each.result),
+                encodable(each.result),
                 each.tool_call_id,
                 outcome="failed" if each.is_error else "success",
             )
@@ -91,7 +78,7 @@ class Conversation:
 
     def _add(self, message: ModelMessage) -> None:
         self.messages.append(message)
-        self.input_bound += _bound(message)
+        self.input_bound += message_bound(message)
 
 
 def is_measured(reply: ModelResponse) -> bool:
@@ -104,52 +91,12 @@ def _message(given: object, index: int) -> ModelMessage:
         case ModelRequest() | ModelResponse():
             return given
         case {"role": "system", "content": str(text)}:
-            return ModelRequest([SystemPromptPart(_encodable(text))])
+            return ModelRequest([SystemPromptPart(encodable(text))])
         case {"role": "user", "content": str(text)}:
-            return ModelRequest([UserPromptPart(_encodable(text))])
+            return ModelRequest([UserPromptPart(encodable(text))])
         case {"role": "assistant", "content": str(text), **rest} if not rest.get("tool_calls"):
-            return ModelResponse([TextPart(_encodable(text))])
+            return ModelResponse([TextPart(encodable(text))])
     raise ConfigurationError(
         f"messages[{index}]: give a message of an earlier result, or a mapping with a role "
         "(system, user or assistant) and text as its content"
     )
-
-
-def _is_media(part: object) -> bool:
-    if isinstance(part, UserPromptPart) and not isinstance(part.content, str):
-        return not all(isinstance(item, str) for item in part.content)
-    return bool(getattr(part, "files", None)) or getattr(part, "part_kind", None) == "file"
-
-
-def _bound(message: ModelMessage) -> int:
-    return sum(_TOKENS_AROUND_PART + _part_bytes(part) for part in message.parts)
-
-
-def _part_bytes(part: object) -> int:
-    match part:
-        case ToolCallPart():
-            return _json_bytes([part.tool_call_id, part.tool_name, part.args])
-        case ToolReturnPart():
-            return _json_bytes([part.tool_call_id, part.tool_name, part.content])
-        case ThinkingPart():
-            return _bytes(part.content + (part.signature or ""))
-    return _bytes(str(getattr(part, "content", part)))
-
-
-def _tools_bound(tools: Mapping[str, Tool]) -> int:
-    """Chat templates print schemas indented, which is measured at the widest in use."""
-    described = [[name, tool.description, tool.schema] for name, tool in tools.items()]
-    return _TOKENS_AROUND_TOOLS + len(json.dumps(described, indent=4)) if tools else 0
-
-
-def _json_bytes(value: object) -> int:
-    return _bytes(json.dumps(value, ensure_ascii=False, default=str))
-
-
-def _bytes(text: str) -> int:
-    return len(text.encode(errors="replace"))
-
-
-def _encodable(text: str) -> str:
-    """A lone surrogate, as in the name of some files, would make every later request fail."""
-    return text.encode(errors="replace").decode()

@@ -1,21 +1,12 @@
-"""Reads the columns of examples, and writes values into prompts."""
+"""Reads the columns of examples."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Mapping
-
-from pydantic_core import to_jsonable_python
+from collections.abc import Mapping
 
 from gepa_stoppers import ConfigurationError
 
-
-def as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    # pydantic's own writer refuses a lone surrogate, as in a list of file names.
-    plain = to_jsonable_python(value, fallback=str, bytes_mode="base64")
-    return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
+from ._text import as_text
 
 
 def column(example: object, key: str) -> str | None:
@@ -32,8 +23,3 @@ def required_column(example: object, key: str, option: str) -> str:
         f"an example has no {key!r}, or a blank one. It has {has}: {as_text(example)[:80]}. "
         f"Fill it in, or name another with {option}."
     )
-
-
-def tagged(sections: Iterable[tuple[str, str | None]]) -> str:
-    """The sections that have a text, each between tags of its name."""
-    return "\n".join(f"<{name}>\n{text}\n</{name}>" for name, text in sections if text is not None)

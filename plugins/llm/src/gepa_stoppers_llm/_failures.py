@@ -15,7 +15,7 @@ from pydantic_ai.exceptions import (
 )
 
 _WRONG_SETUP = (401, 404)
-_PASSING = (408, 409, 429)
+_TRANSIENT = (408, 409, 429)
 _TURNED_AWAY = (503, 529)
 _LONGEST_MESSAGE = 600
 
@@ -25,7 +25,7 @@ class Failure:
     message: str
     status_code: int | None
     maybe_billed: bool
-    passing: bool
+    transient: bool
     """Whether the same request may succeed later."""
     wrong_setup: bool
     retry_after: float | None
@@ -35,12 +35,12 @@ def diagnose(error: Exception, secrets: list[str]) -> Failure:
     status = error.status_code if isinstance(error, ModelHTTPError) else None
     wrong_setup = isinstance(error, ModelAuthenticationError | UserError) or status in _WRONG_SETUP
     return Failure(
-        _describe(error, secrets),
-        status,
-        _maybe_billed(error),
-        _is_passing(error),
-        wrong_setup,
-        error.retry_after if isinstance(error, ModelAPIError) else None,
+        message=_describe(error, secrets),
+        status_code=status,
+        maybe_billed=_maybe_billed(error),
+        transient=_is_transient(error),
+        wrong_setup=wrong_setup,
+        retry_after=error.retry_after if isinstance(error, ModelAPIError) else None,
     )
 
 
@@ -54,13 +54,13 @@ def _maybe_billed(error: Exception) -> bool:
     return not isinstance(error, UserError)
 
 
-def _is_passing(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(error, ModelQuotaExceededError | ModelRequestRejectedError):
         return False
     if isinstance(error, ModelHTTPError):
         if error.provider_retry_hint is not None:
             return error.provider_retry_hint
-        return error.status_code in _PASSING or error.status_code >= 500
+        return error.status_code in _TRANSIENT or error.status_code >= 500
     return isinstance(error, ModelAPIError)
 
 

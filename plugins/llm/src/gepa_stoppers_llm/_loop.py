@@ -19,12 +19,11 @@ from gepa_stoppers import (
     Supervisor,
 )
 
-from ._calls import Caller
-from ._client import is_budgeted
+from ._caller import Caller
 from ._conversation import Conversation
 from ._errors import check_arguments
 from ._models import as_model, client_of
-from ._policy import SUPPLIES, tool_loop_policy
+from ._policy import SUPPLIES, is_budgeted, tool_loop_policy
 from ._results import StepResult, TextResult
 from ._tool_calls import ToolCalls
 from ._tools import tools_by_name

@@ -9,7 +9,7 @@ from gepa_stoppers import ConfigurationError, Need, Policy, build_policy
 from ._stoppers import has_tool_call, step_count_is
 
 SUPPLIES: tuple[Need, ...] = ("tokens", "cost", "tool_calls")
-DEFAULT_STEPS = 20
+_DEFAULT_STEPS = 20
 
 
 def tool_loop_policy(stop_when: object, tool_names: Collection[str]) -> Policy:
@@ -22,4 +22,8 @@ def tool_loop_policy(stop_when: object, tool_names: Collection[str]) -> Policy:
                 f"has_tool_call waits for {leaf.stopper.tool_name!r}, which is not one of the "
                 f"tools ({', '.join(tool_names) or 'there are none'}), so it could never fire"
             )
-    return policy if policy.leaves else build_policy(step_count_is(DEFAULT_STEPS))
+    return policy if policy.leaves else build_policy(step_count_is(_DEFAULT_STEPS))
+
+
+def is_budgeted(needs: Collection[str]) -> bool:
+    return "tokens" in needs or "cost" in needs

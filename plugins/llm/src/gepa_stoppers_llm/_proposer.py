@@ -8,9 +8,9 @@ from operator import attrgetter
 from gepa_stoppers import Count, Trial, validated
 
 from ._errors import ModelError
-from ._examples import as_text, tagged
 from ._generate import generate_text
 from ._models import as_model, client_of
+from ._text import as_text, tagged
 
 _MOST_TRIALS = 20
 _LONGEST_FIELD = 2000

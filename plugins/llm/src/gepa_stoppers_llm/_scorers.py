@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field, ValidationError
 from gepa_stoppers import Count, Evaluation, Number, validated
 
 from ._errors import ModelError
-from ._examples import tagged
 from ._generate import generate_text
 from ._models import as_model
+from ._text import tagged
 
 Match = Literal["exact", "contains"]
 _MATCHES: dict[Match, tuple[Callable[[str, str], bool], str]] = {

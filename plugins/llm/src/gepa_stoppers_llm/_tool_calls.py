@@ -10,8 +10,8 @@ from pydantic_ai.messages import ModelResponse, ToolCallPart
 
 from gepa_stoppers import AsyncRun, ConfigurationError, JournalError, StopperError
 
-from ._examples import as_text
 from ._results import CANCELLED, SKIPPED, ToolCall, ToolResult
+from ._text import as_text
 from ._tools import Tool
 
 _CUT_OFF = "Error: the reply reached its length limit in this call, so the tool was not called."

@@ -12,13 +12,14 @@ from pydantic_ai.messages import ModelResponse
 
 from gepa_stoppers import AsyncRun, report_usage
 
-from ._client import Client, is_budgeted
+from ._client import Client
 from ._conversation import Conversation, is_measured
 from ._errors import ModelError, ModelSetupError
 from ._failures import Failure, diagnose
+from ._policy import is_budgeted
 from ._results import TokenUsage
 
-DEFAULT_OUTPUT_CAP = 4096
+_DEFAULT_OUTPUT_CAP = 4096
 _LONGEST_WAIT_SECONDS = 120.0
 _POLL_SECONDS = 0.025
 
@@ -37,7 +38,7 @@ class Caller:
         self._client = client
         self._conversation = conversation
         self._chosen_cap = max_output_tokens or client.settings.get("max_tokens")
-        self._cap: int = self._chosen_cap or DEFAULT_OUTPUT_CAP
+        self._cap: int = self._chosen_cap or _DEFAULT_OUTPUT_CAP
         self._on_text = on_text
 
     async def reply(self, run: AsyncRun, *, closing: bool, leave_room: bool) -> ModelResponse:
@@ -49,7 +50,7 @@ class Caller:
             if isinstance(outcome, ModelResponse):
                 return outcome
             # Text that has been shown cannot be taken back, so its call is not made again.
-            may_retry = outcome.passing and not self.streamed and attempt <= self._client.retries
+            may_retry = outcome.transient and not self.streamed and attempt <= self._client.retries
             if not may_retry or (outcome.retry_after or 0) > _LONGEST_WAIT_SECONDS:
                 raise self._error(outcome, attempt)
             await self._back_off(run, outcome, attempt, closing)
