@@ -8,10 +8,11 @@ import ai_query
 import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, function_call
+from ai_query.providers.faux import FauxResponse, faux
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic_ai.models.test import TestModel as PydanticModel
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, StopperError, Supervisor
 from tests.bridges.real import agent_hosts as hosts
 from tests.bridges.real.agent_hosts import AGENTS, Script
 from tests.bridges.real.helpers import Watcher, names
@@ -33,6 +34,17 @@ async def test_ai_query_names_the_stopper_and_keeps_the_users_hooks():
 
     assert result.termination.stop_condition == "step_count_is"
     assert len(started) == len(finished) == 2
+
+
+async def test_cached_tokens_that_a_server_leaves_out_of_the_input_are_counted():
+    usage = ai_query.types.Usage(10, 5, cached_tokens=50, total_tokens=15)
+    model = faux(responses=[FauxResponse(text="done", usage=usage)])
+    prices = {"input": 1000, "cache_read": 100, "output": 2000}
+
+    async with AGENTS["ai-query"].bridge(TWO_STEPS, prices=prices) as stop:
+        await ai_query.generate_text(**stop.arguments(model=model, prompt="Go."))
+
+    assert (stop.result.total_tokens, stop.result.cost) == (65, pytest.approx(0.025))
 
 
 async def test_ai_query_streams():
@@ -110,6 +122,19 @@ async def test_openai_agents_stops_after_a_handoff_to_an_agent_without_the_bridg
     assert (script.calls, stop.result.stop_reason) == (1, "stopper_triggered")
 
 
+async def test_openai_agents_limits_an_agent_that_is_a_tool_and_has_the_hooks():
+    script, stop = Script(), AGENTS["openai-agents"].bridge({"max_evaluations": 3})
+    helper = hosts.openai_agent(script).as_tool("help", "Helps.", hooks=stop)
+    model = ScriptedModel([[function_call("help", {"input": "Go."}, call_id="help")]])
+    boss = agents.Agent("boss", model=model, tools=[helper], tool_use_behavior=stop)
+
+    async with stop:
+        result = await agents.Runner.run(boss, "Go.", hooks=stop)
+
+    assert script.calls == 2
+    assert result.final_output == "Stopped by max_evaluations: 3 of 3 evaluations used"
+
+
 async def test_openai_agents_without_the_hooks_is_an_error():
     stop = AGENTS["openai-agents"].bridge(TWO_STEPS)
 
@@ -138,6 +163,24 @@ def test_langchain_turns_in_one_block_share_its_budget():
         replies = [agent.invoke({"messages": "Go."})["messages"][-1].text for _ in range(3)]
 
     assert replies == ["done", "done", "Stopped by step_count_is: 2 of 2 steps taken"]
+
+
+def test_langchain_keeps_its_state_when_a_stopper_raises():
+    stop = AGENTS["langchain"].bridge(lambda state: 1 / 0)
+
+    with pytest.raises(StopperError), stop:
+        state = hosts.langchain_agent(stop, Script()).invoke({"messages": "Go."})
+
+    assert state["messages"][-1].text == "Stopped by an error"
+
+
+def test_langchain_says_when_an_enclosing_run_stopped_it():
+    stop = AGENTS["langchain"].bridge(None)
+
+    with Supervisor({"max_tokens": 20}), stop:
+        state = hosts.langchain_agent(stop, Script()).invoke({"messages": "Go."})
+
+    assert state["messages"][-1].text == "Stopped by an enclosing run"
 
 
 async def test_langchain_runs_at_once_in_one_block_are_refused():

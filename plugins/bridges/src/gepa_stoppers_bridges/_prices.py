@@ -35,6 +35,15 @@ class Tokens(NamedTuple):
     cache_read: int = 0
     cache_write: int = 0
 
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+    def with_cache_included(self) -> Tokens:
+        """Some servers leave cached tokens out of the input, which shows when they exceed it."""
+        cached = self.cache_read + self.cache_write
+        return self._replace(input=self.input + cached) if cached > self.input else self
+
 
 class Prices:
     """The user's US dollars per million tokens, or else those that genai-prices lists."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,13 +24,20 @@ class Session(Generic[RunT]):
         self.halted = False
         """Whether the host has been told to stop."""
         self._held: BaseException | None = None
-        self._priced = True
+        self._abandoned_a_call = False
 
     @property
     def reason(self) -> str:
         if isinstance(self._held, Exception):
-            return "the run failed"
-        return "; ".join(map(str, self.run.stopped_by)) or "the run around this one has stopped"
+            return "an error"
+        if not self.run.poll():
+            return "an enclosing run"
+        # A run that is stopping, though no stopper has fired, has one that raised.
+        return "; ".join(map(str, self.run.stopped_by)) or "an error"
+
+    @property
+    def stop_message(self) -> str:
+        return f"Stopped by {self.reason}"
 
     @contextmanager
     def holding(self, errors: type[Exception] | tuple[()] = Exception) -> Iterator[None]:
@@ -37,7 +45,7 @@ class Session(Generic[RunT]):
         try:
             yield
         except BaseException as error:
-            if not (isinstance(error, (Stopped, errors))):
+            if not isinstance(error, (Stopped, errors)):
                 raise
             self.halted = True
             if not isinstance(self._held, Exception):
@@ -45,8 +53,8 @@ class Session(Generic[RunT]):
 
     def charge(self, model: str, tokens: int | None, cost: float | None) -> None:
         """Count one model call. None is unknown, which a limit on that amount cannot accept."""
-        self._priced = self._priced and cost is not None
-        self.run.report(tokens=tokens, cost=cost)
+        # NaN makes the total unknown, here and in every enclosing run.
+        self.run.report(tokens=tokens, cost=math.nan if cost is None else cost)
         with self.holding():
             if tokens is None and self.run.needs & {"tokens", "cost"}:
                 raise ConfigurationError(f"spending is limited, but {model} reported no usage")
@@ -55,7 +63,7 @@ class Session(Generic[RunT]):
 
     def abandoned(self) -> None:
         """A model call was cut off, so what the run cost is not known."""
-        self._priced = False
+        self._abandoned_a_call = True
 
     def conclude(self) -> None:
         """Call inside the supervisor's block, once the host has returned."""
@@ -65,4 +73,4 @@ class Session(Generic[RunT]):
             self.run.finish(StopReason.COMPLETED, f"the {self.run.kind} ended by itself")
 
     def summarize(self, result: Result) -> Result:
-        return result if self._priced else replace(result, cost=None)
+        return replace(result, cost=None) if self._abandoned_a_call else result

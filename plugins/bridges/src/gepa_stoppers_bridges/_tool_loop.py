@@ -46,27 +46,28 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
 
     def __init__(self, prices: Prices) -> None:
         super().__init__()
-        self.step: _Step | None = None
+        self._step: _Step | None = None
         self._prices = prices
 
     def spent(self, model: ModelName, tokens: Tokens | None) -> None:
         # Hosts give zeros where a provider gave nothing.
-        if tokens is None or not (total := tokens.input + tokens.output):
+        if tokens is None or not tokens.total:
             self.charge(model.name, None, None)
         else:
-            self.charge(model.name, total, self._prices.cost(model, tokens))
+            tokens = tokens.with_cache_included()
+            self.charge(model.name, tokens.total, self._prices.cost(model, tokens))
 
     def replied(self, text: str, calls: Iterable[ToolCall]) -> None:
         with self.holding():
-            if self.step is not None:
+            if self._step is not None:
                 raise ConfigurationError("two runs at once share a bridge's block. Give each one.")
-            self.step = _Step(text, tuple(calls))
+            self._step = _Step(text, tuple(calls))
 
     def answered(self, call_id: str, result: object, *, failed: bool = False) -> None:
-        if self.step is not None and any(call.id == call_id for call in self.step.calls):
+        if self._step is not None and any(call.id == call_id for call in self._step.calls):
             text = str(result)
             unmarked = failed and not text.startswith("Error:")
-            self.step.answers[call_id] = f"Error: {text}" if unmarked else text
+            self._step.answers[call_id] = f"Error: {text}" if unmarked else text
 
     async def record(self) -> None:
         with self.holding():
@@ -90,7 +91,8 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
         await self.record()
         if not self.halted:
             with self.holding():
-                async with self.run.work(tokens=self._unpriced_tokens(model)):
+                self._require_price(model)
+                async with self.run.work():
                     self._defer_usage()
         return not self.halted
 
@@ -99,8 +101,10 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
             raise ConfigurationError("a blocking call goes inside `with`, not `async with`")
         self.record_sync()
         if not self.halted:
-            with self.holding(), self.run.work(tokens=self._unpriced_tokens(model)):
-                self._defer_usage()
+            with self.holding():
+                self._require_price(model)
+                with self.run.work():
+                    self._defer_usage()
         return not self.halted
 
     async def perform(self, handler: Callable[[A], Awaitable[T]], request: A) -> tuple[T] | None:
@@ -120,14 +124,12 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
 
     def _record(self) -> object:
         """A step that was cut short has no record."""
-        step, self.step = self.step, None
+        step, self._step = self._step, None
         return None if step is None or self.halted else self.run.record(view=step.view)
 
-    def _unpriced_tokens(self, model: ModelName) -> int | None:
-        """A token reserved without a price tells every enclosing run that its cost is unknown."""
+    def _require_price(self, model: ModelName) -> None:
         if "cost" in self.run.needs:
             self._prices.require(model)
-        return 1 if self._prices.cost(model, Tokens(0, 0)) is None else None
 
     def _defer_usage(self) -> None:
         """Work must report what it spent, but the host has yet to make the call."""

@@ -54,9 +54,10 @@ class Bridge(BlockBridge):
             await _call(on_step_finish, event)
 
         async def condition(steps: object) -> StopDecision:
-            stop = await loop.should_stop()
+            if not await loop.should_stop():
+                return StopDecision(False)
             names = ", ".join(cause.name for cause in loop.run.stopped_by)
-            return StopDecision(stop, names, loop.reason)
+            return StopDecision(True, names, loop.reason)
 
         own = stop_when if isinstance(stop_when, list) else [stop_when] if stop_when else []
         return {

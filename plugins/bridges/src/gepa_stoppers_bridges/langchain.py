@@ -86,7 +86,7 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
 
     def _last_word(self) -> AIMessage:
         """A reply without tool calls ends the graph."""
-        return AIMessage(f"Stopped by {self._loop.reason}")
+        return AIMessage(self._loop.stop_message)
 
 
 def _tokens(reply: AIMessage) -> Tokens | None:

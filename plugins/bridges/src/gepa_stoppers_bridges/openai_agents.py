@@ -49,7 +49,7 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
         if not loop.run.state.total_evaluations:
             raise ConfigurationError("the policy sees no model calls: give the Runner hooks=stop")
         if await loop.should_stop():
-            return ToolsToFinalOutputResult(True, f"Stopped by {loop.reason}")
+            return ToolsToFinalOutputResult(True, loop.stop_message)
         return ToolsToFinalOutputResult(False)
 
     async def on_llm_start(
@@ -60,7 +60,7 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
         input_items: list[Any],
     ) -> None:
         if not await self._loop.admit(ModelName.of(agent.model)):
-            raise MaxTurnsExceeded(f"Stopped by {self._loop.reason}")
+            raise MaxTurnsExceeded(self._loop.stop_message)
 
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse

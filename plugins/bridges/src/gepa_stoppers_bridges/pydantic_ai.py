@@ -58,14 +58,14 @@ class Bridge(AgentBridge, AbstractCapability[Any]):
         loop, model = self._loop, _name(request_context)
         _hear_answers(loop, request_context.messages)
         if not await loop.admit(model):
-            raise UsageLimitExceeded(f"Stopped by {loop.reason}")
+            raise UsageLimitExceeded(loop.stop_message)
         if request_context.streaming:  # The caller's task reads the stream, out of reach.
             response = await handler(request_context)
         elif done := await loop.perform(handler, request_context):
             (response,) = done
         else:
             loop.abandoned()
-            raise UsageLimitExceeded(f"Stopped by {loop.reason}")
+            raise UsageLimitExceeded(loop.stop_message)
         calls = (
             ToolCall(part.tool_call_id, part.tool_name, part.args_as_dict())
             for part in response.tool_calls
