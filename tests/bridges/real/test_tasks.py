@@ -19,10 +19,12 @@ from gepa_stoppers import (
     run_sync,
 )
 from gepa_stoppers_bridges.gepa import AdapterTask
+from gepa_stoppers_llm import generate_text
 from tests.bridges.real import optimizer_hosts as hosts
 from tests.bridges.real.adk_agent import EXAMPLES, Adk, Scorer
 from tests.bridges.real.helpers import names
 from tests.bridges.real.optimizer_hosts import ROWS, SEED, Adapter, Problem
+from tests.llm.helpers import scripted
 
 
 def run(task, examples, policy=None, **settings):
@@ -136,10 +138,10 @@ def test_an_adk_agent_gets_an_exact_budget_and_resumes(tmp_path):
     ]
 
 
-def test_an_unpriced_adk_agent_makes_the_cost_unknown_though_a_scorer_has_a_price():
+def test_an_unpriced_adk_agent_makes_the_cost_unknown_though_a_scorer_has_a_price(tmp_path):
     adk = Adk(scorer=lambda output, example: Evaluation(1.0, cost=0.5))
 
-    result = run(adk.task, EXAMPLES, max_iterations=0)
+    result = run(adk.task, EXAMPLES, max_iterations=0, run_dir=tmp_path)
 
     assert (result.total_tokens, result.cost) == (6 * 15, None)
 
@@ -159,6 +161,23 @@ def test_an_adk_agent_takes_a_gepa_adk_scorer():
 
     assert result.evolved_components == {"instruction": "level=3"}
     assert {trial.feedback for trial in adk.trials} == {f"{row}: higher" for row in ROWS}
+
+
+def test_an_adk_agents_scorer_may_call_a_model():
+    critic = scripted("0.5", prices={"input": 1, "output": 1})
+
+    async def scorer(output, example):
+        return float((await generate_text(critic, output)).text)
+
+    result = run(Adk(scorer=scorer).task, EXAMPLES, max_iterations=0)
+
+    assert (result.final_score, result.total_tokens) == (0.5, 6 * 15 + 3 * 100)
+
+
+@pytest.mark.parametrize("scorer", ["exact", lambda output: 1.0])
+def test_an_adk_agents_scorer_is_checked_at_once(scorer):
+    with pytest.raises(ConfigurationError, match=r"a function of \(output, example\)"):
+        Adk(scorer=scorer)
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from gepa_stoppers import ConfigurationError, Evaluation, Supervisor
 
@@ -47,14 +49,10 @@ class AgentTask:
     ) -> None:
         if not (isinstance(agent, LlmAgent) and isinstance(agent.instruction, str)):
             raise ConfigurationError("AgentTask: agent is an LlmAgent whose instruction is text")
-        if not (callable(scorer) or hasattr(scorer, "async_score")):
-            raise ConfigurationError(
-                "AgentTask: scorer is a function of (output, example), or a gepa-adk Scorer"
-            )
         self.components = {"instruction": agent.instruction}
         self.propose = propose
         self._agent = agent
-        self._scorer = scorer
+        self._scorer = _scoring_function(scorer)
         self._prices = Prices(prices)
 
     def preflight(self, examples: Sequence[object], needs: Collection[str]) -> None:
@@ -71,8 +69,10 @@ class AgentTask:
         async with aside(Supervisor(kind="ADK run")) as loop.run:
             events = await self._run(candidate["instruction"], example, _Meter(loop))
             loop.conclude()
-            output = _answer(events)
-            scored = await self._score(loop, output, example)
+        output = _answer(events)
+        async with Supervisor(kind="scorer") as run:  # So that a stop can abandon one that blocks.
+            given = await run.call(self._scorer, output, example)
+        scored = given if isinstance(given, Evaluation) else Evaluation(given)
         return replace(
             scored,
             output=output if scored.output is None else scored.output,
@@ -91,13 +91,23 @@ class AgentTask:
         async with aclosing(events):
             return [event async for event in events]
 
-    async def _score(self, loop: ToolLoop, output: str, example: Any) -> Evaluation:
-        if hasattr(self._scorer, "async_score"):
-            expected = example.get("expected")
-            score, details = await self._scorer.async_score(example["input"], output, expected)
-            return Evaluation(score, feedback=details.get("feedback"))
-        scored = await loop.run.call(self._scorer, output, example)
-        return scored if isinstance(scored, Evaluation) else Evaluation(scored)
+
+def _scoring_function(scorer: Any) -> Callable[[str, Any], Any]:
+    if hasattr(scorer, "async_score"):
+        return partial(_score_as_gepa_adk, scorer)
+    try:
+        with suppress(ValueError):  # Some built-in callables have no signature.
+            inspect.signature(scorer).bind("output", "example")
+    except TypeError:
+        raise ConfigurationError(
+            "AgentTask: scorer is a function of (output, example), or a gepa-adk Scorer"
+        ) from None
+    return cast(Callable[[str, Any], Any], scorer)
+
+
+async def _score_as_gepa_adk(scorer: Any, output: str, example: Any) -> Evaluation:
+    score, details = await scorer.async_score(example["input"], output, example.get("expected"))
+    return Evaluation(score, feedback=details.get("feedback"))
 
 
 class _Meter(BasePlugin):
@@ -112,7 +122,9 @@ class _Meter(BasePlugin):
         self._models[callback_context.agent_name] = model = ModelName.of(llm_request.model)
         if await self._loop.admit(model):
             return None
-        return LlmResponse(content=Content(role="model", parts=[Part(text=self._loop.reason)]))
+        return LlmResponse(
+            content=Content(role="model", parts=[Part(text=self._loop.stop_message)])
+        )
 
     async def after_model_callback(
         self, *, callback_context: Any, llm_response: LlmResponse
