@@ -81,8 +81,11 @@ def run_gepa(stop, problem):
 class Engine:
     """Answers with the level in its instruction, or proposes the next."""
 
-    def __init__(self, cost):
+    def __init__(self, cost, *, measured=True):
         self.cost = cost
+        self.usage = (
+            Usage(input_tokens=10, output_tokens=5, total_tokens=15) if measured else Usage()
+        )
         self.requests = []
 
     def complete(self, request):
@@ -97,7 +100,7 @@ class Engine:
             model="fake",
             message=Message.assistant(text),
             finish_reason="stop",
-            usage=Usage(input_tokens=10, output_tokens=5, total_tokens=15),
+            usage=self.usage,
             provider_data={"_hidden_params": {"response_cost": self.cost}},
         )
 

@@ -4,7 +4,7 @@ import dspy
 import optuna
 import pytest
 
-from gepa_stoppers import ConfigurationError, StopperError, StopReason
+from gepa_stoppers import ConfigurationError, StopperError, StopReason, Supervisor
 from gepa_stoppers_bridges import gepa_adk as gepa_adk_bridge
 from gepa_stoppers_bridges import optuna as optuna_bridge
 from tests.bridges.real import optimizer_hosts as hosts
@@ -128,6 +128,21 @@ def test_gepa_needs_the_block_and_the_callback():
         [hosts.optimize(stop, Problem()) for _ in range(2)]
 
 
+def test_a_run_inside_the_host_is_stopped_and_leaves_the_block(tmp_path):
+    class Nested(Problem):
+        def score(self, level):
+            (tmp_path / "stop").touch()
+            with Supervisor() as inner, inner.work():
+                return super().score(level)
+
+    problem = Nested()
+    with GEPA.bridge({"file": tmp_path / "stop"}) as stop:
+        hosts.optimize(stop, problem)
+        pytest.fail("the block should have been left")
+
+    assert (problem.evaluations, names(stop)) == (0, ["file"])
+
+
 def test_gepa_resumed_keeps_its_count_of_evaluations(tmp_path):
     for cap, best in [(12, "level=2"), (21, "level=3")]:
         with GEPA.bridge({"max_evaluations": cap}) as stop:
@@ -163,6 +178,23 @@ def test_dspy_without_a_price_cannot_limit_cost():
         hosts.run_dspy(DSPY.bridge({"max_cost": 1}), problem, hosts.dspy_lm(hosts.Engine(None)))
 
     assert (problem.evaluations, raised.value.partial_result.cost) == (3, None)
+
+
+def test_dspy_without_usage_is_not_taken_for_its_cache():
+    lm, problem = hosts.dspy_lm(hosts.Engine(None, measured=False)), Problem()
+
+    with pytest.raises(ConfigurationError, match="reported no usage") as raised:
+        hosts.run_dspy(DSPY.bridge({"max_tokens": 100}), problem, lm)
+
+    assert (problem.evaluations, raised.value.partial_result.cost) == (3, None)
+
+
+def test_dspy_without_a_price_makes_an_enclosing_cost_unknown():
+    with Supervisor() as outer:
+        outer.report(cost=0.5)
+        hosts.run_dspy(DSPY.bridge(None), Problem(iterations=1), hosts.dspy_lm(hosts.Engine(None)))
+
+    assert outer.result.cost is None
 
 
 def test_gepa_adk_refuses_score_stoppers_under_sums():

@@ -51,11 +51,18 @@ class _Meter(BaseCallback):  # type: ignore[misc]
         entry = _entry_of(outputs, model.history)
         if entry is None:
             self._session.charge(model.model, None, None)
-        elif usage := entry["usage"]:  # It is empty for an answer from the cache, which is free.
-            self._session.charge(model.model, usage.get("total_tokens"), entry["cost"])
+        elif not _is_from_cache(entry):
+            self._session.charge(model.model, entry["usage"].get("total_tokens"), entry["cost"])
 
 
 def _entry_of(outputs: object, history: list[dict[str, Any]]) -> dict[str, Any] | None:
     """Threads share a model, so its last entry may be another call's."""
     entries = reversed(history.copy())
     return next((e for e in entries if outputs is e["response"] or outputs is e["outputs"]), None)
+
+
+def _is_from_cache(entry: dict[str, Any]) -> bool:
+    """The cache empties the entry's usage, but not the response's. A silent model has neither."""
+    response = entry["response"]
+    responses = response if isinstance(response, tuple) else (response,)
+    return not entry["usage"] and all(each.usage.total_tokens for each in responses)
