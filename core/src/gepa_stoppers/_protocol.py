@@ -78,7 +78,7 @@ class Stopper:
     needs: Collection[str] = ()
     """Which `Need`s this reads. A loop that cannot supply them refuses the policy."""
     reentrant: bool = False
-    """Whether an object with its own `setup` may serve several runs at once."""
+    """Whether one object may serve several runs at once, and be asked from any thread."""
     replayable: bool | None = None
     """Whether the answer depends on states alone. By default, true unless `live`."""
 

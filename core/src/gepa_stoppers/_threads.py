@@ -8,7 +8,8 @@ import inspect
 import os
 import queue
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
@@ -19,6 +20,9 @@ import sniffio
 
 T = TypeVar("T")
 _IDLE_SECONDS = 10.0
+_QUICK_SECONDS = 0.00025
+"""About what it costs to wake a thread, and to hear back from it through the event loop."""
+_IN_PLACE_SECONDS = 0.005
 
 _Outcome = Callable[[Any, BaseException | None], object]
 _Inbox = queue.SimpleQueue[tuple[Callable[[], object], _Outcome]]
@@ -27,7 +31,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _start(job: Callable[[], object], deliver: _Outcome) -> None:
+def start(job: Callable[[], object], deliver: _Outcome) -> None:
     """Run `job` in a daemon thread, which then calls `deliver(result, error)`."""
     try:
         inbox = _idle.pop()
@@ -72,7 +76,7 @@ class DaemonThreads(ThreadPoolExecutor):
             else:
                 future.set_exception(error)
 
-        _start(partial(fn, *args, **kwargs), deliver)
+        start(partial(fn, *args, **kwargs), deliver)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -120,25 +124,67 @@ def is_async(function: object) -> bool:
     )
 
 
-async def call(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
-    """Call a user's function, sync or async, so that cancelling the call returns at once."""
-    if is_async(function):
-        return await function(*args, **kwargs)
-    return await in_thread(function, *args, **kwargs)
+def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """A user's function, sync or async, such that cancelling a call returns at once."""
+    return function if is_async(function) else Blocking(function)
 
 
-async def in_thread(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
-    # No Future here: its locks would be a large part of what a call costs.
-    done, call_soon = anyio.Event(), thread_safe_scheduler()
-    outcome: list[Any] = []
+class Latch:
+    """Opened once from any thread, and waited for by one task."""
 
-    def deliver(result: object, error: BaseException | None) -> None:
-        outcome.extend((result, error))
-        call_soon(done.set)
+    def __init__(self) -> None:
+        self._open = False
+        self._shut = threading.Lock()
+        self._shut.acquire()
+        self._wake: Callable[[], None] | None = None
 
-    _start(in_this_context(function, *args, **kwargs), deliver)
-    await done.wait()
-    result, error = outcome
-    if error is not None:
-        raise error
-    return await result if inspect.isawaitable(result) else result
+    def open(self) -> None:
+        self._open = True
+        self._shut.release()
+        if self._wake is not None:
+            self._wake()
+
+    def wait_in_place(self) -> bool:
+        """Block the event loop for a moment at most. True if that was long enough."""
+        return self._shut.acquire(timeout=_IN_PLACE_SECONDS)
+
+    async def wait(self) -> None:
+        if not self._open:
+            opened = anyio.Event()
+            self._wake = partial(thread_safe_scheduler(), opened.set)
+            if not self._open:  # It may have been opened before `_wake` was there.
+                await opened.wait()
+
+
+class Blocking:
+    """A blocking function, to be awaited. While its calls are quick, they are awaited in place."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.is_quick = False
+        self._function = function
+
+    async def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        # No Future here: its locks would be a large part of what a call costs.
+        done = Latch()
+        outcome: list[Any] = []
+
+        def deliver(result: object, error: BaseException | None) -> None:
+            outcome.extend((result, error))
+            done.open()
+
+        start(in_this_context(self.timed, *args, **kwargs), deliver)
+        if self.is_quick:
+            done.wait_in_place()
+        await done.wait()
+        result, error = outcome
+        if error is not None:
+            raise error
+        return await result if inspect.isawaitable(result) else result
+
+    def timed(self, /, *args: object, **kwargs: object) -> Any:
+        """Call it in the present thread."""
+        started = time.perf_counter()
+        try:
+            return self._function(*args, **kwargs)
+        finally:
+            self.is_quick = time.perf_counter() - started < _QUICK_SECONDS

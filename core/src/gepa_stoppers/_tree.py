@@ -21,6 +21,7 @@ class NamedStopper:
         self.name = name
         self.stopper = stopper
         self.live = bool(getattr(stopper, "live", False))
+        self.reentrant = bool(getattr(stopper, "reentrant", False))
         needs = getattr(stopper, "needs", ())
         self.needs: frozenset[Need] = frozenset([needs] if isinstance(needs, str) else needs)  # type: ignore[list-item]
         if not self.needs <= set(get_args(Need)):

@@ -1,78 +1,99 @@
-"""Tasks that work through one batch after another, since starting a task costs more than a row."""
+"""Pays for evaluations: in tasks if they are async or on an executor, and else in threads."""
 
 from __future__ import annotations
 
+import inspect
+import math
 from collections import deque
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-import anyio
+from .._errors import ConfigurationError, JournalError, describe
+from .._supervisor.context import report_usage
+from .._supervisor.run import AsyncRun, abort
+from .._supervisor.sync_run import SyncRun
+from .._tasks import Spawn, awaited
+from .._threads import Blocking, is_async
+from .config import EvolutionConfig
+from .data import Data
+from .history import Outcome, as_json
+from .remote import ExecutorError, Failure, evaluate_on
+from .task import Evaluate, Evaluation
+from .task_pool import TaskPool
+from .thread_batch import ThreadBatch
 
-from .._tasks import Spawn, is_scope_cancellation
-
-
-@dataclass
-class _Batch:
-    rows: deque[int]
-    perform: Callable[[int], Awaitable[None]]
-    to_call_up: int
-    busy: int = 0
-    error: BaseException | None = None
-    done: anyio.Event | None = None
-    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+FATAL = (ConfigurationError, JournalError, ExecutorError)
+"""Errors that are about the run, wherever they are raised, and not about one candidate."""
 
 
 class Crew:
-    def __init__(self, size: int, spawn: Spawn) -> None:
-        self._size = size
-        self._spawn = spawn
-        self._idle: list[anyio.Event] = []
-        self._hired = 0
-
-    async def work_through(
-        self, rows: deque[int], perform: Callable[[int], Awaitable[None]]
+    def __init__(
+        self,
+        evaluate: Evaluate,
+        data: Data,
+        config: EvolutionConfig,
+        run: AsyncRun,
+        sync_run: SyncRun,
+        spawn: Spawn,
     ) -> None:
-        """The caller works too. The first error is raised here, and must end the crew's tasks."""
-        self._batch = batch = _Batch(rows, perform, min(self._size, len(rows)) - 1)
+        self._data = data
+        self._size = config.max_concurrent_evals
+        self._run = run
+        self._sync_run = sync_run
+        self._tasks = TaskPool(self._size, spawn)
+        self._evaluate: Callable[..., Any] = evaluate
+        if config.executor is not None:
+            self._evaluate = partial(evaluate_on, config.executor, evaluate)
+        self._blocking = None if is_async(self._evaluate) else Blocking(evaluate)
+
+    async def evaluate(
+        self, components: dict[str, str], rows: deque[int], keep: Callable[[int, Outcome], None]
+    ) -> None:
+        """Each row's outcome is given to `keep` as soon as it is known."""
+        if self._blocking is None:
+            await self._tasks.work_through(rows, partial(self._in_task, components), keep)
+        else:
+            batch = ThreadBatch(rows, partial(self._in_thread, self._blocking, components), keep)
+            await batch.run(self._size, quick=self._blocking.is_quick)
+
+    async def _in_task(self, components: dict[str, str], row: int) -> Outcome:
         try:
-            with batch.scope:
-                self._call_up(1)  # It calls up the rest, if this task ever waits.
-                await self._work(batch)
-                if batch.busy:
-                    batch.done = anyio.Event()
-                    await batch.done.wait()
-        finally:
-            if batch.error is not None:
-                raise batch.error
+            async with self._run.work():
+                returned = await self._evaluate(dict(components), self._data.examples[row])
+                return self._outcome(row, returned)
+        except Exception as error:
+            return self._failure(error)
 
-    def _call_up(self, most: int) -> None:
-        for _ in range(min(most, self._batch.to_call_up)):
-            self._batch.to_call_up -= 1
-            if self._idle:
-                self._idle.pop().set()
-            elif self._hired < self._size - 1:  # Or else all are called up already.
-                self._hired += 1
-                self._spawn(self._serve)
-
-    async def _serve(self) -> None:
-        while True:
-            if self._batch.rows:
-                self._call_up(self._size)
-                await self._work(self._batch)
-            self._idle.append(wake := anyio.Event())
-            await wake.wait()
-
-    async def _work(self, batch: _Batch) -> None:
-        batch.busy += 1
+    def _in_thread(self, evaluate: Blocking, components: dict[str, str], row: int) -> Outcome:
         try:
-            while batch.rows:
-                await batch.perform(batch.rows.popleft())
-        except BaseException as error:  # Left in a task, KeyboardInterrupt would crash asyncio.
-            if is_scope_cancellation(error):
-                raise
-            batch.rows.clear()
-            batch.error = batch.error or error
-            batch.scope.cancel()
-        batch.busy -= 1
-        if not batch.busy and batch.done is not None:
-            batch.done.set()
+            with self._sync_run.work():
+                returned = evaluate.timed(dict(components), self._data.examples[row])
+                if type(returned) is not float and inspect.isawaitable(returned):
+                    returned = self._sync_run.call(awaited, returned)
+                return self._outcome(row, returned)
+        except Exception as error:
+            return self._failure(error)
+
+    def _outcome(self, row: int, returned: Any) -> Outcome:
+        if not isinstance(returned, Evaluation):
+            return Outcome(_score(returned))
+        report_usage(tokens=returned.tokens, cost=returned.cost)
+        score = _score(returned.score)
+        if row not in self._data.train_rows:  # The proposer sees training rows only.
+            return Outcome(score)
+        return Outcome(score, returned.output, returned.feedback, as_json(returned.trace))
+
+    def _failure(self, error: Exception) -> Outcome:
+        if isinstance(error, FATAL):
+            abort(self._run, error)
+        return Outcome(None, feedback=str(error) if isinstance(error, Failure) else describe(error))
+
+
+def _score(value: Any) -> float:
+    try:
+        if math.isfinite(value):
+            return float(value)
+    except TypeError:
+        raise Failure(f"the score should be a number, not {type(value).__name__}") from None
+    raise Failure(f"the score should be finite, not {value}")

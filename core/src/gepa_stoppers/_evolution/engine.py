@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
 from typing import Any
 
 import anyio
@@ -11,16 +10,15 @@ import anyio
 from .._errors import ConfigurationError, describe
 from .._results import StopReason
 from .._supervisor.run import AsyncRun
-from .._tasks import Spawn
-from .._threads import call
+from .._threads import as_async
 from .config import EvolutionConfig
-from .crew import Crew
+from .crew import FATAL, Crew
 from .data import Data
-from .evaluator import FATAL, Evaluator
+from .evaluator import Evaluator
 from .history import History, Proposal
 from .merge import Merge, find_merge
 from .outage import OutageWatch, check_baseline, mostly_failed
-from .pool import Candidate, identify
+from .pool import Candidate, Draft, draft
 from .result import IterationRecord, SkipReason
 from .task import TaskLike, Trial
 
@@ -36,18 +34,16 @@ class Engine:
         config: EvolutionConfig,
         history: History,
         run: AsyncRun,
-        spawn: Spawn,
+        crew: Crew,
     ) -> None:
-        self._task = task
+        self._propose = as_async(task.propose)
+        self._validator = config.proposal_validator and as_async(config.proposal_validator)
         self._data = data
         self._config = config
         self._history = history
         self._run = run
         self._outage_watch = OutageWatch()
-        crew = Crew(config.max_concurrent_evals, spawn)
-        self._evaluator = Evaluator(
-            task.evaluate, data, config, history, run, crew, self._outage_watch
-        )
+        self._evaluator = Evaluator(crew, data, history, self._outage_watch)
         self._perfect_score: float | None = config.perfect_score
         if self._perfect_score is None:
             self._perfect_score = getattr(task, "perfect_score", None)
@@ -77,7 +73,7 @@ class Engine:
 
     async def _score_seed(self) -> None:
         history = self._history
-        scores = await self._evaluator.scores(history.seed, self._data.val_rows)
+        scores = await self._evaluator.scores(draft(history.seed), self._data.val_rows)
         check_baseline(scores, history.failures)
         history.rank(history.seed, scores)
         history.close(None)
@@ -106,7 +102,7 @@ class Engine:
         parent = history.pool.sample(rng) if config.candidate_selector == "pareto" else self._best
         component = list(history.seed)[(number - 1) % len(history.seed)]
         rows = self._data.minibatch(number, config.reflection_minibatch_size)
-        trials = await self._evaluator.trials(parent.components, rows)
+        trials = await self._evaluator.trials(parent, rows)
         origin = {"evolved_component": component, "parent_ids": (parent.id,)}
         if self._perfect_score is not None:
             mean = history.mean([trial.score for trial in trials])
@@ -126,9 +122,7 @@ class Engine:
         try:
             async with self._run.work(evaluations=0):
                 with anyio.move_on_after(seconds) as timeout:
-                    text = await call(
-                        self._task.propose, component, dict(parent.components), trials
-                    )
+                    text = await self._propose(component, dict(parent.components), trials)
         except FATAL:
             raise
         except Exception as error:
@@ -143,20 +137,20 @@ class Engine:
     async def _try_proposal(self, proposal: Proposal) -> Fields:
         history = self._history
         parent = history.pool.members[proposal.parent_id]
-        child = {**parent.components, proposal.component: proposal.text}
+        child = draft({**parent.components, proposal.component: proposal.text})
         origin = {
-            "candidate_id": (child_id := identify(child)),
+            "candidate_id": child.id,
             "component_text": proposal.text,
             "evolved_component": proposal.component,
             "parent_ids": (parent.id,),
         }
         if (reason := await self._objection(proposal)) is not None:
             return origin | _skipped("proposal_rejected", rejection_reason=reason)
-        if known := history.pool.members.get(child_id):
+        if known := history.pool.members.get(child.id):
             return origin | _skipped("duplicate", score=known.score)
         if self._config.reflection_minibatch_size is not None:
-            before = await self._mean(parent.components, proposal.rows)
-            after = await self._mean(child, proposal.rows)
+            before = await self._evaluator.mean(parent, proposal.rows)
+            after = await self._evaluator.mean(child, proposal.rows)
             if after <= before:
                 count = len(proposal.rows)
                 return origin | _skipped("minibatch_rejected", score=after, rows_evaluated=count)
@@ -171,7 +165,7 @@ class Engine:
 
     async def _try_merge(self, merge: Merge, rng: random.Random) -> Fields:
         origin = {
-            "candidate_id": identify(merge.components),
+            "candidate_id": merge.child.id,
             "parent_ids": tuple(parent.id for parent in merge.parents),
         }
         if (size := self._config.reflection_minibatch_size) is not None:
@@ -182,28 +176,25 @@ class Engine:
                 self._history.mean([parent.row_scores[place] for place in places])
                 for parent in merge.parents
             )
-            after = await self._mean(merge.components, [val_rows[place] for place in places])
+            after = await self._evaluator.mean(merge.child, [val_rows[place] for place in places])
             if after < before:
                 count = len(places)
                 return origin | _skipped("minibatch_rejected", score=after, rows_evaluated=count)
-        return origin | await self._validate(merge.components)
+        return origin | await self._validate(merge.child)
 
-    async def _validate(self, components: dict[str, str]) -> Fields:
-        scores = await self._evaluator.scores(components, self._data.val_rows)
+    async def _validate(self, child: Draft) -> Fields:
+        scores = await self._evaluator.scores(child, self._data.val_rows)
         score = self._history.mean(scores)
         accepted = score > self._best.score + self._config.min_improvement_threshold
         # In the pool, an outage's scores would stand for good. Left out, it can be tried again.
         if accepted or not mostly_failed(scores):
-            self._history.rank(components, scores)
+            self._history.rank(child.components, scores)
         return {"score": score, "accepted": accepted, "rows_evaluated": len(scores)}
 
-    async def _mean(self, components: dict[str, str], rows: Sequence[int]) -> float:
-        return self._history.mean(await self._evaluator.scores(components, rows))
-
     async def _objection(self, proposal: Proposal) -> str | None:
-        if (validator := self._config.proposal_validator) is None:
+        if self._validator is None:
             return None
-        reason = await call(validator, proposal.component, proposal.text)
+        reason = await self._validator(proposal.component, proposal.text)
         if not isinstance(reason, str | None):
             raise ConfigurationError(
                 f"proposal_validator should return a reason or None, not {type(reason).__name__}"

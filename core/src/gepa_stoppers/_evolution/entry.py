@@ -14,12 +14,13 @@ from .._journal.folder import RunFolder, StopRequest
 from .._journal.lines import Fact
 from .._journal.progress import Progress
 from .._journal.writer import open_journal
-from .._protocol import SPEND
 from .._supervisor.attempt import Attempt, Plan
 from .._supervisor.supervisor import make_plan, supervise
+from .._supervisor.sync_run import for_threads
 from .._tasks import background, scope_is_cancelled
 from .._tree import NamedStopper, Policy
 from .config import EvolutionConfig
+from .crew import Crew
 from .data import Data
 from .engine import Engine
 from .history import History
@@ -41,13 +42,14 @@ async def evolve(
     anyio or trio cancel scope propagates.
     """
     setting = _Setting(task, trainset, valset, config)
+    data, config, history = setting.data, setting.config, setting.history
     with setting.attempt() as attempt:
         try:
             async with supervise(attempt) as run, background() as spawn:
-                engine = Engine(task, setting.data, setting.config, setting.history, run, spawn)
-                await engine.evolve()
+                crew = Crew(task.evaluate, data, config, run, await for_threads(run, spawn), spawn)
+                await Engine(task, data, config, history, run, crew).evolve()
         except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
-            if setting.history.best is None or attempt.run.result is None or scope_is_cancelled():
+            if history.best is None or attempt.run.result is None or scope_is_cancelled():
                 raise
             if isinstance(interruption, asyncio.CancelledError):
                 _uncancel()
@@ -95,7 +97,7 @@ class _Setting:
             kind="evolution",
             summarize=self.history.summarize,
         )
-        outside = [gate.referee.policy.needs & SPEND for gate in self.plan.outside.gates]
+        outside = [gate.limited_spend for gate in self.plan.outside.gates]
         for part in (task, task.evaluate, task.propose):
             if callable(check := getattr(part, "preflight", None)):
                 check(self.data.examples, self.plan.policy.needs.union(*outside))

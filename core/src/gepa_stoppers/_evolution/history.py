@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,11 +15,13 @@ import pydantic_core
 from .._journal.lines import Fact
 from .._journal.writer import Journal
 from .._results import Result
-from .pool import Candidate, Pool, identify
+from .pool import Candidate, Pool, draft
 from .result import EvolutionResult, IterationRecord
 
 Pair = tuple[str, int]
 """A candidate's id and a row."""
+
+_SCORE_ALONE = b'{"type":"evaluated","candidate_id":"%s","row":%d,"score":%r}'
 
 
 class Outcome(NamedTuple):
@@ -45,18 +48,19 @@ class History:
         self.best: Candidate | None = None
         self.records: list[IterationRecord] = []
         self.tried: set[str] = set()
-        self.successes: dict[Pair, Outcome] = {}
         self.failures: dict[Pair, Outcome] = {}
         """Of the iteration in progress only. A later one tries those pairs again."""
         self.proposal: Proposal | None = None
         """Of the iteration in progress."""
         self.lowest_score = math.inf
         self.ever_failed = False
+        self._outcomes: defaultdict[str, dict[int, Outcome]] = defaultdict(dict)
         self._ranked: Fact | None = None
         self._rankings: list[tuple[Fact, tuple[str, ...], int]] = []
 
-    def outcome(self, pair: Pair) -> Outcome | None:
-        return self.successes.get(pair) or self.failures.get(pair)
+    def outcomes(self, candidate_id: str) -> Mapping[int, Outcome]:
+        """A live view of the rows that need not be paid for now."""
+        return self._outcomes[candidate_id]
 
     def mean(self, scores: Sequence[float | None]) -> float:
         values, count = self._filled(scores), len(scores)
@@ -67,22 +71,15 @@ class History:
         except OverflowError:
             return statistics.mean(values)
 
-    def add_outcome(self, pair: Pair, outcome: Outcome) -> None:
-        if self.journal is not None:  # The proposer gets the same form before and after a resume.
-            outcome = Outcome(outcome.score, *map(as_json, outcome[1:]))
-        if outcome.score is None:
-            self.failures[pair] = outcome
-            self.ever_failed = True
-        else:
-            self.successes[pair] = outcome
-            self.lowest_score = min(self.lowest_score, outcome.score)
+    def add_outcome(self, candidate_id: str, row: int, outcome: Outcome) -> None:
         if self.journal is not None:
-            fact = {"type": "evaluated", "candidate_id": pair[0], "row": pair[1]}
-            fact["score"] = outcome.score
-            for key in ("output", "feedback", "trace"):
-                if (value := getattr(outcome, key)) is not None:
-                    fact[key] = value
-            self.journal.append(fact)
+            outcome = _write_outcome(self.journal, candidate_id, row, outcome)
+        self._outcomes[candidate_id][row] = outcome
+        if outcome.score is None:
+            self.failures[candidate_id, row] = outcome
+            self.ever_failed = True
+        elif outcome.score < self.lowest_score:
+            self.lowest_score = outcome.score
 
     def add_proposal(self, proposal: Proposal) -> None:
         self.proposal = proposal
@@ -105,6 +102,8 @@ class History:
             self.records.append(record)
             self.tried.add(record.candidate_id or "")
         self._ranked = self.proposal = None
+        for candidate_id, row in self.failures:
+            del self._outcomes[candidate_id][row]
         self.failures.clear()
 
     def note_outage(self, iterations: Sequence[int]) -> None:
@@ -127,7 +126,7 @@ class History:
                 self.ever_failed = True  # Whatever ended the attempt may have caused it: retry.
             case "evaluated":
                 outcome = Outcome(fact["score"], *map(fact.get, ("output", "feedback", "trace")))
-                self.add_outcome((fact["candidate_id"], fact["row"]), outcome)
+                self.add_outcome(fact["candidate_id"], fact["row"], outcome)
             case "proposal":
                 self.add_proposal(Proposal(*(fact[key] for key in Proposal._fields)))
             case "ranked":
@@ -143,7 +142,7 @@ class History:
                 self._ranked = None
 
     def summarize(self, result: Result) -> EvolutionResult:
-        seed = self.pool.members.get(identify(self.seed))
+        seed = self.pool.members.get(draft(self.seed).id)
         return EvolutionResult(
             **vars(replace(result, final_score=self.best.score if self.best else None)),
             original_score=seed.score if seed else None,
@@ -154,7 +153,7 @@ class History:
     def _admit(self, ranked: Fact, parent_ids: tuple[str, ...], iteration: int) -> Candidate:
         components, scores = ranked["components"], ranked["scores"]
         candidate = Candidate(
-            identify(components),
+            draft(components).id,
             components,
             parent_ids,
             iteration,
@@ -170,6 +169,20 @@ class History:
     def _write(self, fact: Fact) -> None:
         if self.journal is not None:
             self.journal.append(fact)
+
+
+def _write_outcome(journal: Journal, candidate_id: str, row: int, outcome: Outcome) -> Outcome:
+    """Gives the outcome as it will be read, so that the proposer sees the same after a resume."""
+    score, output, feedback, trace = outcome
+    if score is not None and output is feedback is trace is None:
+        journal.append_json(_SCORE_ALONE % (candidate_id.encode(), row, score))
+        return outcome
+    details = {"output": as_json(output), "feedback": as_json(feedback), "trace": trace}
+    journal.append(
+        {"type": "evaluated", "candidate_id": candidate_id, "row": row, "score": score}
+        | {key: value for key, value in details.items() if value is not None}
+    )
+    return Outcome(score, **details)
 
 
 def as_json(value: Any) -> Any:

@@ -6,14 +6,14 @@ import random
 from collections.abc import Container
 from typing import NamedTuple
 
-from .pool import Candidate, Pool, identify
+from .pool import Candidate, Draft, Pool, draft
 
 _PAIRS_TO_TRY = 10
 
 
 class Merge(NamedTuple):
     parents: tuple[Candidate, Candidate]
-    components: dict[str, str]
+    child: Draft
 
 
 def find_merge(pool: Pool, tried: Container[str], rng: random.Random) -> Merge | None:
@@ -27,8 +27,9 @@ def find_merge(pool: Pool, tried: Container[str], rng: random.Random) -> Merge |
             name: weaker.components[name] if text == ancestor.components[name] else text
             for name, text in stronger.components.items()
         }
-        if (child := identify(components)) not in pool.members and child not in tried:
-            return Merge((stronger, weaker), components)
+        child = draft(components)
+        if child.id not in pool.members and child.id not in tried:
+            return Merge((stronger, weaker), child)
     return None
 
 

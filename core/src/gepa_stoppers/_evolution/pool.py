@@ -5,18 +5,24 @@ from __future__ import annotations
 import hashlib
 import json
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
-    """A version of the components that was scored on the whole valset."""
+class Draft:
+    """A version of the components."""
 
     id: str
     components: dict[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate(Draft):
+    """A version of the components that was scored on the whole valset."""
+
     parent_ids: tuple[str, ...]
     iteration: int
     """0 for the seed."""
@@ -24,8 +30,8 @@ class Candidate:
     row_scores: tuple[float, ...]
 
 
-def identify(components: Mapping[str, str]) -> str:
-    return hashlib.sha256(_canonical(components).encode()).hexdigest()[:16]
+def draft(components: dict[str, str]) -> Draft:
+    return Draft(hashlib.sha256(_canonical(components).encode()).hexdigest()[:16], components)
 
 
 class Pool:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import inspect
 import pickle
 import uuid
-from collections.abc import Awaitable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sniffio
 
 from .._errors import ConfigurationError, EvolutionError, describe
 from .._run_sync import run_sync
 from .._supervisor.context import Frame, Tally, inside, report_usage
+from .._tasks import awaited
 from .._threads import in_this_context, result_of
 from .task import Evaluate
 
@@ -84,8 +85,5 @@ def _elsewhere(
 
 
 def _to_completion(evaluate: Evaluate, candidate: dict[str, str], example: object) -> object:
-    async def awaited(result: Awaitable[Any]) -> Any:
-        return await result
-
     result = evaluate(candidate, example)
     return run_sync(awaited(result)) if inspect.isawaitable(result) else result

@@ -12,6 +12,8 @@ from .._protocol import Stopper, StopperState
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+_LOOK_SECONDS = 0.005
+
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -50,16 +52,22 @@ class StopRequest(Stopper):
     """Part of every policy that has a run_dir."""
 
     live = True
+    reentrant = True
     grace = 5.0
 
     def __init__(self, folder: RunFolder) -> None:
-        self._path = os.fspath(folder.stop_request)
+        self._path = folder.stop_request
+        self._found = False
+        self._next_look = 0.0
 
     def __call__(self, state: StopperState, /) -> bool:
-        return os.access(self._path, os.F_OK)
+        if not self._found and state.elapsed_seconds >= self._next_look:
+            self._found = os.access(self._path, os.F_OK)
+            self._next_look = state.elapsed_seconds + _LOOK_SECONDS
+        return self._found
 
     def explain(self, state: StopperState) -> str:
-        return "asked to stop from outside the run" if self(state) else ""
+        return "asked to stop from outside the run" if self._found else ""
 
 
 def request_stop(run_dir: str | os.PathLike[str]) -> bool:

@@ -27,9 +27,13 @@ class Position(NamedTuple):
     crc: int = 0
 
 
-def encode(fact: Fact, crc: int) -> tuple[bytes, int]:
+def to_json(fact: Fact) -> bytes:
+    return _to_json(fact).encode("ascii")
+
+
+def encode(fact_as_json: bytes, crc: int) -> tuple[bytes, int]:
     """Each checksum continues the last, so that a lost or moved line shows as well."""
-    body = _to_json(fact).encode("ascii")[:-1]
+    body = fact_as_json[:-1]
     crc = zlib.crc32(body, crc)
     return b'%s%s%08x"}\n' % (body, _CRC_KEY, crc), crc
 

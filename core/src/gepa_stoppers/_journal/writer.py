@@ -24,6 +24,10 @@ class Journal:
 
     def append(self, fact: Fact) -> None:
         """Hand one line to the operating system, so that it outlives this process."""
+        self.append_json(lines.to_json(fact))
+
+    def append_json(self, fact: bytes) -> None:
+        """For the commonest facts, which a template writes in a fifth of the encoder's time."""
         with self._lock:
             # After a failure the file may end in a torn line, which has to stay the last one.
             if self._failure is None and not self._file.closed:

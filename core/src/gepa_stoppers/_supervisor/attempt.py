@@ -18,7 +18,7 @@ from .._journal.writer import Journal
 from .._observers import Hook
 from .._results import Result
 from .._tasks import Spawn, background
-from .._threads import call
+from .._threads import Blocking
 from .._tree import NamedStopper, Policy, offers
 from .context import Frame, Stopped, gates_left_by
 from .ending import conclude
@@ -136,7 +136,7 @@ class Attempt:
             for beat in itertools.count():
                 await anyio.sleep(1)
                 self._ledger.note("heartbeat", **({} if beat % 5 else self._limits()))
-                await call(journal.sync)
+                await Blocking(journal.sync)()
 
     async def _close(self, error: BaseException | None) -> None:
         self._referee.end()

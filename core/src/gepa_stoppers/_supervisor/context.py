@@ -30,11 +30,12 @@ def gates_left_by(error: BaseException | None) -> list[Gate]:
 class Tally:
     """The usage that was reported inside one piece of work. None means that none was."""
 
+    tokens: int | None = None
+    cost: float | None = None
+    refused_by: Gate | None = None
+
     def __init__(self, gates: tuple[Gate, ...] = ()) -> None:
         self.gates = gates
-        self.tokens: int | None = None
-        self.cost: float | None = None
-        self.refused_by: Gate | None = None
 
 
 class Frame(NamedTuple):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import enum
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import anyio
 
@@ -16,11 +16,7 @@ from .ledger import NOTHING, Ledger, is_known
 from .loop import HomeLoop, until
 from .referee import Fired, Referee
 
-
-class _Answer(enum.Enum):
-    ADMIT = enum.auto()
-    REFUSE = enum.auto()
-    WAIT = enum.auto()
+_Answer = Literal["admit", "refuse", "wait"]
 
 
 @dataclass(slots=True)
@@ -29,16 +25,14 @@ class Ticket:
 
     work: object
     usage: Usage
-    enclosing: tuple[object, ...]
+    enclosing: tuple[object, ...] = ()
     """The work that this is a part of."""
-    nested: bool
+    nested: bool = False
     """Whether this run has already admitted some of `enclosing`."""
-    privileged: bool
+    privileged: bool = False
     """Whether only token and cost limits may refuse it."""
-
-    @property
-    def reserves(self) -> bool:
-        return bool(self.usage.tokens or self.usage.cost)
+    reserves: bool = False
+    """Whether `usage` has tokens or a cost."""
 
     @property
     def looks_ahead(self) -> bool:
@@ -54,10 +48,25 @@ class Gate:
         self.claims = Claims(referee)
         self.in_flight: set[object] = set()
         self.result: Result | None = None
-        self._limits_spend = bool(referee.policy.needs & SPEND)
+        self.limited_spend = referee.policy.needs & SPEND
         self._waiting: dict[object, Ticket] = {}
         self._releases = 0
         self._turn = anyio.Lock()
+
+    def admit_at_once(self, ticket: Ticket) -> bool:
+        """Admit a plain ticket, if that takes no event loop. Otherwise `admit` has to decide."""
+        referee, ledger = self.referee, self.ledger
+        if referee.awaited or self.claims.budgets:
+            return False
+        if not (referee.answers_in_any_thread or self.loop.is_current):
+            return False
+        with ledger.lock:
+            fired = referee.ask_inline(ledger.state())
+            if referee.stopped or (fired and verdict(referee.policy, fired)):
+                return False
+            ledger.begin(ticket.usage.evaluations)
+            self.in_flight.add(ticket.work)
+        return True
 
     async def admit(self, ticket: Ticket) -> bool:
         while True:
@@ -68,8 +77,8 @@ class Gate:
                 answer = await self.loop.run(partial(self._consult, ticket))
             else:
                 answer = self._enter(ticket, {})
-            if answer is not _Answer.WAIT:
-                return answer is _Answer.ADMIT
+            if answer != "wait":
+                return answer == "admit"
             await self._wait_for_release(ticket, releases)
 
     def release(self, ticket: Ticket) -> None:
@@ -101,23 +110,23 @@ class Gate:
             async with self._turn:
                 answer = self._decide(ticket, {})
                 heard: Fired = {}
-                if answer is _Answer.ADMIT and referee.awaited:
+                if answer == "admit" and referee.awaited:
                     heard = await referee.ask_awaited(self._shown(ticket))
                     answer = self._decide(ticket, heard)
-                if answer is not _Answer.ADMIT:
+                if answer != "admit":
                     return answer
                 if refuser := await self.claims.claim(budgets, ticket.usage):
                     return self._decide(ticket, {refuser: self.ledger.state()})
                 answer = self._enter(ticket, heard)
-                if answer is not _Answer.ADMIT:
+                if answer != "admit":
                     self.claims.correct(budgets, -ticket.usage)
                 return answer
-        return _Answer.REFUSE
+        return "refuse"
 
     def _enter(self, ticket: Ticket, heard: Fired) -> _Answer:
         with self.ledger.lock:
             answer = self._decide(ticket, heard)
-            if answer is _Answer.ADMIT:
+            if answer == "admit":
                 if ticket.usage.evaluations or not ticket.nested:
                     self.ledger.begin(ticket.usage.evaluations)
                 if ticket.reserves:
@@ -130,18 +139,18 @@ class Gate:
         with self.ledger.lock:
             fired = self.referee.ask_inline(self._shown(ticket)) if self._must_ask(ticket) else {}
             if self._closed_to(ticket):
-                return _Answer.REFUSE
+                return "refuse"
             fired.update(heard)
             found = verdict(self.referee.policy, fired) if fired else None
             if found is None or (ticket.privileged and not found.limits_spend):
-                return _Answer.ADMIT
+                return "admit"
             if not ticket.looks_ahead:
                 self.referee.rule(fired)
             elif ticket.reserves and self._reservations_will_settle(ticket):
-                return _Answer.WAIT
+                return "wait"
             else:
                 self._stop_short(fired)
-            return _Answer.REFUSE
+            return "refuse"
 
     def _stop_short(self, fired: Fired) -> None:
         """Stop for what was asked for, but explain the stop by what was really used."""
@@ -153,7 +162,7 @@ class Gate:
         )
 
     def _must_ask(self, ticket: Ticket) -> bool:
-        return self._limits_spend or not ticket.privileged
+        return not ticket.privileged or bool(self.limited_spend)
 
     def _closed_to(self, ticket: Ticket) -> bool:
         referee = self.referee

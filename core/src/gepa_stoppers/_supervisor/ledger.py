@@ -13,6 +13,7 @@ from .._results import Record
 from .loop import HomeLoop
 
 NOTHING = Usage()
+_WORK = b'{"type":"work","t":%.6f,"evaluations":%d}'
 
 
 def is_known(amount: float | None) -> bool:
@@ -38,18 +39,16 @@ class Ledger:
         return int((self._earlier_seconds + self._loop.seconds()) * 1e6) / 1e6
 
     def state(self, plus: Usage = NOTHING) -> StopperState:
-        boundary = self._boundary
-        return StopperState(
-            boundary.iteration,
-            boundary.best_score,
-            boundary.stagnation_counter,
-            self._evaluations + plus.evaluations,
-            boundary.candidates_count,
-            self.elapsed(),
-            boundary.latest_score,
+        # One is made for each piece of work, and a frozen dataclass's __init__ is slow.
+        state = object.__new__(StopperState)
+        state.__dict__.update(
+            self._boundary.__dict__,
+            total_evaluations=self._evaluations + plus.evaluations,
+            elapsed_seconds=self.elapsed(),
             total_tokens=self._tokens + plus.tokens,
             cost=self._cost + plus.cost,
         )
+        return state
 
     def reserved(self) -> Usage:
         with self.lock:
@@ -57,7 +56,8 @@ class Ledger:
 
     def begin(self, evaluations: int) -> None:
         with self.lock:
-            self.note("work", evaluations=evaluations)  # First: unrecorded work must not start.
+            if self.journal is not None:  # First: unrecorded work must not start.
+                self.journal.append_json(_WORK % (self.elapsed(), evaluations))
             self._evaluations += evaluations
 
     def reserve(self, holder: object, usage: Usage) -> None:

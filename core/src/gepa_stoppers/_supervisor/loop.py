@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -24,23 +26,24 @@ class HomeLoop:
         self.call_soon = thread_safe_scheduler()
         self._token = anyio.lowlevel.current_token()
         self._thread = threading.get_ident()
-        self._clock = self._token.backend_class.current_time
-        self._started = self._now = self._clock()
-        self.running = True
+        self._clock = _clock_of(self._token.native_token)
+        self._started = self._clock()
+        self._ended: float | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._ended is None
 
     @property
     def is_current(self) -> bool:
         return threading.get_ident() == self._thread
 
     def seconds(self) -> float:
-        """Time since the start, by the loop's own clock. Other threads get the last reading."""
-        if self.running and self.is_current:
-            self._now = self._clock()
-        return self._now - self._started
+        """Time since the start, by the loop's own clock."""
+        return (self._clock() if self._ended is None else self._ended) - self._started
 
     def stop_clock(self) -> None:
-        self.seconds()
-        self.running = False
+        self._ended = self._clock()
 
     async def run(self, function: Callable[[], Coroutine[Any, Any, T]]) -> T:
         if self.is_current:
@@ -50,6 +53,13 @@ class HomeLoop:
         with anyio.CancelScope(shield=True):  # It goes on over there, so its outcome must be heard.
             await result_of(future)
         return future.result()
+
+
+def _clock_of(native_token: object) -> Callable[[], float]:
+    """Unlike `anyio.current_time`, this can be read from any thread."""
+    if isinstance(native_token, asyncio.AbstractEventLoop):
+        return native_token.time
+    return sys.modules["trio"].lowlevel.current_clock().current_time  # type: ignore[no-any-return]
 
 
 async def until(condition: Callable[[], object]) -> None:

@@ -38,6 +38,7 @@ class Referee:
         """Guards work, which a stop cancels once its grace is over."""
         self.hooks_running = 0
         self.awaited: list[NamedStopper] = []
+        self.answers_in_any_thread = True
         self._inline: tuple[NamedStopper, ...] = ()
         self._boundary: list[NamedStopper] = []
         self._standing: Fired = {}
@@ -78,16 +79,16 @@ class Referee:
             self.awaited.append(leaf)
         else:
             self._inline += (leaf,)
+        self.answers_in_any_thread &= leaf.reentrant
 
     def ask_inline(self, state: StopperState) -> Fired:
         """The sync live stoppers' present answers, with every other stopper's last one."""
         fired = self._standing.copy()
         for leaf in self._inline:
             try:
-                answer = leaf.stopper(state)
-                if answer and inspect.isawaitable(answer):
-                    raise TypeError("a live stopper must be always sync or always async")
-                if answer:
+                if answer := leaf.stopper(state):
+                    if inspect.isawaitable(answer):
+                        raise TypeError("a live stopper must be always sync or always async")
                     fired[leaf] = state
             except Exception as error:
                 self._inline = tuple(other for other in self._inline if other is not leaf)
@@ -180,7 +181,8 @@ class Referee:
                 await self._woken.wait()
 
     def end(self) -> None:
-        self.stopped = True
+        with self._ledger.lock:  # Work that another thread is admitting must be counted first.
+            self.stopped = True
         self.stopping.pull()
         self.cut.pull()
 
@@ -228,8 +230,9 @@ class Referee:
         return pending
 
     def _stop(self, grace: float) -> None:
-        deadline = self._ledger.elapsed() + grace
-        if deadline < self._deadline or not self.stopped:
-            self._deadline = min(deadline, self._deadline)
-            self.stopped = True
-            self.wake()
+        with self._ledger.lock:
+            deadline = self._ledger.elapsed() + grace
+            if deadline < self._deadline or not self.stopped:
+                self._deadline = min(deadline, self._deadline)
+                self.stopped = True
+                self.wake()

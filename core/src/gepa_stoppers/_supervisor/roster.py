@@ -38,7 +38,7 @@ class Roster:
         stateful = {
             id(leaf.stopper): leaf
             for leaf in self._policy.leaves
-            if offers(leaf, "setup") and not getattr(leaf.stopper, "reentrant", False)
+            if offers(leaf, "setup") and not leaf.reentrant
         }
         with _in_use_lock:
             if shared := _in_use.intersection(stateful):

@@ -11,10 +11,10 @@ import anyio
 
 from .._errors import ConfigurationError, EvolutionError
 from .._observers import Hook
-from .._protocol import SPEND, Need, StopperState, Usage
+from .._protocol import Need, StopperState, Usage
 from .._results import Limit, Record, Result, StopCause, StopReason
 from .._tasks import scope_is_cancelled
-from .._threads import call
+from .._threads import as_async
 from .._tree import Policy
 from .context import Frame, Stopped, Tally, checked_usage, frame, inside
 from .gate import Gate
@@ -38,8 +38,7 @@ class Run:
     @property
     def needs(self) -> frozenset[Need]:
         """What the policy reads, and any tokens and cost that enclosing runs limit."""
-        outside = (gate.referee.policy.needs & SPEND for gate in self._gates)
-        return self.policy.needs.union(*outside)
+        return self.policy.needs.union(*(gate.limited_spend for gate in self._gates))
 
     @property
     def state(self) -> StopperState:
@@ -109,7 +108,7 @@ class AsyncRun(DrivenRun):
     async def call(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         """Call a sync or async function in such a way that a stop can abandon it."""
         with until_cut(self._gates):
-            return await call(function, *args, **kwargs)
+            return await as_async(function)(*args, **kwargs)
 
     async def baseline(self, score: float) -> bool:
         """Set the score to beat, and ask the stoppers. True if the run is stopping."""
@@ -147,16 +146,15 @@ class AsyncRun(DrivenRun):
         return self._referee.stopped
 
 
-async def abort(run: Run, error: EvolutionError) -> NoReturn:
-    """End the run with `error`, once the rest of the work in flight has had its grace."""
+def abort(run: Run, error: EvolutionError) -> NoReturn:
+    """End the run with `error`, from any thread. Other work in flight has a short grace."""
     run._referee.fail(error)
-    await run._gate.drain()
     raise Stopped(run._gate)
 
 
 async def notify(hook: Hook, **offered: object) -> None:
     args = [offered[name] for name in hook.positional]
-    await call(hook.function, *args, **{name: offered[name] for name in hook.keywords})
+    await as_async(hook.function)(*args, **{name: offered[name] for name in hook.keywords})
 
 
 @contextmanager

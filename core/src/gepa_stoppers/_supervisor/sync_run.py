@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+import anyio
 from anyio.from_thread import BlockingPortal
 
 from .._protocol import StopperState
 from .._results import Record
-from .context import inside
+from .._tasks import Spawn
+from .context import frame
 from .run import AsyncRun, DrivenRun
 from .work import Work
 
@@ -39,14 +41,18 @@ class SyncRun(DrivenRun):
         closing: bool = False,
     ) -> Iterator[None]:
         work = Work(self._gates, evaluations, tokens, cost, closing)
-        self._wait(work.begin)
+        if not work.begin_at_once():
+            self._wait(work.begin)
+        error, token = None, frame.set(work.frame)
         try:
-            with inside(work.frame):
-                yield
-        except BaseException as error:
-            self._wait(partial(work.end, error))
+            yield
+        except BaseException as raised:
+            error = raised
             raise
-        self._wait(partial(work.end, None))
+        finally:
+            frame.reset(token)
+            if work.settle(error):
+                self._wait(partial(work.leave, error))
 
     def call(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         return self._wait(partial(self._run.call, function, *args, **kwargs))
@@ -79,3 +85,17 @@ class SyncRun(DrivenRun):
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome[0]
+
+
+async def for_threads(run: AsyncRun, spawn: Spawn) -> SyncRun:
+    """A handle on `run` for its worker threads, which works as long as `spawn`'s tasks last."""
+    portal, ready = BlockingPortal(), anyio.Event()
+
+    async def serve() -> None:
+        async with portal:
+            ready.set()
+            await portal.sleep_until_stopped()
+
+    spawn(serve)
+    await ready.wait()
+    return SyncRun(run, portal)

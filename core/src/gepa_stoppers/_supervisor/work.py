@@ -5,10 +5,12 @@ from __future__ import annotations
 from types import TracebackType
 
 from .._errors import ConfigurationError
-from .._protocol import SPEND, Need, Usage
+from .._protocol import Need, Usage
 from .context import Frame, Stopped, Tally, checked_usage, frame, gates_left_by
 from .gate import Gate, Ticket
 from .ledger import is_known
+
+_EVALUATIONS = (Usage(0), Usage(1))
 
 
 class Work(Tally):
@@ -20,21 +22,24 @@ class Work(Tally):
         cost: float | None,
         closing: bool,
     ) -> None:
-        super().__init__(gates)
         if type(evaluations) is not int or evaluations < 0:
             raise ConfigurationError(
                 f"evaluations is a whole number, 0 or more, not {evaluations!r}"
             )
-        self._reserved_tokens, cost = checked_usage(tokens, cost)
-        self._reserved_cost = cost if is_known(cost) else None
+        if tokens is not None or cost is not None:
+            tokens, cost = checked_usage(tokens, cost)
+            cost = cost if is_known(cost) else None
+        self.gates = gates
+        self._reserved_tokens, self._reserved_cost = tokens, cost
+        self._reserves = bool(tokens or cost)
         self._evaluations = evaluations
         self._closing = closing
         self._enclosing = frame.get().works
         self._tickets: dict[Gate, Ticket] = {}
-        self.frame = Frame(gates, (*self._enclosing, self))
 
     async def __aenter__(self) -> None:
-        await self.begin()
+        if not self.begin_at_once():
+            await self.begin()
         self._token = frame.set(self.frame)
 
     async def __aexit__(
@@ -44,7 +49,21 @@ class Work(Tally):
         traceback: TracebackType | None,
     ) -> None:
         frame.reset(self._token)
-        await self.end(error)
+        if self.settle(error):
+            await self.leave(error)
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.gates, (*self._enclosing, self))
+
+    def begin_at_once(self) -> bool:
+        """Begin, if this is the common case, which takes no event loop. If not, `begin` has to."""
+        if len(self.gates) > 1 or self._enclosing or self._evaluations > 1 or self._reserves:
+            return False
+        [gate], ticket = self.gates, Ticket(self, _EVALUATIONS[self._evaluations])
+        if admitted := gate.admit_at_once(ticket):
+            self._tickets[gate] = ticket
+        return admitted
 
     async def begin(self) -> None:
         unpriced = bool(self._reserved_tokens) and self._reserved_cost is None
@@ -71,13 +90,18 @@ class Work(Tally):
             for gate in self.gates:
                 gate.ledger.mark_unpriced()
 
-    async def end(self, error: BaseException | None) -> None:
+    def settle(self, error: BaseException | None) -> bool:
+        """End the work, which raised `error`. If this is True, a stop has to `leave` it."""
         try:
             self._charge_what_is_unknown()
             if error is None and self.refused_by is None and self._evaluations:
                 self._check_reports()
         finally:
             self._release()
+        return self.refused_by is not None or (error is not None and bool(gates_left_by(error)))
+
+    async def leave(self, error: BaseException | None) -> None:
+        """Let other work have its grace, and raise a stop again if the work swallowed it."""
         left = gates_left_by(error)
         swallowed = None if left or not isinstance(error, Exception | None) else self.refused_by
         for gate in [swallowed] if swallowed else left:
@@ -93,7 +117,7 @@ class Work(Tally):
         usage = Usage(evaluations, self._reserved_tokens or 0, self._reserved_cost or 0.0)
         # A run's own evaluations always count, so they are always asked for.
         privileged = (nested and not evaluations) or (own and self._closing)
-        return Ticket(self, usage, self._enclosing, nested, privileged)
+        return Ticket(self, usage, self._enclosing, nested, privileged, self._reserves)
 
     def _charge_what_is_unknown(self) -> None:
         tokens = self._reserved_tokens if self.tokens is None else None
@@ -106,7 +130,7 @@ class Work(Tally):
             # Inside an enclosing run's own work, it is that work which has to report.
             if ticket.nested and not ticket.usage.evaluations:
                 continue
-            for need in gate.referee.policy.needs & SPEND:
+            for need in gate.limited_spend:
                 if not is_known(getattr(self, need)):
                     with gate.referee.failing():
                         how = f"Give it with Evaluation({need}=...) or report_usage({need}=...)"

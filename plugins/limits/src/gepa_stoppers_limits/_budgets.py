@@ -12,6 +12,7 @@ class MaxEvaluationsStopper(Stopper):
     """Stop when this many evaluations have started."""
 
     live = True
+    reentrant = True
     replayable = True
 
     @validated
@@ -38,6 +39,7 @@ class MaxTokensStopper(Stopper):
     """Stop when this many tokens are used, or the next model call might pass that."""
 
     live = True
+    reentrant = True
     replayable = True
     needs = ("tokens",)
 
@@ -65,6 +67,7 @@ class MaxCostStopper(Stopper):
     """Stop when this many US dollars are spent, or the next model call might pass that."""
 
     live = True
+    reentrant = True
     replayable = True
     needs = ("cost",)
 

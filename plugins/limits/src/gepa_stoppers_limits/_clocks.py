@@ -14,6 +14,7 @@ class TimeoutStopper(Stopper):
     """Stop after this much active time. A resumed run carries on the same clock."""
 
     live = True
+    reentrant = True
     replayable = True
 
     @validated
@@ -52,6 +53,7 @@ class DeadlineStopper(Stopper):
     """Stop at a time on the clock."""
 
     live = True
+    reentrant = True
 
     @validated
     def __init__(

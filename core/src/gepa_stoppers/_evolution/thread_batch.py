@@ -1,0 +1,80 @@
+"""Threads that work through a batch by themselves, since waking one costs more than a row."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from .._supervisor.context import gates_left_by
+from .._threads import Latch, in_this_context, start
+
+T = TypeVar("T")
+
+
+class ThreadBatch(Generic[T]):
+    """Calls `keep(row, perform(row))` for each row. `keep` is never called twice at once."""
+
+    def __init__(
+        self, rows: deque[int], perform: Callable[[int], T], keep: Callable[[int, T], None]
+    ) -> None:
+        self._rows = rows
+        self._perform = perform
+        self._keep = keep
+        self._lock = threading.Lock()
+        self._done = Latch()
+        self._busy = 0
+        self._over = False
+        self._error: BaseException | None = None
+
+    async def run(self, threads: int, *, quick: bool) -> None:
+        """A stop is raised once the other rows have ended, and any other error at once."""
+        try:
+            if quick:  # Then more threads would only queue for the interpreter.
+                self._add_threads(1)
+                threads = 0 if self._done.wait_in_place() else threads - 1
+            self._add_threads(min(threads, len(self._rows)))
+            await self._done.wait()
+        finally:
+            with self._lock:
+                self._end()
+        if self._error is not None:
+            raise self._error
+
+    def _add_threads(self, count: int) -> None:
+        with self._lock:
+            self._busy += count
+        for _ in range(count):
+            start(in_this_context(self._work), self._retire)
+
+    def _work(self) -> None:
+        while (row := self._next_row()) is not None:
+            result = self._perform(row)
+            with self._lock:
+                if not self._over:  # Or else this thread was abandoned.
+                    self._keep(row, result)
+
+    def _next_row(self) -> int | None:
+        try:
+            return self._rows.popleft()
+        except IndexError:
+            return None
+
+    def _retire(self, _: None, error: BaseException | None) -> None:
+        with self._lock:
+            self._busy -= 1
+            if error is not None:
+                self._rows.clear()
+            if error is not None and not gates_left_by(error):
+                self._error = error
+                self._end()
+            self._error = self._error or error
+            if not self._busy:
+                self._end()
+
+    def _end(self) -> None:
+        if not self._over:
+            self._over = True
+            self._rows.clear()
+            self._done.open()
