@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _MAX_REPEATS = 5
-_SECONDS_FOR_REPEATS = 4
+_SECONDS_FOR_REPEATS = 10
 
 
 def processes(count: int | None = None) -> ProcessPoolExecutor:
@@ -22,9 +22,9 @@ def isolated(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def median_run(measure: Callable[[], T]) -> T:
-    """The median of five measurements, or of fewer once they have taken four seconds."""
+    """The median of five measurements, or of three or one once they have taken ten seconds."""
     deadline = time.monotonic() + _SECONDS_FOR_REPEATS
     results: list[Any] = [measure()]
     while len(results) < _MAX_REPEATS and time.monotonic() < deadline:
-        results.append(measure())
+        results += measure(), measure()
     return sorted(results)[len(results) // 2]
