@@ -16,6 +16,7 @@ from gepa_stoppers import (
     ConfigurationError,
     StopperError,
     StopReason,
+    Supervisor,
     Task,
     run_sync,
 )
@@ -228,6 +229,37 @@ async def test_a_hung_setup_does_not_outlast_a_timeout():
     with hanging("async") as hang, anyio.fail_after(PROMPT):
         result = await evolved(stop_callbacks=[Spy(setup=hang), {"timeout": 0.05}])
     assert (names(result), result.total_evaluations) == (["timeout"], 0)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("order", [1, -1])
+async def test_stoppers_with_an_async_setup_are_all_heard_in_any_order(order):
+    both = [
+        Spy(always, live=True, interrupts=interrupts, setup=lambda: anyio.sleep(0.05))
+        for interrupts in (True, False)
+    ]
+    result = await evolved(stop_callbacks=both[::order])
+    assert (len(result.stopped_by), result.interrupted) == (2, False)
+
+
+@pytest.mark.anyio
+async def test_a_budget_whose_setup_was_abandoned_is_left_alone_and_nothing_is_spent():
+    calls = []
+    budget = Spy(live=True, setup=anyio.sleep_forever, claim=calls.append, settle=calls.append)
+    async with Supervisor([budget, Spy(always, live=True)]) as run:
+        run.report(evaluations=1)
+        async with run.work(closing=True):
+            calls.append("work")
+    assert (calls, names(run)) == ([], ["Spy"])
+
+
+@pytest.mark.anyio
+async def test_a_reason_changes_with_the_ending_that_it_explains():
+    stopper = Spy(always, live=True, interrupts=True, explain=lambda state: "evicted")
+    async with Supervisor(stopper) as run:
+        stopper.interrupts, stopper.explain = False, lambda state: "told to finish"
+        run.poll()
+    assert (run.result.explanation, run.result.interrupted) == ("Spy: told to finish", False)
 
 
 @pytest.mark.anyio

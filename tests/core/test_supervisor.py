@@ -209,3 +209,15 @@ def test_work_can_be_reported_afterwards():
 def test_a_score_that_is_not_finite_is_refused():
     with pytest.raises(ConfigurationError, match="finite"), Supervisor() as run:
         run.record(score=float("nan"))
+
+
+def test_a_score_stopper_in_a_loop_that_records_no_score_is_an_error():
+    error = pytest.raises(ConfigurationError, match="plateau needs score, but the loop")
+    with error, Supervisor({"plateau": 3}) as run:
+        run.record()
+
+
+def test_an_iteration_may_go_without_a_score():
+    with Supervisor({"score_threshold": 1}) as run:
+        stopping = [run.record(score=None), run.record(score=0), run.record(), run.record(score=1)]
+    assert stopping == [False, False, False, True]

@@ -31,8 +31,7 @@ async def rehearse(
     with roster.exclusive():
         try:
             roster.set_up()
-            while await roster.next_set_up():
-                pass
+            await roster.finish_set_up()
             ending = await _first_stop(policy, asked, moments)
         finally:
             roster.clean_up()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import signal
 import threading
 from collections.abc import Coroutine, Iterator
@@ -11,11 +10,9 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import sniffio
-
 from ._supervisor.context import refuse_to_block_a_run
 from ._supervisor.ending import ctrl_c
-from ._threads import daemon_threads
+from ._threads import context_for_threads, daemon_threads
 
 T = TypeVar("T")
 
@@ -31,9 +28,8 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
         coroutine.close()
         raise
     pressed = threading.Event()
-    context = contextvars.copy_context()
+    context = context_for_threads()
     context.run(ctrl_c.set, pressed)
-    context.run(sniffio.current_async_library_cvar.set, None)
     loop = asyncio.new_event_loop()
     loop.set_default_executor(daemon_threads)  # A hung `asyncio.to_thread` must not hold us up.
     task = loop.create_task(coroutine, context=context)

@@ -22,6 +22,7 @@ T = TypeVar("T")
 _IDLE_SECONDS = 10.0
 _QUICK_SECONDS = 0.00025
 """About what it costs to wake a thread, and to hear back from it through the event loop."""
+_QUICK_IN_A_ROW = 8
 _IN_PLACE_SECONDS = 0.005
 
 _Outcome = Callable[[Any, BaseException | None], object]
@@ -111,11 +112,11 @@ async def result_of(future: Future[T]) -> T:
     return future.result()
 
 
-def in_this_context(function: Callable[..., T], *args: object, **kwargs: object) -> Callable[[], T]:
-    """A job for another thread that still knows which run it belongs to."""
+def context_for_threads() -> contextvars.Context:
+    """In which another thread, or event loop, still knows which run it belongs to."""
     context = contextvars.copy_context()
     context.run(sniffio.current_async_library_cvar.set, None)
-    return partial(context.run, function, *args, **kwargs)
+    return context
 
 
 def is_async(function: object) -> bool:
@@ -160,8 +161,12 @@ class Blocking:
     """A blocking function, to be awaited. While its calls are quick, they are awaited in place."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.is_quick = False
         self._function = function
+        self._quick_in_a_row = 0
+
+    @property
+    def is_quick(self) -> bool:
+        return self._quick_in_a_row >= _QUICK_IN_A_ROW
 
     async def __call__(self, /, *args: object, **kwargs: object) -> Any:
         # No Future here: its locks would be a large part of what a call costs.
@@ -172,9 +177,9 @@ class Blocking:
             outcome.extend((result, error))
             done.open()
 
-        start(in_this_context(self.timed, *args, **kwargs), deliver)
-        if self.is_quick:
-            done.wait_in_place()
+        start(partial(context_for_threads().run, self.timed, *args, **kwargs), deliver)
+        if self.is_quick and not done.wait_in_place():
+            self._quick_in_a_row = 0
         await done.wait()
         result, error = outcome
         if error is not None:
@@ -187,4 +192,5 @@ class Blocking:
         try:
             return self._function(*args, **kwargs)
         finally:
-            self.is_quick = time.perf_counter() - started < _QUICK_SECONDS
+            quick = time.perf_counter() - started < _QUICK_SECONDS
+            self._quick_in_a_row = self._quick_in_a_row + 1 if quick else 0

@@ -104,6 +104,10 @@ def verdict(node: Policy | NamedStopper, fired: Container[NamedStopper]) -> Verd
     return Verdict(leaves, max(graces), any(interrupts))
 
 
+def needing(policy: Policy, need: Need) -> NamedStopper | None:
+    return next((leaf for leaf in policy.leaves if need in leaf.needs), None)
+
+
 def offers(leaf: NamedStopper, member: str) -> bool:
     """Whether the stopper has an optional method of its own, not the base class's default."""
     method = getattr(leaf.stopper, member, None)

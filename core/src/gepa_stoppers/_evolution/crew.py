@@ -1,4 +1,4 @@
-"""Pays for evaluations: in tasks if they are async or on an executor, and else in threads."""
+"""Pays for evaluations, in tasks or, where they block and the policy allows, in threads alone."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import Any
 from .._errors import ConfigurationError, JournalError, describe
 from .._supervisor.context import report_usage
 from .._supervisor.run import AsyncRun, abort
-from .._supervisor.sync_run import SyncRun
+from .._supervisor.sync_run import SyncRun, admits_in_threads, for_threads
 from .._tasks import Spawn, awaited
-from .._threads import Blocking, is_async
+from .._threads import Blocking, as_async
 from .config import EvolutionConfig
 from .data import Data
 from .history import Outcome, as_json
@@ -34,28 +34,29 @@ class Crew:
         data: Data,
         config: EvolutionConfig,
         run: AsyncRun,
-        sync_run: SyncRun,
         spawn: Spawn,
     ) -> None:
         self._data = data
         self._size = config.max_concurrent_evals
         self._run = run
-        self._sync_run = sync_run
+        self._sync_run: SyncRun | None = None
+        self._spawn = spawn
         self._tasks = TaskPool(self._size, spawn)
-        self._evaluate: Callable[..., Any] = evaluate
-        if config.executor is not None:
-            self._evaluate = partial(evaluate_on, config.executor, evaluate)
-        self._blocking = None if is_async(self._evaluate) else Blocking(evaluate)
+        executor = config.executor
+        self._evaluate = as_async(
+            evaluate if executor is None else partial(evaluate_on, executor, evaluate)
+        )
 
     async def evaluate(
         self, components: dict[str, str], rows: deque[int], keep: Callable[[int, Outcome], None]
     ) -> None:
         """Each row's outcome is given to `keep` as soon as it is known."""
-        if self._blocking is None:
-            await self._tasks.work_through(rows, partial(self._in_task, components), keep)
+        if isinstance(evaluate := self._evaluate, Blocking) and admits_in_threads(self._run):
+            self._sync_run = self._sync_run or await for_threads(self._run, self._spawn)
+            perform = partial(self._in_thread, self._sync_run, evaluate, components)
+            await ThreadBatch(rows, perform, keep).run(self._size, quick=evaluate.is_quick)
         else:
-            batch = ThreadBatch(rows, partial(self._in_thread, self._blocking, components), keep)
-            await batch.run(self._size, quick=self._blocking.is_quick)
+            await self._tasks.work_through(rows, partial(self._in_task, components), keep)
 
     async def _in_task(self, components: dict[str, str], row: int) -> Outcome:
         try:
@@ -65,12 +66,20 @@ class Crew:
         except Exception as error:
             return self._failure(error)
 
-    def _in_thread(self, evaluate: Blocking, components: dict[str, str], row: int) -> Outcome:
+    def _in_thread(
+        self,
+        run: SyncRun,
+        evaluate: Blocking,
+        components: dict[str, str],
+        row: int,
+        admitted: Callable[[], None],
+    ) -> Outcome:
         try:
-            with self._sync_run.work():
+            with run.work():
+                admitted()
                 returned = evaluate.timed(dict(components), self._data.examples[row])
                 if type(returned) is not float and inspect.isawaitable(returned):
-                    returned = self._sync_run.call(awaited, returned)
+                    returned = run.call(awaited, returned)
                 return self._outcome(row, returned)
         except Exception as error:
             return self._failure(error)

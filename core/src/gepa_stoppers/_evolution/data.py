@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import random
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from .._errors import ConfigurationError
+from .pool import canonical_json
 
 
 class Data:
@@ -70,7 +70,7 @@ def _as_list(examples: Iterable[Any], name: str) -> list[Any]:
 
 def _as_json(example: object) -> str | None:
     try:
-        return json.dumps(example, sort_keys=True)
+        return canonical_json(example)
     except (TypeError, ValueError, RecursionError):
         return None
 

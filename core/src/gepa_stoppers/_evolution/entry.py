@@ -16,7 +16,6 @@ from .._journal.progress import Progress
 from .._journal.writer import open_journal
 from .._supervisor.attempt import Attempt, Plan
 from .._supervisor.supervisor import make_plan, supervise
-from .._supervisor.sync_run import for_threads
 from .._tasks import background, scope_is_cancelled
 from .._tree import NamedStopper, Policy
 from .config import EvolutionConfig
@@ -46,7 +45,7 @@ async def evolve(
     with setting.attempt() as attempt:
         try:
             async with supervise(attempt) as run, background() as spawn:
-                crew = Crew(task.evaluate, data, config, run, await for_threads(run, spawn), spawn)
+                crew = Crew(task.evaluate, data, config, run, spawn)
                 await Engine(task, data, config, history, run, crew).evolve()
         except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
             if history.best is None or attempt.run.result is None or scope_is_cancelled():

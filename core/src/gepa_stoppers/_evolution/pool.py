@@ -8,7 +8,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_canonical = json.JSONEncoder(sort_keys=True).encode
+canonical_json = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Candidate(Draft):
 
 
 def draft(components: dict[str, str]) -> Draft:
-    return Draft(hashlib.sha256(_canonical(components).encode()).hexdigest()[:16], components)
+    return Draft(hashlib.sha256(canonical_json(components).encode()).hexdigest()[:16], components)
 
 
 class Pool:

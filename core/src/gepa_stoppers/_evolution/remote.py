@@ -16,7 +16,7 @@ from .._errors import ConfigurationError, EvolutionError, describe
 from .._run_sync import run_sync
 from .._supervisor.context import Frame, Tally, inside, report_usage
 from .._tasks import awaited
-from .._threads import in_this_context, result_of
+from .._threads import context_for_threads, result_of
 from .task import Evaluate
 
 
@@ -40,7 +40,9 @@ async def evaluate_on(
 ) -> object:
     if isinstance(executor, ThreadPoolExecutor):  # Still in this process, so calls can reserve.
         with _blaming_the_executor():
-            future = executor.submit(in_this_context(_to_completion, evaluate, candidate, example))
+            future = executor.submit(
+                context_for_threads().run, _to_completion, evaluate, candidate, example
+            )
         return await result_of(future)
     # Dask runs equal calls once, and may answer a retry with the failure that it remembers.
     unique = uuid.uuid4().hex

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import anyio
+import anyio.lowlevel
 
 from .._supervisor.context import gates_left_by
 from .._tasks import Spawn
 
 T = TypeVar("T")
+_SECONDS_BETWEEN_PAUSES = 0.01
 
 
 @dataclass(slots=True)
@@ -31,6 +34,7 @@ class TaskPool:
         self._idle: list[anyio.Event] = []
         self._called = 0
         self._busy = 0
+        self._pause_at = 0.0
 
     async def work_through(
         self,
@@ -75,6 +79,8 @@ class TaskPool:
             while batch.rows:
                 row = batch.rows.popleft()
                 batch.keep(row, await batch.perform(row))
+                if batch.rows and time.monotonic() > self._pause_at:
+                    await self._pause()
         except BaseException as error:
             batch.rows.clear()
             if not gates_left_by(error):
@@ -83,3 +89,10 @@ class TaskPool:
         self._busy -= 1
         if not self._busy and batch.done is not None:
             batch.done.set()
+
+    async def _pause(self) -> None:
+        """Rows that never wait would keep Ctrl+C, and every other task, from being heard."""
+        missed = self._pause_at
+        await anyio.lowlevel.checkpoint()
+        if self._pause_at == missed:  # The tasks share one allowance, which the first back renews.
+            self._pause_at = time.monotonic() + _SECONDS_BETWEEN_PAUSES

@@ -5,25 +5,35 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Generic, TypeVar
 
 from .._supervisor.context import gates_left_by
-from .._threads import Latch, in_this_context, start
+from .._threads import Latch, context_for_threads, start
 
 T = TypeVar("T")
 
 
 class ThreadBatch(Generic[T]):
-    """Calls `keep(row, perform(row))` for each row. `keep` is never called twice at once."""
+    """Calls `keep(row, perform(row, call_up))` for each row, and `keep` never twice at once.
+
+    `perform` calls `call_up()` once its row is admitted. Threads that were woken all together
+    would only queue for the gate and the interpreter, which takes longer than waking them in turn.
+    """
 
     def __init__(
-        self, rows: deque[int], perform: Callable[[int], T], keep: Callable[[int, T], None]
+        self,
+        rows: deque[int],
+        perform: Callable[[int, Callable[[], None]], T],
+        keep: Callable[[int, T], None],
     ) -> None:
         self._rows = rows
         self._perform = perform
         self._keep = keep
+        self._context = context_for_threads()
         self._lock = threading.Lock()
         self._done = Latch()
+        self._room = 1
         self._busy = 0
         self._over = False
         self._error: BaseException | None = None
@@ -31,26 +41,27 @@ class ThreadBatch(Generic[T]):
     async def run(self, threads: int, *, quick: bool) -> None:
         """A stop is raised once the other rows have ended, and any other error at once."""
         try:
-            if quick:  # Then more threads would only queue for the interpreter.
-                self._add_threads(1)
-                threads = 0 if self._done.wait_in_place() else threads - 1
-            self._add_threads(min(threads, len(self._rows)))
-            await self._done.wait()
+            if quick:  # Then one thread is likely to be done before a second is awake.
+                self._call_up()
+            if not (quick and self._done.wait_in_place()):
+                self._room = threads
+                self._call_up()
+                await self._done.wait()
         finally:
             with self._lock:
                 self._end()
         if self._error is not None:
             raise self._error
 
-    def _add_threads(self, count: int) -> None:
+    def _call_up(self) -> None:
         with self._lock:
-            self._busy += count
-        for _ in range(count):
-            start(in_this_context(self._work), self._retire)
+            if self._busy < self._room and self._rows:
+                start(partial(self._context.copy().run, self._work), self._retire)
+                self._busy += 1
 
     def _work(self) -> None:
         while (row := self._next_row()) is not None:
-            result = self._perform(row)
+            result = self._perform(row, self._call_up)
             with self._lock:
                 if not self._over:  # Or else this thread was abandoned.
                     self._keep(row, result)

@@ -98,38 +98,43 @@ class Attempt:
         referee, outside = self._referee, self._plan.outside.gates
         self._ledger.note("start", at=datetime.now(UTC).isoformat(), pid=os.getpid())
         self._raise_failure()
-        for leaf in self.roster.ready:
-            self._enlist(leaf, spawn)
+        self._enlist(self.roster.ready, spawn)
         spawn(referee.monitor, lambda: any(g.referee.cut.pulled for g in outside))
         if self._ledger.journal is not None:
             spawn(self._keep_journal, self._ledger.journal)
         # Nothing is in flight yet, so a stop need not wait for a set-up that hangs.
-        with referee.stopping.guard():
-            while late := await self.roster.next_set_up():
-                self._enlist(late, spawn)
+        with referee.stopping.guard() as setting_up:
+            # All at once, or the first of them to fire would leave the later ones unheard.
+            self._enlist(await self.roster.finish_set_up(), spawn)
         if self._gate.claims.budgets:
             spawn(self._gate.claims.keep_settled)
-        states = [
-            each for each in self._past.boundaries if each.iteration not in self._past.outages
-        ]
         with referee.cut.guard(), as_work(self.frame.gates):
-            for state in states[:-1]:
-                await referee.remind(state)
-            self._not_started = {hook.owner for hook in self._hooks("on_run_start")}
-            for hook in self._hooks("on_run_start"):
-                self._not_started.discard(hook.owner)
-                await notify(hook, run=self.run)
-            if states:
-                await referee.ask_at_boundary(states[-1])
+            await self._catch_up()
         referee.poll()
+        if setting_up.cancelled_caught:
+            referee.end()  # Not even closing work may start, with some of the limits missing.
         self._raise_failure()
 
-    def _enlist(self, leaf: NamedStopper, spawn: Spawn) -> None:
-        self._referee.enlist(leaf)
-        if leaf in self._referee.awaited:
-            spawn(self._referee.attend, leaf)
-        if offers(leaf, "watch"):
-            spawn(self._referee.listen, leaf)
+    async def _catch_up(self) -> None:
+        """Show boundary stoppers the earlier attempts, and tell the hooks of this one."""
+        past = self._past
+        states = [each for each in past.boundaries if each.iteration not in past.outages]
+        for state in states[:-1]:
+            await self._referee.remind(state)
+        self._not_started = {hook.owner for hook in self._hooks("on_run_start")}
+        for hook in self._hooks("on_run_start"):
+            self._not_started.discard(hook.owner)
+            await notify(hook, run=self.run)
+        if states:
+            await self._referee.ask_at_boundary(states[-1])
+
+    def _enlist(self, leaves: Sequence[NamedStopper], spawn: Spawn) -> None:
+        for leaf in leaves:
+            self._gate.enlist(leaf)
+            if leaf in self._referee.awaited:
+                spawn(self._referee.attend, leaf)
+            if offers(leaf, "watch"):
+                spawn(self._referee.listen, leaf)
 
     async def _keep_journal(self, journal: Journal) -> None:
         with self._referee.failing():

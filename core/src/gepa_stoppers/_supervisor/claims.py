@@ -15,12 +15,18 @@ from .referee import TICK_SECONDS, Referee
 
 class Claims:
     def __init__(self, referee: Referee) -> None:
-        self.budgets = [leaf for leaf in referee.policy.leaves if offers(leaf, "claim")]
-        self.spend_budgets = [leaf for leaf in self.budgets if leaf.needs & SPEND]
+        self.budgets: list[NamedStopper] = []
+        self.spend_budgets: list[NamedStopper] = []
         self._referee = referee
         self._owed: dict[NamedStopper, Usage] = {}
         self._lock = threading.Lock()
         self._settling = anyio.Lock()
+
+    def enlist(self, leaf: NamedStopper) -> None:
+        if offers(leaf, "claim"):
+            self.budgets.append(leaf)
+            if leaf.needs & SPEND:
+                self.spend_budgets.append(leaf)
 
     async def claim(self, budgets: list[NamedStopper], usage: Usage) -> NamedStopper | None:
         """Claim from all of them or from none. Gives the one that refused."""

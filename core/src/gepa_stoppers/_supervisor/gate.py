@@ -10,7 +10,7 @@ import anyio
 
 from .._protocol import SPEND, StopperState, Usage
 from .._results import Result
-from .._tree import verdict
+from .._tree import NamedStopper, verdict
 from .claims import Claims
 from .ledger import NOTHING, Ledger, is_known
 from .loop import HomeLoop, until
@@ -49,16 +49,25 @@ class Gate:
         self.in_flight: set[object] = set()
         self.result: Result | None = None
         self.limited_spend = referee.policy.needs & SPEND
+        self._consults = False
         self._waiting: dict[object, Ticket] = {}
         self._releases = 0
         self._turn = anyio.Lock()
 
+    def enlist(self, leaf: NamedStopper) -> None:
+        """Begin asking a stopper that has been set up."""
+        self.referee.enlist(leaf)
+        self.claims.enlist(leaf)
+        self._consults = bool(self.referee.awaited or self.claims.budgets)
+
+    @property
+    def admits_in_any_thread(self) -> bool:
+        return self.referee.reentrant and not self._consults
+
     def admit_at_once(self, ticket: Ticket) -> bool:
         """Admit a plain ticket, if that takes no event loop. Otherwise `admit` has to decide."""
         referee, ledger = self.referee, self.ledger
-        if referee.awaited or self.claims.budgets:
-            return False
-        if not (referee.answers_in_any_thread or self.loop.is_current):
+        if self._consults or not (referee.reentrant or self.loop.is_current):
             return False
         with ledger.lock:
             fired = referee.ask_inline(ledger.state())
@@ -73,7 +82,7 @@ class Gate:
             releases = self._releases
             if self._closed_to(ticket):
                 return False
-            if (self.referee.awaited or self.claims.budgets) and self._must_ask(ticket):
+            if self._consults and self._must_ask(ticket):
                 answer = await self.loop.run(partial(self._consult, ticket))
             else:
                 answer = self._enter(ticket, {})

@@ -38,7 +38,8 @@ class Referee:
         """Guards work, which a stop cancels once its grace is over."""
         self.hooks_running = 0
         self.awaited: list[NamedStopper] = []
-        self.answers_in_any_thread = True
+        self.reentrant = True
+        """Whether every live stopper is."""
         self._inline: tuple[NamedStopper, ...] = ()
         self._boundary: list[NamedStopper] = []
         self._standing: Fired = {}
@@ -66,7 +67,6 @@ class Referee:
         return tuple(limit for limit in limits if limit.explanation or limit.used is not None)
 
     def enlist(self, leaf: NamedStopper) -> None:
-        """Begin asking a stopper that has been set up."""
         if not leaf.live:
             self._boundary.append(leaf)
             return
@@ -79,7 +79,7 @@ class Referee:
             self.awaited.append(leaf)
         else:
             self._inline += (leaf,)
-        self.answers_in_any_thread &= leaf.reentrant
+        self.reentrant &= leaf.reentrant
 
     def ask_inline(self, state: StopperState) -> Fired:
         """The sync live stoppers' present answers, with every other stopper's last one."""
@@ -138,11 +138,12 @@ class Referee:
             found = verdict(self.policy, fired.keys() | self._reasons.keys())
             if found is None:
                 return
+            changed = self.verdict is not None and self.verdict.interrupts != found.interrupts
             self.verdict = found
             self._stop(found.grace)
             for leaf in found.leaves:
-                if leaf not in self._reasons:
-                    self._reasons[leaf] = "returned True"
+                if leaf not in self._reasons or (changed and leaf in fired):
+                    self._reasons[leaf] = "returned True"  # Stands if `explain` raises.
                     self._reasons[leaf] = (leaf.explain(fired[leaf]) or "returned True") + note
 
     def finish(self, reason: StopReason, explanation: str) -> None:

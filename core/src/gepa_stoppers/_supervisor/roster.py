@@ -61,13 +61,13 @@ class Roster:
             else:
                 self.ready.append(leaf)
 
-    async def next_set_up(self) -> NamedStopper | None:
-        """Finish one async `setup`, if any is left."""
-        leaf = next(iter(self._pending), None)
-        if leaf is not None:
+    async def finish_set_up(self) -> list[NamedStopper]:
+        """Gives the stoppers whose `setup` was async."""
+        late = list(self._pending)
+        for leaf in late:
             await resolve(leaf, self._pending.pop(leaf))
             self.ready.append(leaf)
-        return leaf
+        return late
 
     def clean_up(self) -> None:
         while self._pending:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
+from types import EllipsisType
 from typing import Any, NoReturn
 
 import anyio
@@ -15,7 +16,7 @@ from .._protocol import Need, StopperState, Usage
 from .._results import Limit, Record, Result, StopCause, StopReason
 from .._tasks import scope_is_cancelled
 from .._threads import as_async
-from .._tree import Policy
+from .._tree import Policy, needing
 from .context import Frame, Stopped, Tally, checked_usage, frame, inside
 from .gate import Gate
 from .work import Work
@@ -118,7 +119,7 @@ class AsyncRun(DrivenRun):
         self,
         record: Record | None = None,
         *,
-        score: float | None = None,
+        score: float | EllipsisType | None = ...,
         candidates_count: int | None = None,
         view: Callable[[StopperState], StopperState] | None = None,
     ) -> bool:
@@ -128,12 +129,24 @@ class AsyncRun(DrivenRun):
         that this loop shows to observers and boundary stoppers.
         """
         if record is None:
-            last = self.state
-            score = None if score is None else _finite(score)
-            accepted = score is not None and score > last.best_score
-            record = Record(iteration_number=last.iteration + 1, score=score, accepted=accepted)
+            record = self._record_of(score)
         state = self._gate.ledger.iteration(record, candidates_count)
         return await self._boundary(view(state) if view else state, record)
+
+    def _record_of(self, score: float | EllipsisType | None) -> Record:
+        last = self.state
+        if (
+            score is ...
+            and last.best_score == -math.inf
+            and (leaf := needing(self.policy, "score"))
+        ):
+            raise ConfigurationError(
+                f"{leaf.name} needs score, but the loop records none. "
+                "Give record(score=...), or score=None for an iteration that has none."
+            )
+        score = None if score is ... or score is None else _finite(score)
+        accepted = score is not None and score > last.best_score
+        return Record(iteration_number=last.iteration + 1, score=score, accepted=accepted)
 
     async def _boundary(self, state: StopperState, record: Record | None) -> bool:
         with until_cut(self._gates), as_work(self._gates):

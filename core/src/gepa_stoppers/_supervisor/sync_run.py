@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from functools import partial
+from types import EllipsisType
 from typing import Any, TypeVar
 
 import anyio
@@ -31,7 +32,6 @@ class SyncRun(DrivenRun):
         self._run = run
         self._portal = portal
 
-    @contextmanager
     def work(
         self,
         *,
@@ -39,20 +39,8 @@ class SyncRun(DrivenRun):
         tokens: int | None = None,
         cost: float | None = None,
         closing: bool = False,
-    ) -> Iterator[None]:
-        work = Work(self._gates, evaluations, tokens, cost, closing)
-        if not work.begin_at_once():
-            self._wait(work.begin)
-        error, token = None, frame.set(work.frame)
-        try:
-            yield
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
-            frame.reset(token)
-            if work.settle(error):
-                self._wait(partial(work.leave, error))
+    ) -> AbstractContextManager[None]:
+        return _SyncWork(Work(self._gates, evaluations, tokens, cost, closing), self._wait)
 
     def call(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         return self._wait(partial(self._run.call, function, *args, **kwargs))
@@ -64,7 +52,7 @@ class SyncRun(DrivenRun):
         self,
         record: Record | None = None,
         *,
-        score: float | None = None,
+        score: float | EllipsisType | None = ...,
         candidates_count: int | None = None,
         view: Callable[[StopperState], StopperState] | None = None,
     ) -> bool:
@@ -85,6 +73,29 @@ class SyncRun(DrivenRun):
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome[0]
+
+
+class _SyncWork:
+    """`Work` for a plain `with`. The event loop is needed only where something has to wait."""
+
+    def __init__(self, work: Work, wait: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
+        self._work = work
+        self._wait = wait
+
+    def __enter__(self) -> None:
+        if not self._work.begin_at_once():
+            self._wait(self._work.begin)
+        self._token = frame.set(self._work.frame)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        frame.reset(self._token)
+        if self._work.settle(error):
+            self._wait(partial(self._work.leave, error))
+
+
+def admits_in_threads(run: AsyncRun) -> bool:
+    """Whether its work can begin in a worker thread with no call on the event loop."""
+    return len(run._gates) == 1 and run._gate.admits_in_any_thread
 
 
 async def for_threads(run: AsyncRun, spawn: Spawn) -> SyncRun:

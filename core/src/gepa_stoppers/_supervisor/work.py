@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from types import TracebackType
-
 from .._errors import ConfigurationError
 from .._protocol import Need, Usage
+from .._tree import needing
 from .context import Frame, Stopped, Tally, checked_usage, frame, gates_left_by
 from .gate import Gate, Ticket
 from .ledger import is_known
@@ -42,12 +41,7 @@ class Work(Tally):
             await self.begin()
         self._token = frame.set(self.frame)
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         frame.reset(self._token)
         if self.settle(error):
             await self.leave(error)
@@ -138,9 +132,8 @@ class Work(Tally):
 
     def _require(self, need: Need, problem: str) -> None:
         for gate in reversed(self.gates):
-            for leaf in gate.referee.policy.leaves:
-                if need in leaf.needs:
-                    raise ConfigurationError(f"{leaf.name} needs {need}, but {problem}")
+            if leaf := needing(gate.referee.policy, need):
+                raise ConfigurationError(f"{leaf.name} needs {need}, but {problem}")
 
     def _release(self) -> None:
         for gate, ticket in self._tickets.items():
