@@ -34,16 +34,20 @@ def draft(components: dict[str, str]) -> Draft:
     return Draft(hashlib.sha256(canonical_json(components).encode()).hexdigest()[:16], components)
 
 
+Wins = dict[Candidate, int]
+"""For each candidate, a bit for each row on which none does better."""
+
+
 class Pool:
     def __init__(self) -> None:
         self.members: dict[str, Candidate] = {}
         self._best_by_row: list[float] = []
-        # For each frontier candidate, a bit for each row on which none does better.
-        self._wins: dict[Candidate, int] = {}
+        self._contenders: Wins = {}
+        self._frontier: Wins = {}
 
     @property
     def frontier(self) -> Sequence[Candidate]:
-        return list(self._wins)
+        return list(self._frontier)
 
     def add(self, candidate: Candidate) -> None:
         self.members[candidate.id] = candidate
@@ -55,24 +59,39 @@ class Pool:
                 if score > best_by_row[row]:
                     taken |= 1 << row
                     best_by_row[row] = score
-        wins = {other: rows & ~taken for other, rows in self._wins.items()}
-        self._wins = _without_dominated({**wins, candidate: won})
+        wins = {other: rows & ~taken for other, rows in self._contenders.items()}
+        wins[candidate] = won
+        self._contenders, self._frontier = _without_dominated(wins)
 
     def sample(self, rng: random.Random) -> Candidate:
-        """A frontier candidate, the likelier the more rows it wins."""
-        weights = [rows.bit_count() for rows in self._wins.values()]
-        return rng.choices(self.frontier, weights)[0]
+        """The better of two draws from the frontier, each the likelier the more rows it wins.
+
+        A single draw spends much of a budget on weak candidates that hold one lucky row.
+        """
+        weights = [rows.bit_count() for rows in self._frontier.values()]
+        return max(rng.choices(self.frontier, weights, k=2), key=_strength)
 
 
-def _without_dominated(wins: dict[Candidate, int]) -> dict[Candidate, int]:
-    """From the weakest up, drop each candidate whose every win is shared by one that remains."""
-    weakest_first = sorted(wins, key=lambda candidate: (candidate.score, candidate.iteration))
-    won_by_stronger = [0]
-    for candidate in reversed(weakest_first[1:]):
-        won_by_stronger.append(won_by_stronger[-1] | wins[candidate])
-    kept, won_by_kept = {}, 0
-    for candidate in weakest_first:
-        if wins[candidate] & ~(won_by_kept | won_by_stronger.pop()):
-            kept[candidate] = wins[candidate]
-            won_by_kept |= wins[candidate]
-    return kept
+def _strength(candidate: Candidate) -> tuple[float, int]:
+    return candidate.score, candidate.iteration
+
+
+def _without_dominated(wins: Wins) -> tuple[Wins, Wins]:
+    """The contenders, who win a row that no stronger one does, and the frontier among them.
+
+    From the weakest up, the frontier drops each whose every win is shared by one that remains. A
+    contender may come back to it, when a weaker one that shared its wins is dropped.
+    """
+    own: Wins = {}
+    won_by_stronger = 0
+    for candidate in sorted(wins, key=_strength, reverse=True):
+        if rows := wins[candidate] & ~won_by_stronger:
+            own[candidate] = rows
+            won_by_stronger |= rows
+    contenders = {candidate: wins[candidate] for candidate in reversed(own)}
+    frontier, won_by_weaker = {}, 0
+    for candidate, rows in contenders.items():
+        if own[candidate] & ~won_by_weaker:
+            frontier[candidate] = rows
+            won_by_weaker |= rows
+    return contenders, frontier
