@@ -1,9 +1,18 @@
+import inspect
 import sys
 import textwrap
 
 import pytest
 
-from gepa_stoppers import ConfigurationError, Supervisor, build_policy, list_plugins
+from gepa_stoppers import (
+    ConfigurationError,
+    Duration,
+    Supervisor,
+    build_policy,
+    list_plugins,
+    run_sync,
+    validated,
+)
 from tests.core.helpers import Ladder, evolved, evolved_sync, names
 
 STOPPER = "def after(n: int): return lambda state: state.iteration >= n"
@@ -126,3 +135,12 @@ def test_a_broken_always_on_plugin_is_an_error_until_switched_off(install, sourc
         evolved_sync()
     monkeypatch.setenv("GEPA_STOPPERS_DISABLE", "rules")
     assert evolved_sync(max_iterations=1).total_iterations == 1
+
+
+def test_a_validated_async_function_is_still_async():
+    @validated
+    async def wait(seconds: Duration):
+        return seconds
+
+    assert inspect.iscoroutinefunction(wait)
+    assert run_sync(wait("1m")) == 60

@@ -11,7 +11,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar, cast
 
 from ._errors import ConfigurationError
 
@@ -98,12 +98,16 @@ def validated(function: Callable[P, T]) -> Callable[P, T]:
     described = function.__get__(object()) if is_method else function
 
     @functools.wraps(function)
-    def checked(*args: Any, **kwargs: Any) -> T:
+    def checked(*args: Any, **kwargs: Any) -> Any:
         own, rest = (args[:1], args[1:]) if is_method else ((), args)
         place = type(own[0]).__name__ if is_method else function.__name__
         return function(*own, **signature_of(described).check(place, rest, kwargs))
 
-    return checked
+    @functools.wraps(function)
+    async def checked_async(*args: Any, **kwargs: Any) -> Any:
+        return await checked(*args, **kwargs)
+
+    return cast(Callable[P, T], checked_async if inspect.iscoroutinefunction(function) else checked)
 
 
 def configuration_error(place: str, error: ValidationError) -> ConfigurationError:
