@@ -5,6 +5,7 @@ import json
 import sqlite3
 import threading
 import time
+from contextvars import ContextVar
 
 import anyio
 import pytest
@@ -193,6 +194,58 @@ def test_a_long_batch_that_never_waits_can_be_cancelled(style, reentrant):
 
     asyncio.run(cancel_it())
     assert len(started) < len(rows)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("cut_by", ["timeout", "scope"])
+async def test_a_batch_that_begins_after_the_cut_invents_no_failures(cut_by, tmp_path):
+    async def propose(component, candidate, trials):
+        if candidate[component] == "3":
+            if cut_by == "scope":
+                scope.cancel()
+            enough.append(cut_by == "timeout")
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(0.2)
+        return climb(component, candidate, trials)
+
+    enough, steady = [], Task({"level": "0"}, quick_until(0, len).evaluate, propose)
+    timeout = Spy(lambda state: any(enough), live=True, reentrant=True, grace=0)
+    with anyio.CancelScope() as scope:
+        await evolved(steady, stop_callbacks=timeout, run_dir=tmp_path)
+    assert scope.cancelled_caught == (cut_by == "scope")
+    assert None not in [fact["score"] for fact in evaluated(tmp_path)]
+    assert all(record.accepted for record in read_run(tmp_path).result.iteration_history)
+
+
+def test_threads_start_nothing_while_the_event_loop_is_not_running():
+    started, loop = [], asyncio.new_event_loop()
+
+    def evaluate(candidate, example):
+        started.append(example)
+        if example == VAL[0]:
+            loop.call_soon_threadsafe(loop.stop)
+            while loop.is_running():
+                time.sleep(0.001)
+        return 1
+
+    run = loop.create_task(evolved(task(evaluate), max_concurrent_evals=1, max_iterations=0))
+    loop.run_forever()
+    time.sleep(0.1)
+    assert started == VAL[:1]
+    assert loop.run_until_complete(run).total_evaluations == len(VAL)
+    loop.close()
+
+
+@pytest.mark.anyio
+async def test_an_evaluation_does_not_see_anothers_context_variables():
+    depth = ContextVar("depth", default=0)
+
+    def evaluate(candidate, example):
+        depth.set(depth.get() + 1)
+        return depth.get()
+
+    result = await evolved(task(evaluate), max_concurrent_evals=1, max_iterations=0)
+    assert result.final_score == 1
 
 
 def test_the_clock_moves_in_any_thread():

@@ -243,6 +243,37 @@ async def test_stoppers_with_an_async_setup_are_all_heard_in_any_order(order):
 
 
 @pytest.mark.anyio
+async def test_a_hung_setup_does_not_silence_a_stopper_whose_setup_is_async_too():
+    ready = Spy(always, live=True, setup=anyio.lowlevel.checkpoint)
+    with anyio.fail_after(PROMPT):
+        result = await evolved(stop_callbacks=[Spy(setup=anyio.sleep_forever), ready])
+    assert (names(result), result.total_evaluations) == (["Spy"], 0)
+
+
+def test_one_ctrl_c_that_arrives_twice_still_gives_a_result():
+    async def propose(*_):
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        await anyio.sleep_forever()
+
+    result = evolved_sync(Task({"a": ""}, lambda *_: 0, propose))
+    assert result.stop_reason is StopReason.KEYBOARD_INTERRUPT
+
+
+def test_a_second_ctrl_c_breaks_into_code_that_blocks_the_loop():
+    async def blocks():
+        for _ in range(2):
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(0.2)  # noqa: ASYNC251
+            reached.append(1)
+
+    reached = []
+    with pytest.raises(KeyboardInterrupt):
+        run_sync(blocks())
+    assert reached == [1]
+
+
+@pytest.mark.anyio
 async def test_a_budget_whose_setup_was_abandoned_is_left_alone_and_nothing_is_spent():
     calls = []
     budget = Spy(live=True, setup=anyio.sleep_forever, claim=calls.append, settle=calls.append)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import signal
 import threading
+import time
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
@@ -15,6 +17,8 @@ from ._supervisor.ending import ctrl_c
 from ._threads import context_for_threads, daemon_threads
 
 T = TypeVar("T")
+_ECHO_SECONDS = 0.1
+"""One Ctrl+C may arrive twice: from the terminal, and from a parent that passes it on."""
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -27,7 +31,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     except BaseException:
         coroutine.close()
         raise
-    pressed = threading.Event()
+    pressed, pressed_at = threading.Event(), math.inf
     context = context_for_threads()
     context.run(ctrl_c.set, pressed)
     loop = asyncio.new_event_loop()
@@ -35,10 +39,13 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     task = loop.create_task(coroutine, context=context)
 
     def interrupt(*_: object) -> None:
-        if pressed.is_set() or task.done():
+        nonlocal pressed_at
+        if task.done() or time.monotonic() > pressed_at + _ECHO_SECONDS:
             raise KeyboardInterrupt
-        pressed.set()
-        loop.call_soon_threadsafe(task.cancel)
+        if pressed_at == math.inf:
+            pressed_at = time.monotonic()
+            pressed.set()
+            loop.call_soon_threadsafe(task.cancel)
 
     try:
         if asyncio._get_running_loop() is None:

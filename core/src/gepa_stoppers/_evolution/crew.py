@@ -41,6 +41,7 @@ class Crew:
         self._run = run
         self._sync_run: SyncRun | None = None
         self._spawn = spawn
+        self._in_threads = admits_in_threads(run)
         self._tasks = TaskPool(self._size, spawn)
         executor = config.executor
         self._evaluate = as_async(
@@ -51,7 +52,7 @@ class Crew:
         self, components: dict[str, str], rows: deque[int], keep: Callable[[int, Outcome], None]
     ) -> None:
         """Each row's outcome is given to `keep` as soon as it is known."""
-        if isinstance(evaluate := self._evaluate, Blocking) and admits_in_threads(self._run):
+        if isinstance(evaluate := self._evaluate, Blocking) and self._in_threads:
             self._sync_run = self._sync_run or await for_threads(self._run, self._spawn)
             perform = partial(self._in_thread, self._sync_run, evaluate, components)
             await ThreadBatch(rows, perform, keep).run(self._size, quick=evaluate.is_quick)
@@ -72,13 +73,14 @@ class Crew:
         evaluate: Blocking,
         components: dict[str, str],
         row: int,
-        admitted: Callable[[], None],
+        call_up: Callable[[], None],
     ) -> Outcome:
         try:
             with run.work():
-                admitted()
+                call_up()
                 returned = evaluate.timed(dict(components), self._data.examples[row])
                 if type(returned) is not float and inspect.isawaitable(returned):
+                    self._in_threads = False  # It is async at heart, and tasks suit that better.
                     returned = run.call(awaited, returned)
                 return self._outcome(row, returned)
         except Exception as error:

@@ -28,6 +28,8 @@ class _Batch:
 
 
 class TaskPool:
+    _batch: _Batch
+
     def __init__(self, size: int, spawn: Spawn) -> None:
         self._size = size
         self._spawn = spawn

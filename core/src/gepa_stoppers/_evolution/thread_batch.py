@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import Generic, TypeVar
+
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from .._supervisor.context import gates_left_by
 from .._threads import Latch, context_for_threads, start
@@ -51,17 +52,18 @@ class ThreadBatch(Generic[T]):
             with self._lock:
                 self._end()
         if self._error is not None:
+            await checkpoint_if_cancelled()  # A cancellation may be what a thread took for a stop.
             raise self._error
 
     def _call_up(self) -> None:
         with self._lock:
             if self._busy < self._room and self._rows:
-                start(partial(self._context.copy().run, self._work), self._retire)
+                start(self._work, self._retire)
                 self._busy += 1
 
     def _work(self) -> None:
         while (row := self._next_row()) is not None:
-            result = self._perform(row, self._call_up)
+            result = self._context.copy().run(self._perform, row, self._call_up)
             with self._lock:
                 if not self._over:  # Or else this thread was abandoned.
                     self._keep(row, result)
@@ -75,12 +77,12 @@ class ThreadBatch(Generic[T]):
     def _retire(self, _: None, error: BaseException | None) -> None:
         with self._lock:
             self._busy -= 1
-            if error is not None:
+            if gates_left_by(error):
+                self._error = self._error or error
                 self._rows.clear()
-            if error is not None and not gates_left_by(error):
+            elif error is not None:
                 self._error = error
                 self._end()
-            self._error = self._error or error
             if not self._busy:
                 self._end()
 

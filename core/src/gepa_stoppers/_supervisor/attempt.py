@@ -19,7 +19,7 @@ from .._observers import Hook
 from .._results import Result
 from .._tasks import Spawn, background
 from .._threads import Blocking
-from .._tree import NamedStopper, Policy, offers
+from .._tree import Policy, offers
 from .context import Frame, Stopped, gates_left_by
 from .ending import conclude
 from .gate import Gate
@@ -30,6 +30,7 @@ from .roster import Roster
 from .run import AsyncRun, as_work, notify
 
 _RUN_END_SECONDS = 5.0
+_STRAGGLER_SECONDS = 1.0
 _log = logging.getLogger("gepa_stoppers")
 
 
@@ -57,6 +58,7 @@ class Attempt:
         self._referee = Referee(plan.policy, self._ledger, loop)
         self._gate = Gate(self._referee, self._ledger, loop)
         self._not_started = {hook.owner for hook in plan.hooks}
+        self._enlisted = 0
         self.roster = Roster(plan.policy)
         self.frame = Frame((*plan.outside.gates, self._gate), plan.outside.works)
         self.run = AsyncRun(plan.kind, self.frame.gates, plan.hooks)
@@ -98,14 +100,13 @@ class Attempt:
         referee, outside = self._referee, self._plan.outside.gates
         self._ledger.note("start", at=datetime.now(UTC).isoformat(), pid=os.getpid())
         self._raise_failure()
-        self._enlist(self.roster.ready, spawn)
+        self._enlist_ready(spawn)
         spawn(referee.monitor, lambda: any(g.referee.cut.pulled for g in outside))
         if self._ledger.journal is not None:
             spawn(self._keep_journal, self._ledger.journal)
         # Nothing is in flight yet, so a stop need not wait for a set-up that hangs.
         with referee.stopping.guard() as setting_up:
-            # All at once, or the first of them to fire would leave the later ones unheard.
-            self._enlist(await self.roster.finish_set_up(), spawn)
+            await self._finish_set_up(spawn)
         if self._gate.claims.budgets:
             spawn(self._gate.claims.keep_settled)
         with referee.cut.guard(), as_work(self.frame.gates):
@@ -114,6 +115,20 @@ class Attempt:
         if setting_up.cancelled_caught:
             referee.end()  # Not even closing work may start, with some of the limits missing.
         self._raise_failure()
+
+    async def _finish_set_up(self, spawn: Spawn) -> None:
+        """Stoppers join together, or the first to fire would leave the others unheard."""
+
+        async def go_on_without_stragglers() -> None:
+            while True:
+                await anyio.sleep(_STRAGGLER_SECONDS)
+                self._enlist_ready(spawn)
+
+        if self.roster.is_setting_up:
+            async with background() as meanwhile:
+                meanwhile(go_on_without_stragglers)
+                await self.roster.finish_set_up()
+            self._enlist_ready(spawn)
 
     async def _catch_up(self) -> None:
         """Show boundary stoppers the earlier attempts, and tell the hooks of this one."""
@@ -128,8 +143,9 @@ class Attempt:
         if states:
             await self._referee.ask_at_boundary(states[-1])
 
-    def _enlist(self, leaves: Sequence[NamedStopper], spawn: Spawn) -> None:
-        for leaf in leaves:
+    def _enlist_ready(self, spawn: Spawn) -> None:
+        for leaf in self.roster.ready[self._enlisted :]:
+            self._enlisted += 1
             self._gate.enlist(leaf)
             if leaf in self._referee.awaited:
                 spawn(self._referee.attend, leaf)
@@ -149,12 +165,13 @@ class Attempt:
         if self._gate.claims.budgets:
             with anyio.move_on_after(1):
                 await self._gate.claims.settle()
-        result = conclude(self.frame.gates, error)
-        try:
-            self._write_stop(result)
-        except EvolutionError as failure:
-            error = error or failure
+        with self._ledger.lock:  # Abandoned threads may yet report usage.
             result = conclude(self.frame.gates, error)
+            try:
+                self._write_stop(result)
+            except EvolutionError as failure:
+                error = error or failure
+                result = conclude(self.frame.gates, error)
         self._gate.result = result = self._plan.summarize(result)
         for hook in self._hooks("on_run_end"):
             if hook.owner in self._not_started:
@@ -181,7 +198,7 @@ class Attempt:
                 interrupted=result.interrupted,
                 **self._limits(),
             )
-            self._ledger.journal = None  # Abandoned threads may yet report usage.
+            self._ledger.journal = None
             journal.sync()
 
     def _limits(self) -> dict[str, object]:

@@ -67,7 +67,7 @@ class Gate:
     def admit_at_once(self, ticket: Ticket) -> bool:
         """Admit a plain ticket, if that takes no event loop. Otherwise `admit` has to decide."""
         referee, ledger = self.referee, self.ledger
-        if self._consults or not (referee.reentrant or self.loop.is_current):
+        if self._consults or self.loop.is_paused or not (referee.reentrant or self.loop.is_current):
             return False
         with ledger.lock:
             fired = referee.ask_inline(ledger.state())

@@ -110,8 +110,9 @@ class Ledger:
         return state
 
     def note(self, kind: str, **fields: object) -> None:
-        if self.journal is not None:
-            self.journal.append({"type": kind, "t": self.elapsed(), **fields})
+        with self.lock:
+            if self.journal is not None:
+                self.journal.append({"type": kind, "t": self.elapsed(), **fields})
 
     def _note_usage(self) -> None:
         if self.journal is not None:

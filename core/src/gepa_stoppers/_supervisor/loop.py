@@ -26,7 +26,14 @@ class HomeLoop:
         self.call_soon = thread_safe_scheduler()
         self._token = anyio.lowlevel.current_token()
         self._thread = threading.get_ident()
-        self._clock = _clock_of(self._token.native_token)
+        native = self._token.native_token
+        self._asyncio = native if isinstance(native, asyncio.AbstractEventLoop) else None
+        # Unlike `anyio.current_time`, these can be read from any thread.
+        self._clock: Callable[[], float] = (
+            self._asyncio.time
+            if self._asyncio
+            else sys.modules["trio"].lowlevel.current_clock().current_time
+        )
         self._started = self._clock()
         self._ended: float | None = None
 
@@ -37,6 +44,11 @@ class HomeLoop:
     @property
     def is_current(self) -> bool:
         return threading.get_ident() == self._thread
+
+    @property
+    def is_paused(self) -> bool:
+        """As when Ctrl+C has left `run_until_complete`, and the run's task is still there."""
+        return self._asyncio is not None and not self._asyncio.is_running()
 
     def seconds(self) -> float:
         """Time since the start, by the loop's own clock."""
@@ -53,13 +65,6 @@ class HomeLoop:
         with anyio.CancelScope(shield=True):  # It goes on over there, so its outcome must be heard.
             await result_of(future)
         return future.result()
-
-
-def _clock_of(native_token: object) -> Callable[[], float]:
-    """Unlike `anyio.current_time`, this can be read from any thread."""
-    if isinstance(native_token, asyncio.AbstractEventLoop):
-        return native_token.time
-    return sys.modules["trio"].lowlevel.current_clock().current_time  # type: ignore[no-any-return]
 
 
 async def until(condition: Callable[[], object]) -> None:

@@ -7,10 +7,12 @@ import logging
 import threading
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import anyio
 
 from .._errors import ConfigurationError, EvolutionError
+from .._tasks import concurrently
 from .._tree import NamedStopper, Policy, invoke, offers, resolve
 
 _CLEANUP_SECONDS = 5.0
@@ -61,13 +63,16 @@ class Roster:
             else:
                 self.ready.append(leaf)
 
-    async def finish_set_up(self) -> list[NamedStopper]:
-        """Gives the stoppers whose `setup` was async."""
-        late = list(self._pending)
-        for leaf in late:
+    @property
+    def is_setting_up(self) -> bool:
+        return bool(self._pending)
+
+    async def finish_set_up(self) -> None:
+        async def finish(leaf: NamedStopper) -> None:
             await resolve(leaf, self._pending.pop(leaf))
             self.ready.append(leaf)
-        return late
+
+        await concurrently([partial(finish, leaf) for leaf in self._pending])
 
     def clean_up(self) -> None:
         while self._pending:

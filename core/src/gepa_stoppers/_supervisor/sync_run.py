@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager
 from functools import partial
 from types import EllipsisType
@@ -14,7 +15,7 @@ from anyio.from_thread import BlockingPortal
 from .._protocol import StopperState
 from .._results import Record
 from .._tasks import Spawn
-from .context import frame
+from .context import Stopped, frame
 from .run import AsyncRun, DrivenRun
 from .work import Work
 
@@ -69,7 +70,12 @@ class SyncRun(DrivenRun):
             except BaseException as error:  # Any but an Exception would end the portal.
                 return error
 
-        outcome = self._portal.call(attempt)
+        try:
+            outcome = self._portal.call(attempt)
+        except (RuntimeError, CancelledError):
+            if self._gate.loop.is_current:
+                raise
+            raise Stopped(self._gate) from None  # The run is ending, and has closed the portal.
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome[0]
