@@ -192,7 +192,10 @@ async def test_an_evaluation_that_swallows_a_refusal_is_still_not_scored():
 
     result = await evolved(Task({"a": ""}, evaluate, print), stop_callbacks={"max_tokens": 50})
     assert result.original_score is None
-    assert result.explanation == "max_tokens: 0 of 50 tokens used, and the next call might not fit"
+    assert result.explanation == (
+        "max_tokens: 0 of 50 tokens used, "
+        "and the next call might not fit (up to 100 tokens and $0.1)"
+    )
 
 
 async def test_admitted_work_makes_its_nested_calls_after_the_cap():

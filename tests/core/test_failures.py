@@ -1,9 +1,10 @@
+import json
 import math
 
 import anyio
 import pytest
 
-from gepa_stoppers import ConfigurationError, EvolutionError, StopReason, Task, read_run
+from gepa_stoppers import ConfigurationError, EvolutionError, StopReason, Task, read_run, replay
 from tests.core.helpers import TRAIN, VAL, Ladder, evolved, skips
 
 pytestmark = pytest.mark.anyio
@@ -143,3 +144,33 @@ async def test_an_error_in_one_evaluation_keeps_the_others_in_flight(tmp_path):
         await evolved(Refusing(), run_dir=tmp_path)
     await evolved(task := Ladder(), run_dir=tmp_path, max_iterations=0)
     assert task.evaluations == [("0", VAL[0])]
+
+
+async def test_failures_are_counted_with_a_cause_even_if_the_baseline_is_cut_short(tmp_path):
+    def evaluate(candidate, example):
+        raise OSError(f"no route for {example}")
+
+    task = Task({"a": ""}, evaluate, print)
+    result = await evolved(task, stop_callbacks={"max_evaluations": 3}, run_dir=tmp_path)
+    assert (result.failed_evaluations, result.last_failure[:21]) == (3, "OSError: no route for")
+    assert read_run(tmp_path).result == result
+
+
+async def test_a_replay_counts_the_failures_up_to_its_own_end(tmp_path):
+    task = Flaky(lambda text, example: example == VAL[0])
+    result = await evolved(task, max_iterations=3, max_concurrent_evals=1, run_dir=tmp_path)
+    early = await anyio.to_thread.run_sync(replay, tmp_path, {"max_evaluations": 4})
+    assert (early.result.failed_evaluations, result.failed_evaluations) == (1, 4)
+
+
+@pytest.mark.parametrize("function", ["evaluate", "propose"])
+async def test_the_first_failure_is_logged_with_the_users_line(function, caplog):
+    def broken(*_):
+        return json.loads("{")
+
+    members = {"evaluate": lambda *_: 0, "propose": print, function: broken}
+    with pytest.raises(EvolutionError):
+        await evolved(Task({"a": ""}, **members))
+    [message] = caplog.messages
+    line = broken.__code__.co_firstlineno + 1
+    assert message.startswith(f"{function} failed in test_failures.py, line {line}, with 'JSONDec")

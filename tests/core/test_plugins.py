@@ -1,6 +1,7 @@
 import inspect
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,7 +9,9 @@ from gepa_stoppers import (
     ConfigurationError,
     Duration,
     Supervisor,
+    build_observers,
     build_policy,
+    hookimpl,
     list_plugins,
     run_sync,
     validated,
@@ -144,3 +147,11 @@ def test_a_validated_async_function_is_still_async():
 
     assert inspect.iscoroutinefunction(wait)
     assert run_sync(wait("1m")) == 60
+
+
+def test_a_name_of_the_other_kind_is_told_where_it_belongs():
+    plugin = SimpleNamespace(register_observers=hookimpl(lambda register: register("diary", print)))
+    with pytest.raises(ConfigurationError, match="It is an observer, and belongs under observe"):
+        build_policy("diary", plugins=[plugin])
+    with pytest.raises(ConfigurationError, match="It is a stopper, and belongs under stop"):
+        build_observers("timeout")

@@ -73,6 +73,7 @@ def test_durations(text, seconds):
     [
         ({"timeuot": 1}, r"stop\.timeuot: .*Did you mean 'timeout'"),
         ("zzzzzz", "pip install gepa-stoppers"),
+        ("policy.toml", "give load_policy"),
         ({"timeout": {"second": 1}}, "unknown option 'second'. Did you mean 'seconds'"),
         ({"timeout": {"seconds": 1, "timeout_seconds": 2}}, "given twice"),
         ({"timeout": "90"}, "a duration such as"),

@@ -57,6 +57,11 @@ class Counting(Sound):
     live = True
 
 
+class Silent(Sound):
+    def __call__(self, state):
+        super().__call__(state)
+
+
 class Raising(Sound):
     def explain(self, state):
         raise KeyError
@@ -77,6 +82,7 @@ def check(factory, name="candidate"):
         (KeepsThread, "candidate", "cleaned up: the thread"),
         (Counting, "candidate", "safe to ask twice"),
         (Raising, "candidate", "does not raise"),
+        (Silent, "candidate", "answers"),
     ],
 )
 def test_each_rule_catches_its_fault_and_no_other(faulty, name, rule):

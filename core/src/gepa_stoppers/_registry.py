@@ -88,8 +88,7 @@ class Registry:
         ]
 
     def _find(self, kind: Kind, name: str, place: str) -> Plugin:
-        of_kind = [plugin for plugin in self.available if plugin.kind == kind]
-        claimants = [plugin for plugin in of_kind if plugin.name == name]
+        claimants = [each for each in self.available if (each.kind, each.name) == (kind, name)]
         if len(claimants) > 1:
             sources = " and ".join(plugin.distribution for plugin in claimants)
             raise ConfigurationError(
@@ -97,11 +96,20 @@ class Registry:
                 f"Uninstall one, or name its distribution in {DISABLE}."
             )
         if not claimants:
-            hint = suggest(name, {plugin.name for plugin in of_kind})
-            if hint.startswith("Available"):
-                hint += " The built-in ones come with `pip install gepa-stoppers`."
+            hint = self._hint(kind, name)
             raise ConfigurationError(f"{place}: no {kind} named {name!r} is installed. {hint}")
         return claimants[0]
+
+    def _hint(self, kind: Kind, name: str) -> str:
+        if any(plugin.name == name for plugin in self.available):
+            other = "an observer" if kind == "stopper" else "a stopper"
+            return f"It is {other}, and belongs under {'observe' if kind == 'stopper' else 'stop'}."
+        if kind == "stopper" and name.endswith((".toml", ".json")):
+            return "To read a policy from a file, give load_policy(path)."
+        hint = suggest(name, {plugin.name for plugin in self.available if plugin.kind == kind})
+        if hint.startswith("Available"):
+            hint += " Built-in ones come with `pip install gepa-stoppers`, or one of its extras."
+        return hint
 
     def _add_always_on(self, name: str, distribution: str, load: Callable[[], object]) -> None:
         # One that fails may be somebody's house rule, so it is never skipped in silence.

@@ -17,6 +17,7 @@ from .._tasks import Spawn, awaited
 from .._threads import Blocking, as_async
 from .config import EvolutionConfig
 from .data import Data
+from .first_failure import FirstFailure
 from .history import Outcome, as_json
 from .remote import ExecutorError, Failure, evaluate_on
 from .task import Evaluate, Evaluation
@@ -41,6 +42,7 @@ class Crew:
         self._run = run
         self._sync_run: SyncRun | None = None
         self._spawn = spawn
+        self._first_failure = FirstFailure("evaluate")
         self._in_threads = admits_in_threads(run)
         self._tasks = TaskPool(self._size, spawn)
         executor = config.executor
@@ -98,7 +100,9 @@ class Crew:
     def _failure(self, error: Exception) -> Outcome:
         if isinstance(error, FATAL):
             abort(self._run, error)
-        return Outcome(None, feedback=str(error) if isinstance(error, Failure) else describe(error))
+        cause = str(error) if isinstance(error, Failure) else describe(error)
+        self._first_failure.warn(cause, error)
+        return Outcome(None, feedback=cause)
 
 
 def _score(value: Any) -> float:

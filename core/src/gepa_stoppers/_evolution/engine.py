@@ -15,6 +15,7 @@ from .config import EvolutionConfig
 from .crew import FATAL, Crew
 from .data import Data
 from .evaluator import Evaluator
+from .first_failure import FirstFailure
 from .history import History, Proposal
 from .merge import Merge, find_merge
 from .outage import OutageWatch, check_baseline, mostly_failed
@@ -43,6 +44,7 @@ class Engine:
         self._history = history
         self._run = run
         self._outage_watch = OutageWatch()
+        self._first_failure = FirstFailure("propose")
         self._evaluator = Evaluator(crew, data, history, self._outage_watch)
         self._perfect_score: float | None = config.perfect_score
         if self._perfect_score is None:
@@ -126,6 +128,7 @@ class Engine:
         except FATAL:
             raise
         except Exception as error:
+            self._first_failure.warn(describe(error), error)
             return _skipped("reflection_error", rejection_reason=describe(error))
         if timeout.cancelled_caught:
             return _skipped("reflection_timeout", rejection_reason=f"no proposal in {seconds:g} s")

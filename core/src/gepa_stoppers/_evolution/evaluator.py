@@ -42,7 +42,7 @@ class Evaluator:
         known = history.outcomes(candidate.id)
         if unknown := deque([row for row in rows if row not in known]):
             await self._crew.evaluate(candidate.components, unknown, partial(self._keep, candidate))
-        if history.ever_failed and history.lowest_score < history.failure_score:
+        if history.failure_count and history.lowest_score < history.failure_score:
             raise ConfigurationError(
                 f"an evaluation failed, and failure_score ({history.failure_score:g}) would rank "
                 f"it above a real score of {history.lowest_score:g}. "

@@ -53,7 +53,8 @@ class History:
         self.proposal: Proposal | None = None
         """Of the iteration in progress."""
         self.lowest_score = math.inf
-        self.ever_failed = False
+        self.failure_count = 0
+        self._last_failure: tuple[int, Pair, str] | None = None
         self._outcomes: defaultdict[str, dict[int, Outcome]] = defaultdict(dict)
         self._ranked: Fact | None = None
         self._rankings: list[tuple[Fact, tuple[str, ...], int]] = []
@@ -77,7 +78,7 @@ class History:
         self._outcomes[candidate_id][row] = outcome
         if outcome.score is None:
             self.failures[candidate_id, row] = outcome
-            self.ever_failed = True
+            self._count_failure((candidate_id, row), outcome.feedback)
         elif outcome.score < self.lowest_score:
             self.lowest_score = outcome.score
 
@@ -123,7 +124,8 @@ class History:
     def apply(self, fact: Fact) -> None:
         match fact["type"]:
             case "evaluated" if fact["score"] is None:
-                self.ever_failed = True  # Whatever ended the attempt may have caused it: retry.
+                # Counted but not kept: whatever ended the attempt may have caused it.
+                self._count_failure((fact["candidate_id"], fact["row"]), fact.get("feedback"))
             case "evaluated":
                 outcome = Outcome(fact["score"], *map(fact.get, ("output", "feedback", "trace")))
                 self.add_outcome(fact["candidate_id"], fact["row"], outcome)
@@ -147,8 +149,16 @@ class History:
             **vars(replace(result, final_score=self.best.score if self.best else None)),
             original_score=seed.score if seed else None,
             evolved_components=dict(self.best.components if self.best else self.seed),
+            failed_evaluations=self.failure_count,
+            last_failure=self._last_failure[-1] if self._last_failure else None,
             iteration_history=tuple(self.records),
         )
+
+    def _count_failure(self, pair: Pair, error: str | None) -> None:
+        self.failure_count += 1
+        # Within an iteration the pair decides, so that the order in which rows end does not.
+        failure = (len(self.records), pair, error or "")
+        self._last_failure = max(failure, self._last_failure or failure)
 
     def _admit(self, ranked: Fact, parent_ids: tuple[str, ...], iteration: int) -> Candidate:
         components, scores = ranked["components"], ranked["scores"]

@@ -9,7 +9,6 @@ from .history import Outcome, Pair
 from .result import IterationRecord
 
 _ITERATIONS = 3
-_ADVICE = "With a run_dir, running again tries again."
 
 
 def mostly_failed(scores: Sequence[float | None]) -> bool:
@@ -18,10 +17,14 @@ def mostly_failed(scores: Sequence[float | None]) -> bool:
 
 def check_baseline(scores: Sequence[float | None], failures: Mapping[Pair, Outcome]) -> None:
     if mostly_failed(scores):
-        raise EvolutionError(
-            f"{len(failures)} of the baseline's {len(scores)} evaluations failed, "
-            f"such as with: {failures[min(failures)].feedback}. {_ADVICE}"
-        )
+        what = f"{len(failures)} of the baseline's {len(scores)} evaluations failed, such as"
+        raise _outage(what, failures[min(failures)].feedback)
+
+
+def _outage(what: str, cause: str | None) -> EvolutionError:
+    return EvolutionError(
+        f"{what} with: {str(cause).rstrip('.')}. A run that is resumed tries them again."
+    )
 
 
 class OutageWatch:
@@ -60,6 +63,4 @@ class OutageWatch:
         self._streak_crashers.update(crashers)
         if len(self.streak) < _ITERATIONS:
             return None
-        return EvolutionError(
-            f"{_ITERATIONS} iterations in a row failed, the last with: {cause}. {_ADVICE}"
-        )
+        return _outage(f"{_ITERATIONS} iterations in a row failed, the last", cause)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from .._errors import ConfigurationError
 from .._journal.lines import Fact
@@ -60,6 +61,12 @@ class Replay:
         return self.actual.final_score - self.result.final_score
 
 
+class _Failure(NamedTuple):
+    evaluations: int
+    """How many had started when it ended."""
+    error: str | None
+
+
 def replay(
     run_dir: str | os.PathLike[str], policy: object, *, plugins: Iterable[object] = ()
 ) -> Replay:
@@ -68,12 +75,19 @@ def replay(
     if not tree.leaves:
         raise ConfigurationError("replay needs a policy with at least one stopper")
     moments: list[Moment] = []
-    recorded = fold(run_dir, lambda fact, progress: moments.extend(_moments(fact, progress)))
+    failures: list[_Failure] = []
+
+    def visit(fact: Fact, before: Progress) -> None:
+        moments.extend(_moments(fact, before))
+        if fact["type"] == "evaluated" and fact["score"] is None:
+            failures.append(_Failure(before.evaluations, fact.get("feedback")))
+
+    recorded = fold(run_dir, visit)
     tree.require(_supplies(recorded.result), "the recorded run")
     asked = [leaf for leaf in tree.leaves if _replayable(leaf)]
     ending = run_sync(rehearse(tree, asked, moments))
     return Replay(
-        result=recorded.result if ending is None else _result_at(ending, recorded),
+        result=recorded.result if ending is None else _result_at(ending, recorded, failures),
         actual=recorded.result,
         fired=ending is not None,
         not_replayed=tuple(leaf.name for leaf in tree.leaves if leaf not in asked),
@@ -98,12 +112,13 @@ def _replayable(leaf: NamedStopper) -> bool:
     return not leaf.live if declared is None else declared
 
 
-def _result_at(ending: Ending, recorded: RecordedRun) -> EvolutionResult:
+def _result_at(ending: Ending, recorded: RecordedRun, failures: list[_Failure]) -> EvolutionResult:
     state, actual = ending.state, recorded.result
     records = actual.iteration_history[: state.iteration]
     scored = state.candidates_count > 0
     last_gain = max((record.iteration_number for record in records if record.accepted), default=0)
     best = next((each for each in recorded.candidates if each.iteration == last_gain), None)
+    errors = [each.error for each in failures if each.evaluations <= state.total_evaluations]
     return EvolutionResult(
         stop_reason=StopReason.STOPPER_TRIGGERED,
         stopped_by=ending.stopped_by,
@@ -111,6 +126,8 @@ def _result_at(ending: Ending, recorded: RecordedRun) -> EvolutionResult:
         original_score=actual.original_score if scored else None,
         final_score=state.best_score if scored else None,
         evolved_components=dict(best.components if best else recorded.seed),
+        failed_evaluations=len(errors),
+        last_failure=errors[-1] if errors else None,
         iteration_history=records,
         total_iterations=state.iteration,
         total_evaluations=state.total_evaluations,

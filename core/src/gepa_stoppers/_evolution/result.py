@@ -47,6 +47,10 @@ class EvolutionResult(Result):
 
     original_score: float | None = None
     evolved_components: dict[str, str] = field(default_factory=dict)
+    failed_evaluations: int = 0
+    """Over the whole run, with the baseline and any iteration that was cut short."""
+    last_failure: str | None = None
+    """The error of one of the last of those."""
     iteration_history: tuple[IterationRecord, ...] = field(default=(), repr=False)
 
     @property

@@ -158,16 +158,16 @@ class Gate:
             elif ticket.reserves and self._reservations_will_settle(ticket):
                 return "wait"
             else:
-                self._stop_short(fired)
+                self._stop_short(fired, ticket.usage)
             return "refuse"
 
-    def _stop_short(self, fired: Fired) -> None:
+    def _stop_short(self, fired: Fired, asked: Usage) -> None:
         """Stop for what was asked for, but explain the stop by what was really used."""
         self.referee.poll()
         actual = self.ledger.state()
         self.referee.rule(
             {leaf: actual if leaf.live else state for leaf, state in fired.items()},
-            note=", and the next call might not fit",
+            note=f", and the next call might not fit ({_most(asked)})",
         )
 
     def _must_ask(self, ticket: Ticket) -> bool:
@@ -208,3 +208,12 @@ class Gate:
         finally:
             with self.ledger.lock:
                 del self._waiting[ticket.work]
+
+
+def _most(usage: Usage) -> str:
+    amounts = {
+        f"{usage.evaluations:,} evaluations": usage.evaluations > 1,
+        f"{usage.tokens:,} tokens": usage.tokens,
+        f"${usage.cost:,.6f}".rstrip("0").rstrip("."): usage.cost,
+    }
+    return f"up to {' and '.join(text for text, asked in amounts.items() if asked)}"

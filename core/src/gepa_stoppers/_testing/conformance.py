@@ -57,6 +57,8 @@ async def _check_behaviour(leaf: NamedStopper, states: list[StopperState]) -> li
     problems = []
     handlers, threads = _signal_handlers(), set(threading.enumerate())
     first = await _answers(leaf, states)
+    if None in first:
+        problems.append("answers: it returned None. Return True to stop, and False to go on.")
     doubled = [answer for answer in first for _ in range(2)]
     if changed := [each.name for each, now in _signal_handlers().items() if now != handlers[each]]:
         problems.append(f"cleaned up: the handler of {', '.join(changed)} was not put back")
@@ -69,14 +71,17 @@ async def _check_behaviour(leaf: NamedStopper, states: list[StopperState]) -> li
     return problems
 
 
-async def _answers(leaf: NamedStopper, states: list[StopperState], asks: int = 1) -> list[bool]:
+async def _answers(
+    leaf: NamedStopper, states: list[StopperState], asks: int = 1
+) -> list[bool | None]:
     await resolve(leaf, invoke(leaf, "setup"))
     try:
         answers = []
         for state in (each for each in states for _ in range(asks)):
             with blaming(leaf):
                 answer = leaf.stopper(state)
-            answers.append(bool(await resolve(leaf, answer)))
+            answer = await resolve(leaf, answer)
+            answers.append(None if answer is None else bool(answer))
             leaf.explain(state)
             leaf.used(state)
         return answers
