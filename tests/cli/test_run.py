@@ -39,6 +39,16 @@ def test_a_rerun_spends_nothing_until_the_limit_is_raised(cli, project):
     assert project.calls == raised["total_evaluations"] == 17
 
 
+def test_a_rerun_says_that_it_resumes_and_whether_that_added_nothing(cli, project):
+    first, again, raised = (
+        cli("run", project.file, f"--stop=max_evaluations={n}").err for n in (10, 10, 11)
+    )
+    resuming = f"Resuming the run in {project.run_dir}, after 1 iteration and 10 evaluations.\n"
+    assert [err.startswith(resuming) for err in (first, again, raised)] == [False, True, True]
+    assert ["Nothing new was run" in err for err in (first, again, raised)] == [False, True, False]
+    assert f"set another run_dir, or delete journal.jsonl in {project.run_dir}" in again
+
+
 def test_a_run_cut_in_its_baseline_has_no_score(cli, project):
     outcome = cli("run", project.file, "--stop", "max_evaluations=2")
     assert (outcome.status, project.calls) == (0, 2)
@@ -127,6 +137,8 @@ def {hook}(state):
     assert outcome.status == 1
     assert message in outcome.err
     assert "Traceback" not in outcome.err
+    assert "Stopped     by an error\n" in outcome.out
+    assert (outcome.out + outcome.err).count("broken") == 1
     assert outcome.out.endswith("text:\naaa\n")
 
 

@@ -6,12 +6,12 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from gepa_stoppers import EvolutionResult, StopReason, evolve, run_sync
+from gepa_stoppers import EvolutionResult, Run, StopperState, StopReason, evolve, run_sync
 
 from .._exit import Status
 from .._input.job import load_job
 from .._streams import reserve_stdout
-from .._summary import figures, show_result
+from .._summary import counted, figures, show_result
 from .._terminal import note, say
 
 
@@ -26,12 +26,34 @@ class _ResultKeeper:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
+class _Resumption:
+    """Says that a run carries on from its journal, and remembers from where."""
+
+    def __init__(self, run_dir: Path | None) -> None:
+        self._run_dir = run_dir
+        self._start: StopperState | None = None
+
+    def on_run_start(self, run: Run) -> None:
+        if (state := run.state).total_evaluations:
+            self._start = state
+            iterations = counted(state.iteration, "iteration")
+            evaluations = counted(state.total_evaluations, "evaluation")
+            note(f"Resuming the run in {self._run_dir}, after {iterations} and {evaluations}.")
+
+    def added_nothing(self, result: EvolutionResult) -> bool:
+        return self._start is not None and (
+            (self._start.iteration, self._start.total_evaluations, self._start.total_tokens)
+            == (result.total_iterations, result.total_evaluations, result.total_tokens)
+        )
+
+
 def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     answer = reserve_stdout() if as_json else None
     # Until the signal stopper takes over, SIGTERM ends a slow import as Ctrl+C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job, keeper = load_job(file, stop_flags), _ResultKeeper()
-    job.config.observers.insert(0, keeper)
+    resumption = _Resumption(job.config.run_dir)
+    job.config.observers[:0] = [keeper, resumption]
     try:
         result = run_sync(evolve(job.task, job.trainset, job.valset, config=job.config))
     finally:
@@ -40,6 +62,12 @@ def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
         elif keeper.result is not None:
             _show_ending(keeper.result)
     if not result.interrupted:
+        if resumption.added_nothing(result):
+            note(
+                "\nNothing new was run. To go on, raise the limit that stopped it.\n"
+                "Changes to code are not detected. To start afresh, set another run_dir, "
+                f"or delete journal.jsonl in {job.config.run_dir}."
+            )
         return Status.FINISHED
     if job.config.run_dir is None:
         note("\nThe run file has no run_dir, so this run cannot be resumed.")
@@ -49,9 +77,8 @@ def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
 
 
 def _show_ending(result: EvolutionResult) -> None:
-    if result.stop_reason is StopReason.ERROR:
-        label = "Error"
-    else:
-        label = "Interrupted" if result.interrupted else "Stopped"
+    label = "Interrupted" if result.interrupted else "Stopped"
+    # The error itself follows, on stderr.
+    why = "by an error" if result.stop_reason is StopReason.ERROR else result.explanation
     say()
-    show_result(result, [(label, result.explanation), *figures(result)])
+    show_result(result, [(label, why), *figures(result)])
