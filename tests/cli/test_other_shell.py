@@ -106,6 +106,14 @@ def test_a_folder_with_no_run_is_bad_input(cli, tmp_path, command):
     assert "holds no run" in outcome.err
 
 
+@pytest.mark.parametrize("command", ["status", "stop", "report"])
+def test_a_run_file_stands_for_its_run_dir(cli, project, command):
+    cli("run", project.file, "--stop=max_evaluations=4")
+    project.write("task.py", "raise ImportError")
+    by_file = cli(command, "a project/run.toml")
+    assert (by_file.status, by_file) == (0, cli(command, project.run_dir))
+
+
 def test_replay_says_what_would_be_saved_and_lost(cli, project, tmp_path):
     cli("run", project.file)
     before = project.journal.read_bytes()

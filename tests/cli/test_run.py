@@ -2,6 +2,7 @@
 
 import json
 import os
+from importlib.metadata import version
 
 import pytest
 
@@ -205,6 +206,10 @@ def test_help_imports_neither_core_nor_rich():
     assert "new-plugin" in outcome.out
     assert "typer" in imported
     assert imported.isdisjoint({"gepa_stoppers", "rich", "pydantic", "jinja2", "ruamel.yaml"})
+
+
+def test_version_is_the_installed_one(cli):
+    assert cli("--version") == (0, f"gepa-stoppers {version('gepa-stoppers-cli')}\n", "")
 
 
 def test_every_format_gives_the_same_run(cli, project):

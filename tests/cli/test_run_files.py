@@ -115,6 +115,13 @@ def test_a_file_that_cannot_be_read_is_bad_input(cli, project):
         assert cause in outcome.err
 
 
+def test_a_folder_gets_only_a_run_file_that_exists_as_its_hint(cli, project):
+    (project.run_dir / "empty").mkdir(parents=True)
+    for folder in (project.folder, project.run_dir):
+        assert cli("run", folder).err.endswith(f"Give a run file, such as {project.file}\n")
+    assert cli("run", project.run_dir / "empty").err.endswith("Give a run file\n")
+
+
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(st.lists(st.sampled_from([*"[]{}:,=\"'\n\t -&*!#.?|%\0a1", "<<", "!!bool ", "!!int "])))
 def test_any_text_is_parsed_or_refused(pieces):

@@ -18,7 +18,10 @@ app = typer.Typer(
 )
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A run file: TOML, YAML or JSON.")]
-RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="The folder with the journal.")]
+Recorded = Annotated[
+    Path,
+    typer.Argument(metavar="RUN_DIR|FILE", help="The folder with the journal, or the run file."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Stops = Annotated[
     list[str] | None,
@@ -33,6 +36,26 @@ Stops = Annotated[
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
     app(prog_name="gepa-stoppers")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("gepa-stoppers", version("gepa-stoppers-cli"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -77,19 +100,19 @@ def list_(
 
 
 @app.command()
-def status(run_dir: RunDir, as_json: AsJson = False) -> None:
+def status(run: Recorded, as_json: AsJson = False) -> None:
     """Show where a run stands, and its best text so far."""
     from ._commands import recorded
 
-    exit_with(recorded.status, run_dir, as_json)
+    exit_with(recorded.status, run, as_json)
 
 
 @app.command()
-def stop(run_dir: RunDir) -> None:
+def stop(run: Recorded) -> None:
     """Ask a run in another process to finish."""
     from ._commands import recorded
 
-    exit_with(recorded.stop, run_dir)
+    exit_with(recorded.stop, run)
 
 
 @app.command()
@@ -114,11 +137,11 @@ def replay(
 
 
 @app.command()
-def report(run_dir: RunDir) -> None:
+def report(run: Recorded) -> None:
     """Write report.html, one offline page, in the run's folder."""
     from ._commands import recorded
 
-    exit_with(recorded.report, run_dir)
+    exit_with(recorded.report, run)
 
 
 @app.command()

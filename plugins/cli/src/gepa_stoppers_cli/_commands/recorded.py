@@ -1,4 +1,4 @@
-"""The commands that take a run_dir: `status`, `stop` and `report`."""
+"""The commands that take a run_dir or its run file: `status`, `stop` and `report`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from pathlib import Path
 from gepa_stoppers import read_run, request_stop
 
 from .._exit import Status
+from .._input.run_file import enter_recorded
 from .._streams import reserve_stdout
 from .._summary import figures, show_result
 from .._terminal import say
 
 
-def status(run_dir: Path, as_json: bool) -> Status:
-    run = read_run(run_dir)
+def status(path: Path, as_json: bool) -> Status:
+    run = read_run(enter_recorded(path)["run_dir"])
     if as_json:
         reserve_stdout()(
             {
@@ -37,7 +38,8 @@ def status(run_dir: Path, as_json: bool) -> Status:
     return Status.FINISHED
 
 
-def stop(run_dir: Path) -> Status:
+def stop(path: Path) -> Status:
+    run_dir = enter_recorded(path)["run_dir"]
     if request_stop(run_dir):
         say(f"Asked the run in {run_dir} to finish. Work in flight gets five seconds.")
     else:
@@ -45,8 +47,8 @@ def stop(run_dir: Path) -> Status:
     return Status.FINISHED
 
 
-def report(run_dir: Path) -> Status:
+def report(path: Path) -> Status:
     from .._report import write_report  # Its libraries would slow the other commands.
 
-    say(write_report(run_dir))
+    say(write_report(enter_recorded(path)["run_dir"]))
     return Status.FINISHED

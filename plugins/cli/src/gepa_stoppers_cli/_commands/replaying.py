@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig, Replay, build_policy, replay
+from gepa_stoppers import EvolutionConfig, Replay, build_policy, replay
 
 from .._exit import Status
-from .._input.run_file import enter_run_file
+from .._input.run_file import enter_recorded
 from .._input.stops import parse_stops
 from .._streams import reserve_stdout
 from .._summary import counted, score, spend
@@ -30,21 +29,15 @@ _JSON_FIELDS = (
 def try_policy(run: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     answer = reserve_stdout() if as_json else None
     stops, invoked_in = parse_stops(stop_flags), Path.cwd()
-    run_dir, plugins = _run_dir_and_plugins(run) if run.is_file() else (run, [])
-    outcome = replay(run_dir, build_policy(stops, plugins=plugins, base_dir=invoked_in))
+    settings = enter_recorded(run)
+    plugins = EvolutionConfig(**settings.get("evolution", {})).plugins
+    outcome = replay(settings["run_dir"], build_policy(stops, plugins=plugins, base_dir=invoked_in))
     if answer is None:
         show(columns(_rows(outcome)))
     else:
         results = {"result": outcome.result.to_dict(), "actual": outcome.actual.to_dict()}
         answer({name: getattr(outcome, name) for name in _JSON_FIELDS} | results)
     return Status.FINISHED
-
-
-def _run_dir_and_plugins(run_file: Path) -> tuple[Path, list[Any]]:
-    settings = enter_run_file(run_file)
-    if "run_dir" not in settings:
-        raise ConfigurationError(f"{run_file} has no run_dir, so no run of it is recorded")
-    return settings["run_dir"], EvolutionConfig(**settings.get("evolution", {})).plugins
 
 
 def _rows(outcome: Replay) -> list[tuple[str, str]]:

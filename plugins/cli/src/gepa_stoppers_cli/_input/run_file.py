@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import EvolutionConfig
+from gepa_stoppers import ConfigurationError, EvolutionConfig
 
 from .documents import parse_json, parse_toml, reading
 from .names import suggest
@@ -29,10 +29,20 @@ def enter_run_file(path: Path) -> dict[str, Any]:
     return settings | paths
 
 
+def enter_recorded(run: Path) -> dict[str, Any]:
+    """Settings with a run_dir, from either that folder or its run file."""
+    settings = enter_run_file(run) if run.is_file() else {"run_dir": run}
+    if "run_dir" not in settings:
+        raise ConfigurationError(f"{run} has no run_dir, so no run of it is recorded")
+    return settings
+
+
 def read_run_file(path: Path) -> dict[str, Any]:
     with reading(path):
         if path.is_dir():
-            raise ValueError(f"is a folder. Give its run file, such as {path / 'run.toml'}")
+            nearby = filter(Path.is_file, (path / "run.toml", path.parent / "run.toml"))
+            example = next((f", such as {file}" for file in nearby), "")
+            raise ValueError(f"is a folder. Give a run file{example}")
         if path.suffix.lower() not in _PARSERS:
             raise ValueError("a run file's name ends in .toml, .yaml or .json")
         if path.stat().st_size > _MAX_BYTES:
