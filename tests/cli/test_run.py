@@ -93,6 +93,7 @@ def test_stop_flags_add_replace_and_remove(cli, project, policy, flags, stopped_
     ("flags", "message"),
     [
         (["max_evals=5"], "Did you mean 'max_evaluations'?"),
+        (["max_iterations=2"], "--stop: max_iterations belongs under evolution in the run file"),
         (["max_evaluations="], "give NAME=VALUE"),
         (["max_evaluations=1,000"], "should be a number"),
         (["file={path = stop}"], "is not a TOML table"),

@@ -98,6 +98,36 @@ def test_a_refusal_names_the_file_and_the_cause(tmp_path, message):
         read_run_file(file)
 
 
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("[stop]\nmax_iterations = 2", "stop: max_iterations belongs under evolution"),
+        ("[stop]\nall = [{patience = 2}]", "stop: patience belongs under evolution"),
+        ("[stop]\nrun_dir = 'run'", "stop: run_dir belongs at the top"),
+        ("[observe]\nrun_dir = 'run'", "observe: run_dir belongs at the top"),
+        ("[evolution]\nrun_dir = 'run'", "evolution: run_dir belongs at the top"),
+        ("[evolution]\nvalset = 'train.csv'", "evolution: valset belongs at the top"),
+        ("run_dir = 'run'", "cannot take run_dir. run_dir belongs at the top"),
+    ],
+)
+def test_a_misplaced_key_is_shown_its_place(cli, project, ending, message):
+    project.write("run.toml", f"trainset = 'train.csv'\n[task]\nuse = 'task.py:task'\n{ending}")
+    outcome = cli("run", project.file)
+    assert (outcome.status, project.calls) == (2, 0)
+    assert message in outcome.err
+
+
+def test_a_stopper_may_have_the_name_of_a_setting(cli, project):
+    rules = """from gepa_stoppers import hookimpl
+@hookimpl
+def register_stoppers(register):
+    register("patience", lambda n: lambda state: state.iteration >= n)
+"""
+    project.write("rules.py", rules)
+    project.append("run.toml", 'plugins = ["rules"]\n[stop]\npatience = 1')
+    assert cli("run", project.file, "--json").json["total_iterations"] == 1
+
+
 @pytest.mark.parametrize("suffix", CLEAN)
 def test_a_syntax_error_does_not_quote_its_line(cli, project, suffix):
     outcome = cli("check", project.write(f"run.{suffix}", '{"key": "hunter2" "b"}'))

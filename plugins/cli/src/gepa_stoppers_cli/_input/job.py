@@ -12,6 +12,7 @@ from gepa_stoppers import EvolutionConfig, NamedStopper, Policy, build_observers
 from gepa_stoppers_system import SignalStopper
 
 from .datasets import check_same_columns, load_dataset
+from .places import refuse_misplaced
 from .run_file import enter_run_file
 from .stops import parse_stops
 from .tasks import load_task
@@ -38,6 +39,8 @@ def load_job(path: Path, stop_flags: Sequence[str]) -> Job:
     config = EvolutionConfig(**settings.get("evolution", {}), run_dir=settings.get("run_dir"))
 
     plugins, stop, observe = config.plugins, settings.get("stop"), settings.get("observe")
+    for place, entries in (("stop", stop), ("--stop", overrides), ("observe", observe)):
+        refuse_misplaced(place, entries, plugins)
     kept = build_policy(_without(stop, overrides), plugins=plugins, base_dir=folder)
     added = build_policy(overrides, plugins=plugins, base_dir=invoked_in)
     config.stop_callbacks = _heeding_signals(Policy("any", (*kept.children, *added.children)))

@@ -7,17 +7,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig
+from gepa_stoppers import ConfigurationError
 
 from .documents import parse_json, parse_toml, reading
 from .names import suggest
+from .places import PATHS, RENAMED, TOP_KEYS, where_it_belongs
 from .yaml_documents import parse_yaml
 
 _MAX_BYTES = 1 << 20
 _PARSERS = {".toml": parse_toml, ".yaml": parse_yaml, ".yml": parse_yaml, ".json": parse_json}
-_PATHS = ("trainset", "valset", "run_dir")
-_KEYS = (*_PATHS, "task", "evolution", "stop", "observe")
-_SET_ELSEWHERE = {"stop_callbacks": "stop", "observers": "observe", "run_dir": "run_dir"}
 
 
 def enter_run_file(path: Path) -> dict[str, Any]:
@@ -25,7 +23,7 @@ def enter_run_file(path: Path) -> dict[str, Any]:
     settings, folder = read_run_file(path), path.absolute().parent
     os.chdir(folder)
     sys.path.insert(0, str(folder))
-    paths = {key: folder / Path(settings[key]).expanduser() for key in _PATHS if key in settings}
+    paths = {key: folder / Path(settings[key]).expanduser() for key in PATHS if key in settings}
     return settings | paths
 
 
@@ -58,11 +56,11 @@ def read_run_file(path: Path) -> dict[str, Any]:
 
 def _check_keys(settings: dict[Any, Any]) -> None:
     for key, value in settings.items():
-        if key not in _KEYS and key in EvolutionConfig.model_fields:
-            raise ValueError(f"{key} belongs under {_SET_ELSEWHERE.get(key, 'evolution')}")
-        if key not in _KEYS:
-            raise ValueError(f"unknown key {key!r}. {suggest(key, _KEYS)}")
-        if key in _PATHS and not (isinstance(value, str) and value.strip() and value.isprintable()):
+        if key not in TOP_KEYS and (hint := where_it_belongs(key)):
+            raise ValueError(hint)
+        if key not in TOP_KEYS:
+            raise ValueError(f"unknown key {key!r}. {suggest(key, TOP_KEYS)}")
+        if key in PATHS and not (isinstance(value, str) and value.strip() and value.isprintable()):
             raise ValueError(f"{key} should be a path, with / between its folders")
     for key in ("trainset", "task"):
         if key not in settings:
@@ -70,6 +68,8 @@ def _check_keys(settings: dict[Any, Any]) -> None:
     evolution = settings.get("evolution", {})
     if not (isinstance(evolution, dict) and all(isinstance(name, str) for name in evolution)):
         raise ValueError("evolution should be a table of settings")
-    for name, key in _SET_ELSEWHERE.items():
-        if name in evolution:
-            raise ValueError(f"evolution.{name}: in a run file this is {key}, at the top level")
+    for name in evolution:
+        if name in RENAMED:
+            raise ValueError(f"evolution.{name}: in a run file this is {RENAMED[name]}, at the top")
+        if name in TOP_KEYS:
+            raise ValueError(f"evolution: {where_it_belongs(name)}")

@@ -16,6 +16,7 @@ from gepa_stoppers import ConfigurationError
 
 from .._exit import locate
 from .names import suggest
+from .places import where_it_belongs
 
 
 def load_task(table: object) -> Any:
@@ -33,11 +34,15 @@ def load_task(table: object) -> Any:
     if not callable(found) or (hasattr(found, "components") and not isinstance(found, type)):
         if arguments:
             keys = ", ".join(map(str, arguments))
-            raise ConfigurationError(f"task: {name} is not a factory, so it cannot take {keys}")
+            problem = f"task: {name} is not a factory, so it cannot take {keys}."
+            hints = filter(None, map(where_it_belongs, arguments))
+            raise ConfigurationError(" ".join([problem, *hints]))
         return found
     with _blaming(use, getattr(module, "__file__", None)):
         _check_arguments(found, name, arguments)
-        return found(**arguments)
+        if (task := found(**arguments)) is None:
+            raise ConfigurationError("the factory returned None. It should return the task.")
+        return task
 
 
 def _import_file(source: str) -> ModuleType:
@@ -71,7 +76,7 @@ def _check_arguments(factory: Any, name: str, arguments: dict[str, Any]) -> None
     takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     for key in arguments:
         if key not in signature.parameters and not takes_any:
-            hint = suggest(key, signature.parameters)
+            hint = where_it_belongs(key) or suggest(key, signature.parameters)
             raise ConfigurationError(f"{name} takes no {key!r}. {hint}")
     try:
         signature.bind(**arguments)
