@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -97,6 +98,23 @@ def test_a_killed_run_is_told_apart_and_resumes(cli, project, start):
     release(project)
     assert cli("run", project.file, "--json").json["evolved_components"] == {"text": "aaaaaa"}
     assert "(attempt 2)" in cli("status", project.run_dir).out
+
+
+def test_status_dates_its_limits_and_has_no_dead_process_listening(cli, project, start):
+    project.append("run.toml", "[stop]\nmax_evaluations = 20")
+    process = start()
+    while not read_run(project.run_dir).limits:
+        time.sleep(0.05)
+    running = cli("status", project.run_dir).out
+    process.kill()
+    process.wait()
+    killed = cli("status", project.run_dir).out
+    release(project)
+    cli("run", project.file)
+    seen = (running, killed, cli("status", project.run_dir).out)
+    assert all("of 20 evaluations used" in out for out in seen)
+    assert ["Limits      as last recorded" in out for out in seen] == [True, True, False]
+    assert ["signal: listening" in out for out in seen] == [True, False, False]
 
 
 @pytest.mark.parametrize("command", [["status"], ["stop"], ["report"], ["replay", "--stop=signal"]])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from gepa_stoppers import read_run, request_stop
+from gepa_stoppers import RecordedRun, read_run, request_stop
 
 from .._exit import Status
 from .._input.run_file import enter_recorded
@@ -32,10 +32,18 @@ def status(path: Path, as_json: bool) -> Status:
     if run.attempts:
         latest = f"{run.attempts[-1].astimezone():%Y-%m-%d %H:%M:%S %Z}"
         rows.append(("Started", f"{latest} (attempt {len(run.attempts):,})"))
-    for place, limit in enumerate(run.limits):
-        rows.append(("" if place else "Limits", f"{limit.name}: {limit.explanation}"))
+    rows += (("" if place else "Limits", line) for place, line in enumerate(_limits(run)))
     show_result(run.result, rows)
     return Status.FINISHED
+
+
+def _limits(run: RecordedRun) -> list[str]:
+    # A process that has ended listens for no signal, and one that it received is under "Why".
+    limits = [each for each in run.limits if run.status == "running" or each.name != "signal"]
+    lines = [f"{limit.name}: {limit.explanation}" for limit in limits]
+    if lines and run.status in ("running", "killed"):
+        lines.insert(0, "as last recorded, up to five seconds behind the totals")
+    return lines
 
 
 def stop(path: Path) -> Status:
