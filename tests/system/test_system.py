@@ -111,6 +111,80 @@ def test_work_gets_its_grace_until_a_second_signal():
     assert time.monotonic() - started < PROMPT
 
 
+def press(number, times=1):
+    """One signal, delivered `times` times, and long enough after the last to be another."""
+    time.sleep(0.11)
+    for _ in range(times):
+        signal.raise_signal(number)
+
+
+@pytest.fixture
+def passed_on():
+    """The signals that reach the program's own handlers."""
+    heard = []
+    found = {
+        number: signal.signal(number, lambda number, _: heard.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    yield heard
+    for number, handler in found.items():
+        signal.signal(number, handler)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_third_signal_ends_a_loop_that_never_asks(number):
+    program = f"""
+import signal, time
+from gepa_stoppers import Supervisor
+with Supervisor("signal"):
+    for count, number in enumerate([signal.SIGTERM, signal.SIGINT, {number:d}]):
+        time.sleep(0.11)
+        print(count, flush=True)
+        signal.raise_signal(number)
+    print("survived")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
+    assert (done.returncode, done.stdout.split()) == (-number, [b"0", b"1", b"2"])
+    assert (b"KeyboardInterrupt" in done.stderr) == (number == signal.SIGINT)
+
+
+@pytest.mark.parametrize(("number", "grace"), [(signal.SIGINT, 5), (signal.SIGTERM, 0)])
+def test_a_signal_that_arrives_twice_counts_once(number, grace, passed_on):
+    with SignalStopper() as stopper:
+        press(number, times=2)
+        assert stopper.grace == grace
+        press(number, times=2)
+        assert (stopper.grace, passed_on) == (0, [])
+        press(number, times=2)
+        assert passed_on == [number]
+    with stopper:
+        signal.raise_signal(number)
+        assert (stopper(make_state()), stopper.grace, passed_on) == (True, 5, [number])
+
+
+def test_runs_pass_a_signal_on_once_and_a_new_run_does_not_hold_it_back(passed_on):
+    with SignalStopper(), SignalStopper():
+        press(signal.SIGTERM)
+        press(signal.SIGTERM)
+        assert passed_on == []
+        with SignalStopper() as new:
+            press(signal.SIGTERM)
+            assert (new(make_state()), passed_on) == (True, [signal.SIGTERM])
+
+
+@pytest.mark.parametrize(
+    ("number", "handler"), [(signal.SIGUSR1, signal.SIG_IGN), (signal.SIGWINCH, signal.SIG_DFL)]
+)
+def test_a_signal_that_was_harmless_stays_so_and_is_still_heard(number, handler):
+    found = signal.signal(number, handler)
+    with SignalStopper([number]):
+        listening = signal.getsignal(number)
+        for _ in range(3):
+            press(number)
+        assert signal.getsignal(number) is listening
+    assert signal.signal(number, found) is handler
+
+
 def test_a_signal_stays_counted_until_its_block_ends():
     with SignalStopper() as stopper:
         terminate()

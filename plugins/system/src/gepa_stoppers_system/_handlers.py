@@ -9,7 +9,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-Listener = Callable[[signal.Signals], None]
+Listener = Callable[[signal.Signals], bool]
+"""Answers False if it has no more use for the signal."""
 
 _listeners: dict[signal.Signals, tuple[Listener, ...]] = {}
 _found: dict[signal.Signals, Any] = {}
@@ -32,14 +33,26 @@ def unsubscribe(number: signal.Signals, listener: Listener) -> None:
             _restore(number)
 
 
-def _dispatch(raw: int, _frame: FrameType | None) -> None:
+def _dispatch(raw: int, frame: FrameType | None) -> None:
     number = signal.Signals(raw)
     if listeners := _listeners.get(number):
-        for listener in listeners:
-            listener(number)
+        # One run that will not end is enough, or a stream of new runs could shield it for ever.
+        if False in [listener(number) for listener in listeners]:
+            _pass_on(number, frame)
     else:  # The last run ended in a thread that could not put the old handler back.
         _restore(number)
         signal.raise_signal(number)
+
+
+def _pass_on(number: signal.Signals, frame: FrameType | None) -> None:
+    """Do what the signal would have done with no stopper, and listen on if the process lives."""
+    found = _found.get(number)
+    if callable(found):
+        found(number, frame)
+    elif found is not signal.SIG_IGN:
+        current = signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        signal.signal(number, current)
 
 
 def _restore(number: signal.Signals) -> None:

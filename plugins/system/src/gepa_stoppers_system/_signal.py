@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+import math
 import signal
 import threading
+import time
 import warnings
 from collections.abc import Sequence
 from typing import Annotated, Self
@@ -13,6 +15,8 @@ from gepa_stoppers import Grace, Stopper, StopperState, validated
 from . import _handlers
 
 _DEFAULT = (signal.SIGINT, signal.SIGTERM)
+_ECHO_SECONDS = 0.1
+"""One signal may arrive twice: sent to the process group, and from a parent that passes it on."""
 
 
 def _catchable(value: object) -> signal.Signals:
@@ -37,6 +41,7 @@ def _signals(value: object) -> object:
 class SignalStopper(Stopper):
     """Stop on Ctrl+C or SIGTERM. A second signal cancels the work in flight at once.
 
+    A third goes to the handler that was there before, so a loop that never asks can be ended too.
     As a `with` or `async with` block, it listens for the whole block and remembers a signal.
     """
 
@@ -58,6 +63,8 @@ class SignalStopper(Stopper):
         self.signals = tuple(map(_catchable, signals or _DEFAULT))
         self.grace = self._first_grace = grace
         self._received: signal.Signals | None = None
+        self._count = 0
+        self._echoes_until: dict[signal.Signals, float] = {}
         self._users = 0
         self._lock = threading.RLock()
 
@@ -103,10 +110,19 @@ class SignalStopper(Stopper):
     async def __aexit__(self, *_: object) -> None:
         self.cleanup()
 
-    def _receive(self, number: signal.Signals) -> None:
-        if self._received is not None:
+    def _receive(self, number: signal.Signals) -> bool:
+        now = time.monotonic()
+        if now < self._echoes_until.get(number, -math.inf):
+            if number != signal.SIGINT:  # A program may mean both, but nobody types that fast.
+                self.grace = 0.0
+            return True
+        self._echoes_until[number] = now + _ECHO_SECONDS
+        self._count += 1
+        if self._count > 1:
             self.grace = 0.0
         self._received = self._received or number
+        return self._count <= 2
 
     def _forget(self) -> None:
         self._received, self.grace = None, self._first_grace
+        self._count, self._echoes_until = 0, {}
