@@ -46,7 +46,8 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(self, provider):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), _Handler, bind_and_activate=False)
+        self.server_bind()  # Until it is entered, its port refuses connections.
         self._helper, self.model_name, self.wire, self._rates = PROVIDERS[provider]
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.respond = lambda body: Reply("Hello there.")
@@ -60,6 +61,7 @@ class Server(ThreadingHTTPServer):
         self._ids = itertools.count()
 
     def __enter__(self):
+        self.server_activate()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
         return self
 

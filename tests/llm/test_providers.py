@@ -12,7 +12,7 @@ from gepa_stoppers import ConfigurationError, StopReason
 from gepa_stoppers_llm import ModelError, generate_text, stream_text
 from tests.llm import wire
 from tests.llm.helpers import BOTH_WAYS, STORY, add, fired, streamed
-from tests.llm.server import KEY, Reply, calling
+from tests.llm.server import KEY, Reply, Server, calling
 
 pytestmark = pytest.mark.anyio
 both_ways = pytest.mark.parametrize("generate", BOTH_WAYS)
@@ -181,14 +181,50 @@ async def test_a_key_from_the_environment_is_hidden_too(any_server, monkeypatch)
         await generate_text(any_server.model(api_key=None), "Hi.")
 
 
-async def test_a_call_that_never_connected_costs_nothing(any_server):
+@pytest.fixture
+def deaf_port():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        model = any_server.model(base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}", retries=1)
-        with pytest.raises(ModelError, match="failed 2 times") as raised:
-            await generate_text(model, "Hi.")
+        yield deaf.getsockname()[1]
 
-    assert raised.value.partial_result.total_tokens == 0
+
+async def failure_of(model):
+    with pytest.raises(ModelError) as raised:
+        await generate_text(model, "Hi.")
+    return raised.value
+
+
+async def test_a_call_that_never_connected_costs_nothing_and_says_where(any_server, deaf_port):
+    url = f"http://me:pw@127.0.0.1:{deaf_port}/tenant?token=abc"
+
+    error = await failure_of(any_server.model(base_url=url, retries=1))
+
+    assert f"failed 2 times: could not connect to http://127.0.0.1:{deaf_port} (" in str(error)
+    assert not any(part in str(error) for part in ("me:", "pw", "tenant", "abc"))
+    assert str(error).endswith(")")
+    assert error.partial_result.total_tokens == 0
+
+
+async def test_a_dropped_connection_says_where(any_server):
+    any_server.script(Reply("Lost.", fault="drop"))
+
+    assert f"no whole reply from {any_server.url} (" in str(await failure_of(any_server.model()))
+
+
+async def test_only_a_server_that_never_answered_loses_its_retries(no_certificates):
+    async def attempts():
+        error = await failure_of(model)
+        assert not isinstance(error, ConfigurationError)  # It may yet come up: resume, don't fail.
+        return error.partial_result.total_evaluations
+
+    server = Server("openai")
+    server.script(Reply("Up.", headers={"Connection": "close"}))
+    model = server.model(retries=2)
+
+    assert [await attempts(), await attempts()] == [3, 1]
+    with server:
+        assert (await generate_text(model, "Hi.")).text == "Up."
+    assert [await attempts(), await attempts()] == [3, 3]
 
 
 @pytest.mark.parametrize(

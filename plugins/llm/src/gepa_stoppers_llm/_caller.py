@@ -43,14 +43,20 @@ class Caller:
 
     async def reply(self, run: AsyncRun, *, closing: bool, leave_room: bool) -> ModelResponse:
         """A `closing` call may follow a stop. `leave_room` keeps back enough for one."""
-        attempt = 0
+        client, attempt = self._client, 0
         while True:
             attempt += 1
             outcome = await self._attempt(run, closing, leave_room)
+            if isinstance(outcome, ModelResponse) or not outcome.unreachable:
+                client.reachable = True
+            elif attempt > client.retries and not client.reachable:
+                client.reachable = False
             if isinstance(outcome, ModelResponse):
                 return outcome
+            # A wrong address is waited for once, and not again for every example.
+            retries = 0 if client.reachable is False else client.retries
             # Text that has been shown cannot be taken back, so its call is not made again.
-            may_retry = outcome.transient and not self.streamed and attempt <= self._client.retries
+            may_retry = outcome.transient and not self.streamed and attempt <= retries
             if not may_retry or (outcome.retry_after or 0) > _LONGEST_WAIT_SECONDS:
                 raise self._error(outcome, attempt)
             await self._back_off(run, outcome, attempt, closing)
@@ -106,7 +112,7 @@ class Caller:
                 conversation.messages, conversation.parameters, settings, on_text
             )
         except Exception as error:  # Not raised from, since it may hold the request and its key.
-            return diagnose(error, self._client.secrets)
+            return diagnose(error, self._client.address, self._client.secrets)
         self.streamed.clear()
         return reply
 

@@ -23,7 +23,7 @@ from gepa_stoppers import ConfigurationError
 from ._models import Model
 from ._policy import is_budgeted
 from ._prices import Price, given_price, listed_price
-from ._providers import connect, secrets_of
+from ._providers import address_of, connect, secrets_of
 
 _ANNOUNCEMENT_TOKENS = 512
 
@@ -32,6 +32,9 @@ class Client:
     def __init__(self, model: Model) -> None:
         self.connected = connect(model)
         self.name = self.connected.model_name
+        self.address = address_of(self.connected)
+        self.reachable: bool | None = None
+        """True for good once an attempt connects. False if a call ran out of retries first."""
         self.secrets = secrets_of(model, self.connected)
         self.retries = model.retries
         self.retry_delay = model.retry_delay

@@ -28,18 +28,25 @@ class Failure:
     transient: bool
     """Whether the same request may succeed later."""
     wrong_setup: bool
+    unreachable: bool
     retry_after: float | None
 
 
-def diagnose(error: Exception, secrets: list[str]) -> Failure:
+def diagnose(error: Exception, address: str, secrets: list[str]) -> Failure:
     status = error.status_code if isinstance(error, ModelHTTPError) else None
     wrong_setup = isinstance(error, ModelAuthenticationError | UserError) or status in _WRONG_SETUP
+    unreachable = isinstance(error, ModelConnectionError) and error.phase == "connect"
+    message = _describe(error, secrets)
+    if address and isinstance(error, ModelConnectionError):
+        what = "could not connect to" if unreachable else "got no whole reply from"
+        message = f"{what} {address} ({message.rstrip('.')})"
     return Failure(
-        message=_describe(error, secrets),
+        message=message,
         status_code=status,
         maybe_billed=_maybe_billed(error),
         transient=_is_transient(error),
         wrong_setup=wrong_setup,
+        unreachable=unreachable,
         retry_after=error.retry_after if isinstance(error, ModelAPIError) else None,
     )
 

@@ -49,6 +49,12 @@ def connect(model: Model) -> models.Model:
         raise ConfigurationError(f"model {name}: {error}{hint}") from None
 
 
+def address_of(connected: models.Model) -> str:
+    """The scheme, host and port alone, since any other part of a URL may hold a secret."""
+    url = urlsplit(connected.base_url or "")
+    return url.netloc and f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+
+
 def secrets_of(model: Model, connected: models.Model) -> list[str]:
     """Whatever a server or an HTTP library might echo in an error, longest first."""
     texts = [each for each in _credentials(model, connected) if isinstance(each, str)]
