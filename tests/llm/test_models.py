@@ -84,7 +84,7 @@ def test_bad_models(model, message):
         ({"prices": {"input": -1, "output": 1}}, "prices.input"),
         ({"prices": {"input": 1, "output": float("nan")}}, "prices.output"),
         ({"prices": {"input": 1, "output": 1, "cached": 1}}, "cache_read"),
-        ({"base_url": "127.0.0.1:8080"}, "base_url"),
+        ({"base_url": "127.0.0.1:8080"}, "base_url should start with http:// or https://"),
         ({"retries": -1}, "retries"),
         ({"apikey": KEY}, "Did you mean 'api_key'"),
     ],

@@ -39,7 +39,7 @@ class Model:
         self,
         name: object,
         *,
-        base_url: Annotated[str, Field(pattern="^https?://")] | None = None,
+        base_url: str | None = None,
         api_key: SecretStr | str | None = None,
         prices: Prices | None = None,
         settings: dict[str, Any] | None = None,
@@ -48,6 +48,11 @@ class Model:
     ) -> None:
         if not isinstance(name, str) and (base_url or api_key):
             raise ConfigurationError("Model: give base_url and api_key to the model's own provider")
+        if base_url is not None and not base_url.startswith(("http://", "https://")):
+            raise ConfigurationError(
+                "Model: base_url should start with http:// or https://, "
+                'as in "http://127.0.0.1:8080/v1"'
+            )
         self.name = name
         self.base_url = base_url
         self.api_key = SecretStr(api_key) if isinstance(api_key, str) else api_key
