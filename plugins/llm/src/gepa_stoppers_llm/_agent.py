@@ -114,7 +114,9 @@ def _scorer(given: Any) -> Scorer:
     scorer: Scorer = Critic(**given) if isinstance(given, Mapping) else given
     if not (isinstance(scorer, Critic) or callable(scorer) or scorer in get_args(Match)):
         raise ConfigurationError(
-            'Agent: scorer is "exact", "contains", a Critic, or a function of (output, example)'
+            'Agent: scorer is "exact", "contains", a Critic, or a function of (output, example). '
+            "A run file cannot name a function here: write `agent = Agent(..., scorer=score)` in "
+            'task.py, and `use = "task.py:agent"` alone under [task].'
         )
     if callable(scorer):
         check_arguments(scorer, "Agent: scorer", "output", "example")
