@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import signal
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ import pytest
 
 from gepa_stoppers import Supervisor, read_run
 from gepa_stoppers_cli._summary import spend
-from tests.cli.helpers import COMMAND, run_process
+from tests.cli.helpers import COMMAND, run_process, wait_for
 
 MARKUP = "[red]x[/] [/nope] :smile: \x1b]0;title\x07 \x1b[2J \x9b \r \u202e \ud800 é"
 AS_SHOWN = r"[red]x[/] [/nope] :smile: \x1b]0;title\x07 \x1b[2J \x9b \r \u202e \ud800 é"
@@ -63,17 +64,30 @@ def test_an_ascii_terminal_gets_escapes(marked_up):
     assert AS_SHOWN.replace("é", r"\xe9") in outcome.out
 
 
-def test_a_terminal_gets_bars_its_cursor_back_and_no_users_escapes(marked_up):
-    ours, theirs = pty.openpty()
+@contextlib.contextmanager
+def watched(project, connect=pty.openpty):
+    """A run in another process, and the lines of its stdout and stderr as they come."""
+
+    def lines():
+        with contextlib.suppress(OSError):  # How Linux says that a terminal's other end has closed.
+            yield from screen
+
+    ours, theirs = connect()
     env = os.environ | {"TERM": "xterm", "COLUMNS": "200", "PYTHONUTF8": "1"}
-    command, screen = [*COMMAND, "run", marked_up.file], b""
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env) as process:
-        os.close(theirs)
-        with contextlib.suppress(OSError):  # How Linux says that the other end has closed.
-            while chunk := os.read(ours, 4096):
-                screen += chunk
-    os.close(ours)
-    shown = screen.decode()
+    command = [*COMMAND, "run", project.file]
+    process = subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env)
+    os.close(theirs)
+    with open(ours, encoding="utf-8") as screen:
+        try:
+            yield process, lines()
+            process.wait(timeout=60)
+        finally:
+            process.kill()
+
+
+def test_a_terminal_gets_bars_its_cursor_back_and_no_users_escapes(marked_up):
+    with watched(marked_up) as (process, lines):
+        shown = "".join(lines)
     assert process.returncode == 0
     assert "━" in shown
     assert "of 99 evaluations used" in shown
@@ -83,12 +97,29 @@ def test_a_terminal_gets_bars_its_cursor_back_and_no_users_escapes(marked_up):
     assert "\x1b[2J" not in shown
 
 
+@pytest.mark.parametrize("connect", [pty.openpty, os.pipe])
+def test_a_first_ctrl_c_is_answered_during_its_grace(project, connect):
+    project.append("run.toml", "[stop]\nsignal = {grace = '1h'}")
+    project.write("hold", "")
+    with watched(project, connect) as (process, lines):
+        wait_for(project.folder / "holding")
+        process.send_signal(signal.SIGINT)
+        notice = next(line for line in lines if "Stopping" in line)
+        time.sleep(0.5)  # Or the second would be taken for an echo of the first.
+        process.send_signal(signal.SIGINT)
+        rest = "".join(lines)
+    assert "Stopping (signal: received SIGINT). Send the signal again to cancel the work" in notice
+    assert "Stopping" not in rest.rpartition("iteration 1")[2]
+    assert process.returncode == 75
+
+
 def test_large_figures_read_well():
     assert spend(1, 12345, 1234.5, 59.96) == "1 evaluation, 12,345 tokens, $1,234.50, 1m00s"
 
 
 def test_a_log_gets_a_plain_line_at_each_end_and_for_each_new_best(cli, project):
     lines = cli("run", project.file, "--stop", "max_evaluations=14").err.splitlines()
+    lines = [line for line in lines if not line.startswith("Stopping")]  # On a slow machine.
     assert [line.split(" | ")[:2] + line.split(" | ")[3:] for line in lines] == [
         ["iteration 0", "best none", "max_evaluations 0%"],
         ["iteration 1", "best 0.0200", "max_evaluations 57%"],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from typing import Annotated
 
 from pydantic import Field
@@ -16,6 +17,8 @@ from gepa_stoppers import Duration, Record, Run, validated
 
 from ._summary import score, spend
 from ._terminal import console, literal, note
+
+_LOOK_SECONDS = 0.1
 
 
 class Progress:
@@ -68,7 +71,8 @@ class _Bars:
         for limit in self._run.limits:
             bar = "" if limit.used is None else ProgressBar(1.0, limit.used, width=20)
             limits.add_row(literal(limit.name, "cyan"), bar, literal(limit.explanation))
-        return Group(literal(_headline(self._run), "bold"), limits)
+        notices = [literal(notice, "yellow")] if (notice := _stopping(self._run)) else []
+        return Group(literal(_headline(self._run), "bold"), limits, *notices)
 
 
 class _Lines:
@@ -92,11 +96,27 @@ class _Lines:
         self.update()
 
     def _tick(self, interval: float) -> None:
-        while not self._closed.wait(min(interval, threading.TIMEOUT_MAX)):
-            self.update()
+        due, said = time.monotonic() + interval, ""
+        while not self._closed.wait(min(interval, _LOOK_SECONDS)):
+            if (notice := _stopping(self._run)) and notice != said:
+                note(said := notice)
+            if time.monotonic() >= due:
+                self.update()
+                due = time.monotonic() + interval
 
 
 def _headline(run: Run) -> str:
     now = run.state
     spent = spend(now.total_evaluations, now.total_tokens, now.cost, now.elapsed_seconds)
     return f"iteration {now.iteration:,} | best {score(now.best_score)} | {spent}"
+
+
+def _stopping(run: Run) -> str:
+    """What to say between a stop and the run's end, while work in flight has its grace."""
+    causes = run.stopped_by
+    if not causes or run.result is not None:
+        return ""
+    notice = f"Stopping ({'; '.join(map(str, causes))})."
+    if any(cause.name == "signal" for cause in causes):
+        notice += " Send the signal again to cancel the work in flight."
+    return notice
