@@ -17,3 +17,8 @@ def test_every_sample_and_command_works(cli, tmp_path):
     run = read_run(tmp_path / "run")
     assert (len(run.attempts), run.result.final_score) == (2, 1.0)
     assert (tmp_path / "run" / "report.html").exists()
+
+
+def test_the_tutorial_leaves_no_house_rule_installed():
+    *_, last = samples("docs/plugin-tutorial.md")
+    assert last.text.split() == ["pip", "uninstall", "-y", "gepa-stoppers-low-yield"]
