@@ -120,6 +120,14 @@ def test_a_failed_run_shows_its_errors(tmp_path):
     assert "Reflection failed 3 OSError: no route" in report.text
 
 
+def test_failed_evaluations_are_shown_with_their_cause_even_in_a_cut_baseline(tmp_path):
+    def evaluate(candidate, example):
+        raise OSError("<i>no route</i>")
+
+    record_run(tmp_path, evaluate=evaluate, stop_callbacks={"max_evaluations": 1})
+    assert "1 evaluation failed, last with OSError: <i>no route</i>" in Report(tmp_path).text
+
+
 def test_a_run_cut_short_in_its_baseline_has_no_score(tmp_path):
     record_run(tmp_path, stop_callbacks={"max_evaluations": 1})
     report = Report(tmp_path)

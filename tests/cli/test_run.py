@@ -151,6 +151,11 @@ def test_failed_reflections_are_not_hidden(cli, project):
     assert "3 reflections, last with OSError: no model" in outcome.out
 
 
+def test_a_propose_that_returns_nothing_is_not_hidden(cli, project):
+    project.replace("task.py", "return candidate[component]", "candidate[component]")
+    assert "Empty       5 proposals: propose returned no text\n" in cli("run", project.file).out
+
+
 def test_check_shows_the_policy_and_spends_nothing(cli, project):
     project.append("run.toml", "[stop]\nall = [{max_evaluations = 9}, {max_tokens = 5}]")
     status, out, _ = cli("check", project.file)

@@ -42,6 +42,14 @@ def marked_up(project):
     return project
 
 
+@pytest.fixture
+def failing(project):
+    """Its first example always fails, with markup in the error."""
+    fail = f"    if example['input'] == 'a':\n        raise OSError({MARKUP!r})\n"
+    project.replace("task.py", "    with open", f"{fail}    with open")
+    return project
+
+
 def test_markup_stays_text_in_every_command(cli, marked_up):
     expected = {("check", marked_up.file): 1, ("run", marked_up.file): 2}
     for command, count in {**expected, ("status", marked_up.run_dir): 3}.items():
@@ -56,6 +64,13 @@ def test_markup_stays_text_in_every_command(cli, marked_up):
 def test_markup_stays_text_in_an_error(cli, project):
     project.append("task.py", f"raise ValueError({MARKUP!r})")
     assert AS_SHOWN in cli("run", project.file).err
+
+
+@pytest.mark.parametrize("evaluations", [2, 4])  # Within the baseline, and at its end.
+def test_failed_evaluations_are_counted_with_their_cause_as_text(cli, failing, evaluations):
+    ran = cli("run", failing.file, f"--stop=max_evaluations={evaluations}")
+    for out in (ran.out, cli("status", failing.file).out):
+        assert f"Failed      1 evaluation, last with OSError: {AS_SHOWN}\n" in out
 
 
 def test_an_ascii_terminal_gets_escapes(marked_up):
@@ -95,6 +110,13 @@ def test_a_terminal_gets_bars_its_cursor_back_and_no_users_escapes(marked_up):
     assert shown.count(AS_SHOWN) >= 3
     assert "\x1b]" not in shown
     assert "\x1b[2J" not in shown
+
+
+def test_the_first_failure_gets_a_line_of_its_own_above_the_bars(failing):
+    with watched(failing) as (_, lines):
+        [warning] = [line for line in lines if "evaluate failed" in line]
+    assert "\x1b[2Kevaluate failed in task.py, line 8, with 'OSError: [red]x[/]" in warning
+    assert "\x1b]" not in warning
 
 
 @pytest.mark.parametrize("connect", [pty.openpty, os.pipe])

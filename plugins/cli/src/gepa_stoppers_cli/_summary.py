@@ -56,12 +56,14 @@ def figures(result: EvolutionResult) -> list[tuple[str, str]]:
         result.total_evaluations, result.total_tokens, result.cost, result.elapsed_seconds
     )
     rows = [("Score", change), ("Iterations", f"{result.total_iterations:,}"), ("Spent", spent)]
+    if failed := result.failed_evaluations:
+        rows.append(("Failed", f"{counted(failed, 'evaluation')}, last with {result.last_failure}"))
     history = result.iteration_history
-    if failed := sum(record.failed_evaluations for record in history):
-        rows.append(("Failed", counted(failed, "evaluation")))
     unanswered = ("reflection_error", "reflection_timeout")
     if errors := [each.rejection_reason for each in history if each.skip_reason in unanswered]:
         rows.append(("Failed", f"{counted(len(errors), 'reflection')}, last with {errors[-1]}"))
+    if empty := sum(record.skip_reason == "empty_proposal" for record in history):
+        rows.append(("Empty", f"{counted(empty, 'proposal')}: propose returned no text"))
     return rows
 
 
