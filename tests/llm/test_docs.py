@@ -1,17 +1,28 @@
 import json
 import os
+import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 from tests.llm.server import KEY, Reply, calling
-from tests.samples import run_samples
+from tests.samples import ROOT, run_samples, samples
 
 
 @pytest.fixture
 def env(server):
     return os.environ | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": KEY}
+
+
+@pytest.mark.parametrize("page", ["docs/models.md", "docs/tool-loop.md"])
+def test_a_page_installs_real_extras_from_a_clone(page):
+    [command] = [sample.text for sample in samples(page) if "pip install" in sample.text]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+
+    assert command.startswith('pip install ".[')
+    assert set(re.findall(r"\[(\w+)\]", command)) <= project["optional-dependencies"].keys()
 
 
 def test_the_tool_loop_page(server, env, tmp_path):
