@@ -169,6 +169,12 @@ def register_stoppers(register):
     assert "has no run_dir" in outcome.err
 
 
+def test_replay_does_not_take_a_setting_for_a_misspelled_stopper(cli, project):
+    outcome = cli("replay", project.file, "--stop=max_iterations=2")
+    assert outcome.status == 2
+    assert "max_iterations belongs under evolution" in outcome.err
+
+
 def test_report_prints_the_page_that_it_wrote(cli, project):
     cli("run", project.file)
     assert cli("report", project.run_dir).out == f"{project.run_dir / 'report.html'}\n"

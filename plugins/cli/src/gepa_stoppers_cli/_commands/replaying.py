@@ -8,6 +8,7 @@ from pathlib import Path
 from gepa_stoppers import EvolutionConfig, Replay, build_policy, replay
 
 from .._exit import Status
+from .._input.places import refuse_misplaced
 from .._input.run_file import enter_recorded
 from .._input.stops import parse_stops
 from .._streams import reserve_stdout
@@ -31,6 +32,7 @@ def try_policy(run: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     stops, invoked_in = parse_stops(stop_flags), Path.cwd()
     settings = enter_recorded(run)
     plugins = EvolutionConfig(**settings.get("evolution", {})).plugins
+    refuse_misplaced("--stop", stops, plugins)
     outcome = replay(settings["run_dir"], build_policy(stops, plugins=plugins, base_dir=invoked_in))
     if answer is None:
         show(columns(_rows(outcome)))
