@@ -70,8 +70,8 @@ class Gate:
         if self._consults or self.loop.is_paused or not (referee.reentrant or self.loop.is_current):
             return False
         with ledger.lock:
-            fired = referee.ask_inline(ledger.state())
-            if referee.stopped or (fired and verdict(referee.policy, fired)):
+            referee.poll()
+            if referee.stopped:
                 return False
             ledger.begin(ticket.usage.evaluations)
             self.in_flight.add(ticket.work)
