@@ -148,11 +148,11 @@ with Supervisor("signal"):
     assert (b"KeyboardInterrupt" in done.stderr) == (number == signal.SIGINT)
 
 
-@pytest.mark.parametrize(("number", "grace"), [(signal.SIGINT, 5), (signal.SIGTERM, 0)])
-def test_a_signal_that_arrives_twice_counts_once(number, grace, passed_on):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_arrives_twice_counts_once_towards_the_third(number, passed_on):
     with SignalStopper() as stopper:
         press(number, times=2)
-        assert stopper.grace == grace
+        assert stopper.grace == 0
         press(number, times=2)
         assert (stopper.grace, passed_on) == (0, [])
         press(number, times=2)

@@ -111,16 +111,13 @@ class SignalStopper(Stopper):
         self.cleanup()
 
     def _receive(self, number: signal.Signals) -> bool:
-        now = time.monotonic()
-        if now < self._echoes_until.get(number, -math.inf):
-            if number != signal.SIGINT:  # A program may mean both, but nobody types that fast.
-                self.grace = 0.0
+        if self._received is not None:
+            self.grace = 0.0
+        self._received = self._received or number
+        if (now := time.monotonic()) < self._echoes_until.get(number, -math.inf):
             return True
         self._echoes_until[number] = now + _ECHO_SECONDS
         self._count += 1
-        if self._count > 1:
-            self.grace = 0.0
-        self._received = self._received or number
         return self._count <= 2
 
     def _forget(self) -> None:
