@@ -1,6 +1,5 @@
 """What an iteration costs in processor time, over all threads, when the work itself is free."""
 
-import functools
 import tempfile
 import time
 from argparse import Namespace
@@ -12,7 +11,7 @@ import psutil
 
 from .. import engines
 from ..engines import ADK, GEPA, OURS
-from ..measuring import isolated, median_run
+from ..measuring import in_turns
 from ..table import Row, duration
 from ..workload import Settings, Workload
 
@@ -30,15 +29,20 @@ class Cost(NamedTuple):
         return f"{duration(self.seconds)} ({self.evaluations:.1f} evaluations)"
 
 
+class Case(NamedTuple):
+    name: str
+    iterations: int
+    saved: bool = False
+    blocking: bool = False
+
+
 def in_memory(options: Namespace) -> Iterator[Row]:
     count = 100 if options.quick else 1_000
-    peers = {name: _cost(name, count) for name in (GEPA, ADK)}
-    for style, blocking in _STYLES.items():
-        ours = _cost(OURS, count, blocking=blocking)
-        ratio = ours.seconds / peers[GEPA].seconds
+    for style, [costs] in _costs([count]).items():
+        ratio = costs[OURS].seconds / costs[GEPA].seconds
         yield Row(
             f"CPU per iteration in memory, {count:,} iterations, {style}",
-            {name: str(cost) for name, cost in {OURS: ours, **peers}.items()},
+            {name: str(cost) for name, cost in costs.items()},
             f"{ratio:.2f} of gepa's",
             "at most 1.25",
             ratio <= 1.25,
@@ -47,11 +51,9 @@ def in_memory(options: Namespace) -> Iterator[Row]:
 
 def on_disk(options: Namespace) -> Iterator[Row]:
     count = 100 if options.quick else 1_000
-    costs = {name: _cost(name, count, saved=True) for name in (GEPA, ADK)}
-    faster = min(costs, key=costs.__getitem__)
-    for style, blocking in _STYLES.items():
-        costs[OURS] = _cost(OURS, count, blocking=blocking, saved=True)
-        ratio = costs[OURS].seconds / costs[faster].seconds
+    for style, [costs] in _costs([count], saved=True).items():
+        seconds, faster = min((costs[name].seconds, name) for name in (GEPA, ADK))
+        ratio = costs[OURS].seconds / seconds
         yield Row(
             f"CPU per iteration with a journal or checkpoints, {count:,} iterations, {style}",
             {name: str(cost) for name, cost in costs.items()},
@@ -66,11 +68,12 @@ def on_disk(options: Namespace) -> Iterator[Row]:
 
 
 def growth(options: Namespace) -> Iterator[Row]:
-    counts = (30, 300) if options.quick else (1_000, 10_000)
-    costs = {name: [_cost(name, count).seconds for count in counts] for name in (GEPA, ADK)}
-    for style, blocking in _STYLES.items():
-        costs[OURS] = [_cost(OURS, count, blocking=blocking).seconds for count in counts]
-        yield growth_row(f"CPU per iteration at {counts[0]:,} and {counts[1]:,}, {style}", costs)
+    counts = [30, 300] if options.quick else [1_000, 10_000]
+    for style, (early, late) in _costs(counts).items():
+        yield growth_row(
+            f"CPU per iteration at {counts[0]:,} and {counts[1]:,}, {style}",
+            {name: [early[name].seconds, late[name].seconds] for name in early},
+        )
 
 
 def growth_row(measure: str, seconds: dict[str, list[float]]) -> Row:
@@ -79,25 +82,30 @@ def growth_row(measure: str, seconds: dict[str, list[float]]) -> Row:
     return Row(measure, figures, f"{late / early:.2f} times", "at most 1.5", late / early <= 1.5)
 
 
-@functools.cache
-def _cost(name: str, iterations: int, *, blocking: bool = False, saved: bool = False) -> Cost:
-    return isolated(_measure, name, iterations, blocking, saved)
+def _costs(counts: list[int], *, saved: bool = False) -> dict[str, list[dict[str, Cost]]]:
+    """For each style of function and each number of iterations, every engine's cost."""
+
+    def cases(count: int, blocking: bool) -> list[Case]:
+        peers = (Case(name, count, saved) for name in (GEPA, ADK))
+        return [Case(OURS, count, saved, blocking), *peers]
+
+    every = (case for count in counts for each in _STYLES.values() for case in cases(count, each))
+    costs = in_turns(_measure, every)
+    return {
+        style: [{case.name: costs[case] for case in cases(count, blocking)} for count in counts]
+        for style, blocking in _STYLES.items()
+    }
 
 
-def _measure(name: str, iterations: int, blocking: bool, saved: bool) -> Cost:
-    engine = engines.load(name)
-
-    def once() -> Cost:
-        with tempfile.TemporaryDirectory() as folder:
-            run_dir = Path(folder) if saved else None
-            work = Workload()
-            written, started = _bytes_written(), time.process_time()
-            engine(work, Settings(iterations=iterations, blocking=blocking, run_dir=run_dir))
-            seconds, written = time.process_time() - started, _bytes_written() - written
-        assert work.proposals == iterations, f"{name} made {work.proposals} iterations"
-        return Cost(seconds / iterations, work.count_evaluations() / iterations, written)
-
-    return median_run(once)
+def _measure(case: Case) -> Cost:
+    engine, work, count = engines.load(case.name), Workload(), case.iterations
+    with tempfile.TemporaryDirectory() as folder:
+        run_dir = Path(folder) if case.saved else None
+        written, started = _bytes_written(), time.process_time()
+        engine(work, Settings(iterations=count, blocking=case.blocking, run_dir=run_dir))
+        seconds, written = time.process_time() - started, _bytes_written() - written
+    assert work.proposals == count, f"{case.name} made {work.proposals} iterations"
+    return Cost(seconds / count, work.count_evaluations() / count, written)
 
 
 def _bytes_written() -> int:
