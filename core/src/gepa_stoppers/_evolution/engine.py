@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from contextlib import nullcontext
 from typing import Any
 
 import anyio
@@ -123,14 +124,14 @@ class Engine:
         seconds = self._config.reflection_timeout_seconds
         try:
             async with self._run.work(evaluations=0):
-                with anyio.move_on_after(seconds) as timeout:
+                with anyio.move_on_after(seconds) if seconds else nullcontext() as timeout:
                     text = await self._propose(component, dict(parent.components), trials)
         except FATAL:
             raise
         except Exception as error:
             self._first_failure.warn(describe(error), error)
             return _skipped("reflection_error", rejection_reason=describe(error))
-        if timeout.cancelled_caught:
+        if timeout and timeout.cancelled_caught:
             return _skipped("reflection_timeout", rejection_reason=f"no proposal in {seconds:g} s")
         if not isinstance(text, str | None):
             reason = f"propose should return text, not {type(text).__name__}"

@@ -16,6 +16,7 @@ VERSION = 1
 Fact = dict[str, Any]
 
 _CRC_KEY = b',"crc":"'
+_LINE = b"%s" + _CRC_KEY + b'%08x"}\n'
 _HEADER_START = f'{{"type":"header","format":"{FORMAT}"'.encode()
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
@@ -35,7 +36,7 @@ def encode(fact_as_json: bytes, crc: int) -> tuple[bytes, int]:
     """Each checksum continues the last, so that a lost or moved line shows as well."""
     body = fact_as_json[:-1]
     crc = zlib.crc32(body, crc)
-    return b'%s%s%08x"}\n' % (body, _CRC_KEY, crc), crc
+    return _LINE % (body, crc), crc
 
 
 def read(path: Path, apply: Callable[[Fact], None]) -> Position:

@@ -33,8 +33,9 @@ class Journal:
             if self._failure is None and not self._file.closed:
                 line, self._crc = lines.encode(fact, self._crc)
                 try:
-                    while line:
-                        line = line[self._file.write(line) :]
+                    while (written := self._file.write(line)) < len(line):
+                        line = line[written:]
+                    return
                 except OSError as error:
                     self._failure = error
         self._raise_failure()

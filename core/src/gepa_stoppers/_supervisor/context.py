@@ -7,7 +7,8 @@ import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from .._errors import ConfigurationError
 from .gate import Gate
@@ -38,7 +39,8 @@ class Tally:
         self.gates = gates
 
 
-class Frame(NamedTuple):
+@dataclass(slots=True)
+class Frame:
     """Both run from the outermost to the innermost."""
 
     gates: tuple[Gate, ...] = ()

@@ -66,8 +66,8 @@ class Gate:
 
     def admit_at_once(self, ticket: Ticket) -> bool:
         """Admit a plain ticket, if that takes no event loop. Otherwise `admit` has to decide."""
-        referee, ledger = self.referee, self.ledger
-        if self._consults or self.loop.is_paused or not (referee.reentrant or self.loop.is_current):
+        referee, ledger, loop = self.referee, self.ledger, self.loop
+        if self._consults or not (loop.is_current or (referee.reentrant and not loop.is_paused)):
             return False
         with ledger.lock:
             referee.poll()

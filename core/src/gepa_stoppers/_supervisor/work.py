@@ -87,7 +87,8 @@ class Work(Tally):
     def settle(self, error: BaseException | None) -> bool:
         """End the work, which raised `error`. If this is True, a stop has to `leave` it."""
         try:
-            self._charge_what_is_unknown()
+            if self._reserved_tokens is not None or self._reserved_cost is not None:
+                self._charge_what_is_unknown()
             if error is None and self.refused_by is None and self._evaluations:
                 self._check_reports()
         finally:
@@ -99,14 +100,17 @@ class Work(Tally):
         left = gates_left_by(error)
         swallowed = None if left or not isinstance(error, Exception | None) else self.refused_by
         for gate in [swallowed] if swallowed else left:
-            if gate in self._tickets and not self._tickets[gate].nested:
+            if gate in self.gates and not self._is_nested_in(gate):
                 await gate.drain()
         if swallowed:
             raise Stopped(swallowed)
 
+    def _is_nested_in(self, gate: Gate) -> bool:
+        return any(gate in work.gates for work in self._enclosing)
+
     def _ticket(self, gate: Gate) -> Ticket:
         own = gate is self.gates[-1]
-        nested = bool(self._enclosing) and any(gate in work.gates for work in self._enclosing)
+        nested = self._is_nested_in(gate)
         evaluations = self._evaluations if own else 0
         usage = Usage(evaluations, self._reserved_tokens or 0, self._reserved_cost or 0.0)
         # A run's own evaluations always count, so they are always asked for.
@@ -136,5 +140,6 @@ class Work(Tally):
                 raise ConfigurationError(f"{leaf.name} needs {need}, but {problem}")
 
     def _release(self) -> None:
-        for gate, ticket in self._tickets.items():
+        while self._tickets:
+            gate, ticket = self._tickets.popitem()
             gate.release(ticket)
