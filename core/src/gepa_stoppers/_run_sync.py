@@ -42,7 +42,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
         nonlocal pressed_at
         if task.done() or time.monotonic() > pressed_at + _ECHO_SECONDS:
             raise KeyboardInterrupt
-        if pressed_at == math.inf:
+        if not pressed.is_set():
             pressed_at = time.monotonic()
             pressed.set()
             loop.call_soon_threadsafe(task.cancel)

@@ -102,8 +102,8 @@ def thread_safe_scheduler() -> Callable[[Callable[[], object]], None]:
 async def result_of(future: Future[T]) -> T:
     """Wait for a future. If the wait is cancelled, work that has begun is abandoned."""
     if not future.done():
-        done, call_soon = anyio.Event(), thread_safe_scheduler()
-        future.add_done_callback(lambda _: call_soon(done.set))
+        done = Latch()
+        future.add_done_callback(lambda _: done.open())
         try:
             await done.wait()
         except BaseException:

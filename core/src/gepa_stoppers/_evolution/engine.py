@@ -39,7 +39,8 @@ class Engine:
         crew: Crew,
     ) -> None:
         self._propose = as_async(task.propose)
-        self._validator = config.proposal_validator and as_async(config.proposal_validator)
+        validator = config.proposal_validator
+        self._validator = None if validator is None else as_async(validator)
         self._data = data
         self._config = config
         self._history = history

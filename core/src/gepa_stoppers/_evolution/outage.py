@@ -42,9 +42,9 @@ class OutageWatch:
 
     def saw_batch(self, candidate_id: str, outcomes: Sequence[Outcome]) -> None:
         """Known rows count too, or retrying one row that always fails would look like an outage."""
-        errors = [outcome.feedback for outcome in outcomes if outcome.score is None]
-        if 2 * len(errors) > len(outcomes):
-            self._crashers[candidate_id] = errors[0]
+        scores = [outcome.score for outcome in outcomes]
+        if mostly_failed(scores):
+            self._crashers[candidate_id] = outcomes[scores.index(None)].feedback
 
     def end_iteration(self, record: IterationRecord) -> EvolutionError | None:
         crashers = self._crashers.keys()

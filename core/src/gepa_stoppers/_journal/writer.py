@@ -27,7 +27,7 @@ class Journal:
         self.append_json(lines.to_json(fact))
 
     def append_json(self, fact: bytes) -> None:
-        """For the commonest facts, which a template writes in a fifth of the encoder's time."""
+        """For the commonest facts, which a template writes faster than the encoder does."""
         with self._lock:
             # After a failure the file may end in a torn line, which has to stay the last one.
             if self._failure is None and not self._file.closed:

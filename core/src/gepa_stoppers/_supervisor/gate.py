@@ -31,8 +31,10 @@ class Ticket:
     """Whether this run has already admitted some of `enclosing`."""
     privileged: bool = False
     """Whether only token and cost limits may refuse it."""
-    reserves: bool = False
-    """Whether `usage` has tokens or a cost."""
+
+    @property
+    def reserves(self) -> bool:
+        return bool(self.usage.tokens or self.usage.cost)
 
     @property
     def looks_ahead(self) -> bool:
@@ -49,7 +51,6 @@ class Gate:
         self.in_flight: set[object] = set()
         self.result: Result | None = None
         self.limited_spend = referee.policy.needs & SPEND
-        self._consults = False
         self._waiting: dict[object, Ticket] = {}
         self._releases = 0
         self._turn = anyio.Lock()
@@ -58,7 +59,10 @@ class Gate:
         """Begin asking a stopper that has been set up."""
         self.referee.enlist(leaf)
         self.claims.enlist(leaf)
-        self._consults = bool(self.referee.awaited or self.claims.budgets)
+
+    @property
+    def _consults(self) -> bool:
+        return bool(self.referee.awaited or self.claims.budgets)
 
     @property
     def admits_in_any_thread(self) -> bool:

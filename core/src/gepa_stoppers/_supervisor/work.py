@@ -28,9 +28,8 @@ class Work(Tally):
         if tokens is not None or cost is not None:
             tokens, cost = checked_usage(tokens, cost)
             cost = cost if is_known(cost) else None
-        self.gates = gates
+        super().__init__(gates)
         self._reserved_tokens, self._reserved_cost = tokens, cost
-        self._reserves = bool(tokens or cost)
         self._evaluations = evaluations
         self._closing = closing
         self._enclosing = frame.get().works
@@ -52,7 +51,8 @@ class Work(Tally):
 
     def begin_at_once(self) -> bool:
         """Begin, if this is the common case, which takes no event loop. If not, `begin` has to."""
-        if len(self.gates) > 1 or self._enclosing or self._evaluations > 1 or self._reserves:
+        reserves = self._reserved_tokens or self._reserved_cost
+        if len(self.gates) > 1 or self._enclosing or self._evaluations > 1 or reserves:
             return False
         [gate], ticket = self.gates, Ticket(self, _EVALUATIONS[self._evaluations])
         if admitted := gate.admit_at_once(ticket):
@@ -115,7 +115,7 @@ class Work(Tally):
         usage = Usage(evaluations, self._reserved_tokens or 0, self._reserved_cost or 0.0)
         # A run's own evaluations always count, so they are always asked for.
         privileged = (nested and not evaluations) or (own and self._closing)
-        return Ticket(self, usage, self._enclosing, nested, privileged, self._reserves)
+        return Ticket(self, usage, self._enclosing, nested, privileged)
 
     def _charge_what_is_unknown(self) -> None:
         tokens = self._reserved_tokens if self.tokens is None else None
