@@ -18,7 +18,7 @@ from .._threads import Blocking, as_async
 from .config import EvolutionConfig
 from .data import Data
 from .first_failure import FirstFailure
-from .history import Outcome, as_json
+from .outcome import Outcome, as_json
 from .remote import ExecutorError, Failure, evaluate_on
 from .task import Evaluate, Evaluation
 from .task_pool import TaskPool

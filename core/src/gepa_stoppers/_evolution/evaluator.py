@@ -9,8 +9,9 @@ from functools import partial
 from .._errors import ConfigurationError
 from .crew import Crew
 from .data import Data
-from .history import History, Outcome
+from .history import History
 from .outage import OutageWatch
+from .outcome import Outcome
 from .pool import Draft
 from .task import Trial
 

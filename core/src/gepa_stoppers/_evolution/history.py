@@ -2,34 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-import pydantic_core
+from typing import NamedTuple
 
 from .._journal.lines import Fact
 from .._journal.writer import Journal
 from .._results import Result
+from .outcome import Outcome, Pair, read_outcome, write_outcome
 from .pool import Candidate, Pool, draft
 from .result import EvolutionResult, IterationRecord
-
-Pair = tuple[str, int]
-"""A candidate's id and a row."""
-
-_SCORE_ALONE = b'{"type":"evaluated","candidate_id":"%s","row":%d,"score":%r}'
-
-
-class Outcome(NamedTuple):
-    score: float | None
-    """None if the evaluation failed. Its error is then the feedback."""
-    output: Any = None
-    feedback: str | None = None
-    trace: Any = None
 
 
 class Proposal(NamedTuple):
@@ -74,7 +59,7 @@ class History:
 
     def add_outcome(self, candidate_id: str, row: int, outcome: Outcome) -> None:
         if self.journal is not None:
-            outcome = _write_outcome(self.journal, candidate_id, row, outcome)
+            outcome = write_outcome(self.journal, candidate_id, row, outcome)
         self._outcomes[candidate_id][row] = outcome
         if outcome.score is None:
             self.failures[candidate_id, row] = outcome
@@ -127,8 +112,7 @@ class History:
                 # Counted but not kept: whatever ended the attempt may have caused it.
                 self._count_failure((fact["candidate_id"], fact["row"]), fact.get("feedback"))
             case "evaluated":
-                outcome = Outcome(fact["score"], *map(fact.get, ("output", "feedback", "trace")))
-                self.add_outcome(fact["candidate_id"], fact["row"], outcome)
+                self.add_outcome(fact["candidate_id"], fact["row"], read_outcome(fact))
             case "proposal":
                 self.add_proposal(Proposal(*(fact[key] for key in Proposal._fields)))
             case "ranked":
@@ -179,33 +163,3 @@ class History:
     def _write(self, fact: Fact) -> None:
         if self.journal is not None:
             self.journal.append(fact)
-
-
-def _write_outcome(journal: Journal, candidate_id: str, row: int, outcome: Outcome) -> Outcome:
-    """Gives the outcome as it will be read, so that the proposer sees the same after a resume."""
-    score, output, feedback, trace = outcome
-    if score is not None and output is feedback is trace is None:
-        journal.append_json(_SCORE_ALONE % (candidate_id.encode(), row, score))
-        return outcome
-    details = {"output": as_json(output), "feedback": as_json(feedback), "trace": trace}
-    journal.append(
-        {"type": "evaluated", "candidate_id": candidate_id, "row": row, "score": score}
-        | {key: value for key, value in details.items() if value is not None}
-    )
-    return Outcome(score, **details)
-
-
-def as_json(value: Any) -> Any:
-    """The nearest thing that JSON can hold. Nothing that a user returns may end a run."""
-    if value is None or type(value) is str:
-        return value
-    try:
-        return json.loads(json.dumps(value, default=_plain, skipkeys=True), parse_constant=str)
-    except Exception:
-        return f"<{type(value).__qualname__}>"
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, bytes | Iterator):  # Converting an iterator would use it up.
-        return repr(value)
-    return pydantic_core.to_jsonable_python(value, fallback=repr, bytes_mode="base64")

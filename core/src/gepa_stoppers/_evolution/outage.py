@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .._errors import EvolutionError
-from .history import Outcome, Pair
+from .outcome import Outcome, Pair
 from .result import IterationRecord
 
 _ITERATIONS = 3
