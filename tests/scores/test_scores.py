@@ -1,4 +1,5 @@
 import math
+import sys
 
 import pytest
 
@@ -74,6 +75,14 @@ def test_a_reused_stopper_starts_fresh(stopper):
 def test_a_value_that_is_not_a_number_is_refused(stopper, value):
     with pytest.raises(ConfigurationError):
         stopper(value)
+
+
+@pytest.mark.parametrize("stopper", [PlateauStopper, RegressionStopper])
+@pytest.mark.parametrize("window", [1_000_001, sys.maxsize])
+def test_a_window_past_the_limit_is_refused(stopper, window):
+    assert stopper(1_000_000).window == 1_000_000
+    with pytest.raises(ConfigurationError, match="window: should be less than or equal to 1000000"):
+        stopper(window)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gepa_stoppers import Count, Number, Stopper, StopperState, validated
+from gepa_stoppers import Number, Stopper, StopperState, validated
+
+from ._window import Window
 
 
 class PlateauStopper(Stopper):
@@ -17,7 +19,7 @@ class PlateauStopper(Stopper):
     @validated
     def __init__(
         self,
-        window: Annotated[Count, Field(description="How many iterations to look back.")] = 20,
+        window: Window = 20,
         min_delta: Annotated[
             Number, Field(ge=0, description="The least gain that counts. With 0, any does.")
         ] = 0.0,

@@ -5,7 +5,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gepa_stoppers import Count, Number, Stopper, StopperState, validated
+from gepa_stoppers import Number, Stopper, StopperState, validated
+
+from ._window import Window
 
 
 class RegressionStopper(Stopper):
@@ -19,7 +21,7 @@ class RegressionStopper(Stopper):
     @validated
     def __init__(
         self,
-        window: Annotated[Count, Field(description="How many iterations to look back.")] = 3,
+        window: Window = 3,
         *,
         min_delta: Annotated[Number, Field(ge=0, description="The drop to tolerate.")] = 0.0,
     ) -> None:
