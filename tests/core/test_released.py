@@ -1,0 +1,69 @@
+"""What release 0.1.0 stored and did. Never regenerate these fixtures."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gepa_stoppers import EvolutionConfig, EvolutionResult, Task, evolve, read_run, run_sync
+from tests.core import resumable
+from tests.core.helpers import Noisy
+
+FIXTURES = Path(__file__).parent / "fixtures"
+KILLED = FIXTURES / "v1-killed"
+KILLED_SETTINGS = {"use_merge": True, "max_iterations": 40, "max_concurrent_evals": 1, "seed": 1}
+
+
+def stored(name):
+    return EvolutionResult.from_dict(json.loads((KILLED / name).read_text()))
+
+
+def resumed(run_dir):
+    config = EvolutionConfig(run_dir=run_dir, **KILLED_SETTINGS)
+    return run_sync(evolve(resumable.make_task(), resumable.TRAIN, resumable.VAL, config=config))
+
+
+def test_a_killed_journal_with_merges_failures_and_usage_reads_and_resumes_as_it_did(tmp_path):
+    shutil.copy(KILLED / "journal.jsonl", tmp_path)
+    recorded = read_run(tmp_path)
+    assert (recorded.status, recorded.result) == ("killed", stored("as-killed.json"))
+    assert any(len(record.parent_ids) == 2 for record in recorded.result.iteration_history)
+    assert recorded.result.failed_evaluations > 0
+    assert recorded.result.cost > 0
+    untimed = {"elapsed_seconds": 0}
+    assert resumed(tmp_path).to_dict() | untimed == stored("resumed.json").to_dict() | untimed
+
+
+def settings_of(seed):
+    return {
+        "seed": seed,
+        "use_merge": seed % 2 == 0,
+        "candidate_selector": "current_best" if seed % 5 == 4 else "pareto",
+        "reflection_minibatch_size": [3, 3, 1, None][seed % 4],
+        "max_concurrent_evals": 1 + seed % 7,
+        "patience": 12 if seed % 3 == 0 else 0,
+        "max_iterations": 30,
+        "stop_callbacks": {"max_evaluations": 150 + 13 * seed},
+    }
+
+
+def digest_of_run(seed):
+    noisy = Noisy()
+
+    async def evaluate(candidate, example):
+        return await noisy.score(candidate, example)
+
+    task, config = Task({"a": "", "b": ""}, evaluate, noisy.propose), settings_of(seed)
+    result = run_sync(
+        evolve(task, resumable.TRAIN, resumable.VAL, config=EvolutionConfig(**config))
+    )
+    facts = [result.iteration_history, result.evolved_components, result.total_evaluations]
+    facts += [result.stop_reason, result.stopped_by, result.explanation]
+    return hashlib.sha256(json.dumps(facts, default=vars).encode()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_seed_gives_the_history_that_it_did(seed):
+    assert digest_of_run(seed) == json.loads((FIXTURES / "histories.json").read_text())[seed]
