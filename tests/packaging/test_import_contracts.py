@@ -15,7 +15,7 @@ from tests.samples import ROOT
 @pytest.mark.parametrize(
     ("module", "line", "contract"),
     [
-        ("gepa_stoppers/_policy.py", "import gepa_stoppers_limits", "Core imports no plugin"),
+        ("gepa_stoppers/_errors.py", "import gepa_stoppers_limits", "Core imports no plugin"),
         (
             "gepa_stoppers_limits/__init__.py",
             "from gepa_stoppers._supervisor.run import Run",

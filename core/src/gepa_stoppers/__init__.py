@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 from ._errors import ConfigurationError, EvolutionError, JournalError, StopperError
 from ._hookspecs import hookimpl
 from ._journal.folder import request_stop
-from ._observers import build_observers
-from ._options import validated
-from ._policy import build_policy
-from ._policy_file import load_policy
+from ._policy.builder import build_policy
+from ._policy.files import load_policy
+from ._policy.observers import build_observers
+from ._policy.options import validated
+from ._policy.registry import Plugin, list_plugins
+from ._policy.tree import NamedStopper, Policy
 from ._protocol import CompositeStopper, Need, Stopper, StopperProtocol, StopperState, Usage
-from ._registry import Plugin, list_plugins
 from ._results import Limit, Record, Result, StopCause, StopReason
 from ._run_sync import run_sync
 from ._supervisor.context import Stopped, report_usage
 from ._supervisor.run import AsyncRun, Run
 from ._supervisor.supervisor import Supervisor
 from ._supervisor.sync_run import SyncRun
-from ._tree import NamedStopper, Policy
 
 if TYPE_CHECKING:
     from ._evolution import (
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
         read_run,
         replay,
     )
-    from ._option_types import Count, Duration, Grace, Number
+    from ._policy.option_types import Count, Duration, Grace, Number
 else:
 
     def __getattr__(name: str) -> object:
@@ -44,7 +44,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         is_option_type = name in ("Count", "Duration", "Grace", "Number")
-        module = "._option_types" if is_option_type else "._evolution"
+        module = "._policy.option_types" if is_option_type else "._evolution"
         return getattr(importlib.import_module(module, __name__), name)
 
     def __dir__() -> list[str]:

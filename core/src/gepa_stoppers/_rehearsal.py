@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from ._policy.tree import NamedStopper, Policy, blaming, resolve, verdict
 from ._protocol import StopperState
 from ._results import StopCause
 from ._supervisor.roster import Roster
-from ._tree import NamedStopper, Policy, blaming, resolve, verdict
 
 
 class Moment(NamedTuple):

@@ -14,10 +14,10 @@ from .._journal.folder import RunFolder, StopRequest
 from .._journal.lines import Fact
 from .._journal.progress import Progress
 from .._journal.writer import open_journal
+from .._policy.tree import NamedStopper, Policy
 from .._supervisor.attempt import Attempt, Plan
 from .._supervisor.supervisor import make_plan, supervise
 from .._tasks import background, scope_is_cancelled
-from .._tree import NamedStopper, Policy
 from .config import EvolutionConfig
 from .crew import Crew
 from .data import Data

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from .._errors import ConfigurationError
 from .._journal.lines import Fact
 from .._journal.progress import Progress
-from .._policy import build_policy
+from .._policy.builder import build_policy
+from .._policy.tree import NamedStopper
 from .._protocol import Need, StopperState
 from .._rehearsal import Ending, Moment, rehearse
 from .._results import StopReason
 from .._run_sync import run_sync
-from .._tree import NamedStopper
 from .recorded import RecordedRun, fold
 from .result import EvolutionResult
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from .._errors import ConfigurationError
-from .._options import configuration_error
+from .._policy.options import configuration_error
 from .._results import Record, Result
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .._errors import ConfigurationError
-from .._policy import accepts
+from .._policy.builder import accepts
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ import anyio
 from .._errors import EvolutionError
 from .._journal.progress import Progress
 from .._journal.writer import Journal
-from .._observers import Hook
+from .._policy.observers import Hook
+from .._policy.tree import Policy, offers
 from .._results import Result
 from .._tasks import Spawn, background
 from .._threads import Blocking
-from .._tree import Policy, offers
 from .context import Frame, Stopped, gates_left_by
 from .ending import conclude
 from .gate import Gate

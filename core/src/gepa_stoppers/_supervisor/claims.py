@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import anyio
 
+from .._policy.tree import NamedStopper, invoke, offers, resolve
 from .._protocol import SPEND, Usage
-from .._tree import NamedStopper, invoke, offers, resolve
 from .ledger import NOTHING
 from .referee import TICK_SECONDS, Referee
 

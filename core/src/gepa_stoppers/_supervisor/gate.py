@@ -8,9 +8,9 @@ from typing import Literal
 
 import anyio
 
+from .._policy.tree import NamedStopper, verdict
 from .._protocol import SPEND, StopperState, Usage
 from .._results import Result
-from .._tree import NamedStopper, verdict
 from .claims import Claims
 from .ledger import NOTHING, Ledger, is_known
 from .loop import HomeLoop, until

@@ -11,10 +11,10 @@ from functools import partial
 import anyio
 
 from .._errors import EvolutionError
+from .._policy.tree import NamedStopper, Policy, Verdict, blame, blaming, invoke, resolve, verdict
 from .._protocol import StopperState
 from .._results import Limit, StopCause, StopReason
 from .._tasks import Trigger, concurrently
-from .._tree import NamedStopper, Policy, Verdict, blame, blaming, invoke, resolve, verdict
 from .ledger import Ledger
 from .loop import HomeLoop, until
 

@@ -12,8 +12,8 @@ from functools import partial
 import anyio
 
 from .._errors import ConfigurationError, EvolutionError
+from .._policy.tree import NamedStopper, Policy, invoke, offers, resolve
 from .._tasks import concurrently
-from .._tree import NamedStopper, Policy, invoke, offers, resolve
 
 _CLEANUP_SECONDS = 5.0
 _log = logging.getLogger("gepa_stoppers")

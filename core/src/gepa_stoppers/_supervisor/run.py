@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 import anyio
 
 from .._errors import ConfigurationError, EvolutionError
-from .._observers import Hook
+from .._policy.observers import Hook
+from .._policy.tree import Policy, needing
 from .._protocol import Need, StopperState, Usage
 from .._results import Limit, Record, Result, StopCause, StopReason
 from .._tasks import scope_is_cancelled
 from .._threads import as_async
-from .._tree import Policy, needing
 from .context import Frame, Stopped, Tally, checked_usage, frame, inside
 from .gate import Gate
 from .work import Work

@@ -10,12 +10,12 @@ from functools import partial
 import anyio
 from anyio.from_thread import start_blocking_portal
 
-from .._observers import collect_hooks
-from .._policy import PolicyBuilder
+from .._policy.builder import PolicyBuilder
+from .._policy.observers import collect_hooks
+from .._policy.registry import Registry
+from .._policy.tree import NamedStopper, Policy
 from .._protocol import Need, StopperState
-from .._registry import Registry
 from .._results import Result
-from .._tree import NamedStopper, Policy
 from .attempt import Attempt, Plan
 from .context import Frame, enclosing_frame, inside, refuse_to_block_a_run
 from .run import AsyncRun, until_cut

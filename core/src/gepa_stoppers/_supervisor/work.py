@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from .._errors import ConfigurationError
+from .._policy.tree import needing
 from .._protocol import Need, Usage
-from .._tree import needing
 from .context import Frame, Stopped, Tally, checked_usage, frame, gates_left_by
 from .gate import Gate, Ticket
 from .ledger import is_known

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._errors import ConfigurationError, EvolutionError
-from .._policy import build_policy
+from .._policy.builder import build_policy
+from .._policy.registry import list_plugins
+from .._policy.tree import NamedStopper, blaming, invoke, resolve
 from .._protocol import StopperState
-from .._registry import list_plugins
 from .._run_sync import run_sync
-from .._tree import NamedStopper, blaming, invoke, resolve
 from .states import series
 
 # A rise, a plateau and a fall, which between them make most stoppers fire.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from .._policy import build_policy
+from .._policy.builder import build_policy
 from .._protocol import UNSTARTED, StopperState
 from .._rehearsal import Moment, rehearse
 from .._results import Result, StopReason

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from ._errors import ConfigurationError
-from ._protocol import CompositeStopper
-from ._registry import Registry
-from ._tree import NamedStopper, Policy, offers
+from .._errors import ConfigurationError
+from .._protocol import CompositeStopper
+from .registry import Registry
+from .tree import NamedStopper, Policy, offers
 
 MAX_DEPTH = 32
 MAX_ENTRIES = 1000

@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import pluggy
 
-from . import _hookspecs
-from ._discovery import DISABLE, declarations
-from ._errors import ConfigurationError, describe
-from ._options import Option, Signature, signature_of, suggest
+from .. import _hookspecs
+from .._errors import ConfigurationError, describe
+from .discovery import DISABLE, declarations
+from .options import Option, Signature, signature_of, suggest
 
 Kind = Literal["stopper", "observer"]
 _KINDS: tuple[Kind, ...] = ("stopper", "observer")

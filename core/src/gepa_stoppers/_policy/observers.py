@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ._errors import ConfigurationError
-from ._policy import accepts
-from ._registry import Registry
+from .._errors import ConfigurationError
+from .builder import accepts
+from .registry import Registry
 
 _ARGUMENTS = {
     "on_run_start": ("run",),

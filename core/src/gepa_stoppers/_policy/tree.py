@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
-from ._errors import ConfigurationError, StopperError, describe
-from ._protocol import SPEND, Need, Stopper, StopperState
+from .._errors import ConfigurationError, StopperError, describe
+from .._protocol import SPEND, Need, Stopper, StopperState
 
 
 class NamedStopper:

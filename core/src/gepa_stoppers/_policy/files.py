@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ._errors import ConfigurationError
-from ._policy import FilePolicy, build_policy
+from .._errors import ConfigurationError
+from .builder import FilePolicy, build_policy
 
 MAX_BYTES = 1 << 20
 

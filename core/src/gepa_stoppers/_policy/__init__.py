@@ -1,0 +1,1 @@
+"""From names to a checked tree of stoppers, and to the hooks that a run calls."""
