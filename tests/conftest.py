@@ -24,3 +24,16 @@ def _ctrl_c_is_heard():
     found = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, found)
+
+
+@pytest.fixture(autouse=True)
+def house(monkeypatch, tmp_path_factory):
+    """Sets the house file's text. Otherwise there is none, whatever the developer's shell says."""
+    monkeypatch.delenv("GEPA_STOPPERS_HOUSE", raising=False)
+
+    def write(text):
+        (path := tmp_path_factory.mktemp("house") / "house.toml").write_text(text)
+        monkeypatch.setenv("GEPA_STOPPERS_HOUSE", str(path))
+        return path
+
+    return write

@@ -127,17 +127,17 @@ async def test_a_fatal_error_lets_the_rest_of_its_batch_be_kept(style, tmp_path)
 
 
 @pytest.mark.parametrize("style", ["async", "blocking"])
-def test_an_exit_from_one_call_does_not_wait_for_the_others(style):
+def test_an_interrupt_from_one_call_does_not_wait_for_the_others(style):
     with hanging(style) as hang:
 
         def blocking(candidate, example):
-            raise SystemExit(3 if example == VAL[-1] else hang())
+            raise KeyboardInterrupt(3 if example == VAL[-1] else hang())
 
         async def asynchronous(candidate, example):
-            raise SystemExit(3 if example == VAL[-1] else await hang())
+            raise KeyboardInterrupt(3 if example == VAL[-1] else await hang())
 
         started = time.monotonic()
-        with pytest.raises(SystemExit, match="3"):
+        with pytest.raises(KeyboardInterrupt, match="3"):
             evolved_sync(task(blocking if style == "blocking" else asynchronous))
         assert time.monotonic() - started < PROMPT
 

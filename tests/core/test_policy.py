@@ -13,6 +13,7 @@ from gepa_stoppers import (
     Policy,
     Stopper,
     StopperProtocol,
+    Task,
     build_policy,
     hookimpl,
     load_policy,
@@ -20,6 +21,7 @@ from gepa_stoppers import (
 )
 from gepa_stoppers.testing import make_state
 from gepa_stoppers_limits import TimeoutStopper
+from tests.core.helpers import evolved_sync
 from tests.core.helpers import Spy
 
 
@@ -206,3 +208,12 @@ def test_a_composite_with_its_own_rule_is_a_leaf():
             return 2 * sum(child(state) for child in self.stoppers) > len(self.stoppers)
 
     assert shape(build_policy(Majority([shape]))) == {"any": ["Majority"]}
+
+
+def test_the_largest_policy_that_can_be_built_can_be_run():
+    deep = {"max_evaluations": 1}
+    for _ in range(32):
+        deep = {"all": deep}
+    for policy in (deep, [lambda state: True for _ in range(1000)]):
+        result = evolved_sync(Task({"a": ""}, lambda *_: 0.5, print), stop_callbacks=policy)
+        assert result.stopped_by

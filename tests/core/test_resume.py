@@ -315,4 +315,4 @@ def test_the_proposer_gets_the_same_output_before_and_after_a_resume(tmp_path):
 def test_a_share_that_is_not_finite_is_left_out_of_the_journal(tmp_path):
     stopper = Spy(explain=lambda state: "fine", used=lambda state: float("-inf"))
     evolved_sync(run_dir=tmp_path, max_iterations=0, stop_callbacks=stopper)
-    assert [limit.used for limit in read_run(tmp_path).limits] == [None]
+    assert read_run(tmp_path).limits[0].used is None

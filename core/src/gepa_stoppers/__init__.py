@@ -8,17 +8,27 @@ from ._hookspecs import hookimpl
 from ._journal.folder import request_stop
 from ._policy.builder import build_policy
 from ._policy.files import load_policy
+from ._policy.house import house_limits
 from ._policy.observers import build_observers
 from ._policy.options import validated
 from ._policy.registry import Plugin, list_plugins
 from ._policy.tree import NamedStopper, Policy
-from ._protocol import CompositeStopper, Need, Stopper, StopperProtocol, StopperState, Usage
+from ._protocol import (
+    CompositeStopper,
+    Need,
+    Remaining,
+    Stopper,
+    StopperProtocol,
+    StopperState,
+    Usage,
+)
 from ._results import Limit, Record, Result, StopCause, StopReason
 from ._run_sync import run_sync
-from ._supervisor.context import Stopped, report_usage
+from ._supervisor.context import Stopped
 from ._supervisor.run import AsyncRun, Run
 from ._supervisor.supervisor import Supervisor
 from ._supervisor.sync_run import SyncRun
+from ._supervisor.usage import report_usage, reserve
 
 if TYPE_CHECKING:
     from ._evolution import (
@@ -27,24 +37,24 @@ if TYPE_CHECKING:
         EvolutionConfig,
         EvolutionResult,
         IterationRecord,
-        RecordedRun,
-        Replay,
         Task,
         Trial,
         evolve,
         preflight,
-        read_run,
-        replay,
     )
     from ._policy.option_types import Count, Duration, Grace, Number
+    from ._recorded import RecordedRun, Replay, read_run, replay
 else:
 
     def __getattr__(name: str) -> object:
         """The engine and pydantic take most of the time to import, and many uses need neither."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        is_option_type = name in ("Count", "Duration", "Grace", "Number")
-        module = "._policy.option_types" if is_option_type else "._evolution"
+        module = "._evolution"
+        if name in ("Count", "Duration", "Grace", "Number"):
+            module = "._policy.option_types"
+        elif name in ("RecordedRun", "Replay", "read_run", "replay"):
+            module = "._recorded"
         return getattr(importlib.import_module(module, __name__), name)
 
     def __dir__() -> list[str]:
@@ -73,6 +83,7 @@ __all__ = [
     "Policy",
     "Record",
     "RecordedRun",
+    "Remaining",
     "Replay",
     "Result",
     "Run",
@@ -92,6 +103,7 @@ __all__ = [
     "build_policy",
     "evolve",
     "hookimpl",
+    "house_limits",
     "list_plugins",
     "load_policy",
     "preflight",
@@ -99,6 +111,7 @@ __all__ = [
     "replay",
     "report_usage",
     "request_stop",
+    "reserve",
     "run_sync",
     "validated",
 ]

@@ -6,14 +6,13 @@ An implementation takes only the arguments that it wants. The last four may be a
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 if TYPE_CHECKING:
     from ._protocol import StopperState
     from ._results import Record, Result
-    from ._supervisor.run import Run
 
 PROJECT = "gepa_stoppers"
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -31,13 +30,18 @@ def register_observers(register: Callable[[str, Callable[..., object]], None]) -
 
 
 @hookspec
-def should_stop(state: StopperState) -> bool | None:
-    """A house rule: a boundary stopper that joins every run's policy."""
+def house_policy(kind: str) -> object:
+    """Limits for every outermost run of this kind of loop: any policy, or None."""
 
 
 @hookspec
-def on_run_start(run: Run) -> None:
-    """The stoppers are set up, and nothing has been spent in this attempt."""
+def should_stop(state: StopperState) -> bool | None:
+    """A boundary stopper that joins every run's policy."""
+
+
+@hookspec
+def on_run_start(run: Any) -> None:
+    """The stoppers are set up, and nothing has been spent in this attempt. `run` is a `Run`."""
 
 
 @hookspec

@@ -59,6 +59,19 @@ class Usage:
         return Usage(-self.evaluations, -self.tokens, -self.cost)
 
 
+NOTHING = Usage()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remaining:
+    """What limits still allow. An amount that none of them limits is `math.inf`."""
+
+    evaluations: float = math.inf
+    tokens: float = math.inf
+    cost: float = math.inf
+    seconds: float = math.inf
+
+
 @runtime_checkable
 class StopperProtocol(Protocol):
     """Any callable, sync or async, that answers True to stop the run."""
@@ -71,6 +84,9 @@ class Stopper:
 
     live: bool = False
     """Also ask before each piece of work and while it runs, not only between iterations."""
+    needs_polling: bool = True
+    """False for a live stopper whose answer changes only with the state's counters, when its
+    `remaining` seconds run out, or when its `watch` wakes the run."""
     grace: float = math.inf
     """Seconds that work in flight gets once this fires."""
     interrupts: bool = False
@@ -98,6 +114,10 @@ class Stopper:
     def used(self, state: StopperState) -> float | None:
         """The share of this limit that is used, from 0 to 1, if it has such a thing."""
         return None
+
+    def remaining(self, state: StopperState) -> Remaining:
+        """What this limit still allows."""
+        return Remaining()
 
     async def watch(self, wake: Callable[[], None]) -> None:
         """Listen in the background for the length of the run. `wake()` has the run ask now."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import cast
 
 
 class StopReason(StrEnum):
@@ -31,6 +32,16 @@ class StopCause:
         return f"{self.name}: {self.reason}"
 
 
+class _Undecided(int):
+    """Reads as False, yet lets a run tell that `Record.accepted` was not given."""
+
+    def __repr__(self) -> str:
+        return "False"
+
+
+UNDECIDED = cast(bool, _Undecided())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Record:
     """One finished iteration."""
@@ -38,8 +49,8 @@ class Record:
     iteration_number: int
     """Counted from 1."""
     score: float | None = None
-    accepted: bool = False
-    """Whether `score` is a new best."""
+    accepted: bool = UNDECIDED
+    """Whether `score` is a new best. If it is left out, the run compares the scores."""
     candidate_id: str | None = None
 
 
@@ -71,3 +82,5 @@ class Limit:
     explanation: str
     used: float | None
     """The share used, from 0 to 1, if it has such a thing."""
+    only_with: str = ""
+    """For a stopper under `all`: the others that must fire too, as in "a and (b or c)"."""

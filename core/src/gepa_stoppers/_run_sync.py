@@ -12,9 +12,10 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from ._concurrency.runner import complete, on_new_loop
+from ._concurrency.threads import context_for_threads, daemon_threads
 from ._supervisor.context import refuse_to_block_a_run
 from ._supervisor.ending import ctrl_c
-from ._threads import context_for_threads, daemon_threads
 
 T = TypeVar("T")
 _ECHO_SECONDS = 0.1
@@ -34,9 +35,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     pressed, pressed_at = threading.Event(), math.inf
     context = context_for_threads()
     context.run(ctrl_c.set, pressed)
-    loop = asyncio.new_event_loop()
-    loop.set_default_executor(daemon_threads)  # A hung `asyncio.to_thread` must not hold us up.
-    task = loop.create_task(coroutine, context=context)
+    task = on_new_loop(coroutine, context)
 
     def interrupt(*_: object) -> None:
         nonlocal pressed_at
@@ -45,13 +44,13 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
         if not pressed.is_set():
             pressed_at = time.monotonic()
             pressed.set()
-            loop.call_soon_threadsafe(task.cancel)
+            task.get_loop().call_soon_threadsafe(task.cancel)
 
     try:
         if asyncio._get_running_loop() is None:
             with _on_ctrl_c(interrupt):
-                return _complete(task)
-        future: Future[T] = daemon_threads.submit(_complete, task)
+                return complete(task)
+        future: Future[T] = daemon_threads.submit(complete, task)
         while not future.done():
             try:
                 wait([future], timeout=0.1)
@@ -62,11 +61,6 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
         if pressed.is_set():
             raise KeyboardInterrupt from None
         raise
-
-
-def _complete(task: asyncio.Task[T]) -> T:
-    with asyncio.Runner(loop_factory=task.get_loop) as runner:
-        return runner.get_loop().run_until_complete(task)
 
 
 @contextmanager

@@ -3,8 +3,6 @@
 from .config import EvolutionConfig
 from .entry import evolve, preflight
 from .pool import Candidate
-from .recorded import RecordedRun, read_run
-from .replaying import Replay, replay
 from .result import EvolutionResult, IterationRecord
 from .task import Evaluation, Task, Trial
 
@@ -14,12 +12,8 @@ __all__ = [
     "EvolutionConfig",
     "EvolutionResult",
     "IterationRecord",
-    "RecordedRun",
-    "Replay",
     "Task",
     "Trial",
     "evolve",
     "preflight",
-    "read_run",
-    "replay",
 ]

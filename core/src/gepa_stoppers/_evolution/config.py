@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .._errors import ConfigurationError
-from .._policy.builder import accepts, build_policy
+from .._policy.builder import build_policy
 from .._policy.observers import build_observers
 from .._policy.option_types import Count, Duration, Integer, Number
 from .._policy.options import configuration_error, suggest
+from .._policy.signatures import accepts
 
 
 class EvolutionConfig(BaseModel):

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from .._errors import ConfigurationError
-from .pool import canonical_json
+from .._json import canonical_json, digest
 
 
 class Data:
@@ -37,11 +37,15 @@ class Data:
         return self._epoch[1][batch * size : (batch + 1) * size]
 
     def fingerprints(self) -> dict[str, Any]:
-        """Enough to tell whether a resumed run has the same data."""
+        """For the journal's header. These know an example that is not JSON only by its type."""
         return {
             "trainset": _fingerprint(self._train, self._train_json),
             "valset": self._val and _fingerprint(self._val, list(map(_as_json, self._val))),
         }
+
+    def digests(self) -> dict[str, str]:
+        """These know its contents too."""
+        return {"trainset": digest(self._train), "valset": digest(self._val or ())}
 
     @cached_property
     def _train_json(self) -> list[str | None]:
@@ -76,7 +80,7 @@ def _as_json(example: object) -> str | None:
 
 
 def _fingerprint(examples: list[Any], as_json: list[str | None]) -> dict[str, object]:
-    digest = hashlib.sha256()
+    sha256 = hashlib.sha256()
     for example, text in zip(examples, as_json, strict=True):
-        digest.update(f"{text or type(example).__qualname__}\n".encode())
-    return {"count": len(examples), "sha256": digest.hexdigest()}
+        sha256.update(f"{text or type(example).__qualname__}\n".encode())
+    return {"count": len(examples), "sha256": sha256.hexdigest()}

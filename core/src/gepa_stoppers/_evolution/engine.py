@@ -3,51 +3,42 @@
 from __future__ import annotations
 
 import random
-from contextlib import nullcontext
 from typing import Any
 
-import anyio
-
-from .._errors import ConfigurationError, describe
-from .._results import StopReason
+from .._concurrency.calls import call_isolated
+from .._errors import ConfigurationError
 from .._supervisor.run import AsyncRun
-from .._threads import as_async
 from .config import EvolutionConfig
-from .crew import FATAL, Crew
 from .data import Data
 from .evaluator import Evaluator
-from .first_failure import FirstFailure
 from .history import History, Proposal
 from .merge import Merge, find_merge
 from .outage import OutageWatch, check_baseline, mostly_failed
 from .pool import Candidate, Draft, draft
+from .reflector import Reflector
 from .result import IterationRecord, SkipReason
-from .task import TaskLike, Trial
+from .task import TaskLike
 
 Fields = dict[str, Any]
 """Some of an IterationRecord's fields."""
 
 
 class Engine:
+    """An iteration's choices depend only on the seed, its number and the history before it.
+
+    So a resumed iteration asks for the same evaluations, and finds them paid for.
+    """
+
     def __init__(
-        self,
-        task: TaskLike,
-        data: Data,
-        config: EvolutionConfig,
-        history: History,
-        run: AsyncRun,
-        crew: Crew,
+        self, task: TaskLike, data: Data, config: EvolutionConfig, history: History, run: AsyncRun
     ) -> None:
-        self._propose = as_async(task.propose)
-        validator = config.proposal_validator
-        self._validator = None if validator is None else as_async(validator)
         self._data = data
         self._config = config
         self._history = history
         self._run = run
         self._outage_watch = OutageWatch()
-        self._first_failure = FirstFailure("propose")
-        self._evaluator = Evaluator(crew, data, history, self._outage_watch)
+        self._evaluator = Evaluator(task.evaluate, data, config, history, run, self._outage_watch)
+        self._reflector = Reflector(task.propose, config.reflection_timeout_seconds, run)
         self._perfect_score: float | None = config.perfect_score
         if self._perfect_score is None:
             self._perfect_score = getattr(task, "perfect_score", None)
@@ -56,7 +47,7 @@ class Engine:
         history, outage_watch = self._history, self._outage_watch
         if history.best is None:
             await self._score_seed()
-        while not self._finished():
+        while not self._run.poll():
             number = len(history.records) + 1
             outage_watch.begin_iteration()
             fields = await self._iterate(number)
@@ -83,18 +74,6 @@ class Engine:
         history.close(None)
         await self._run.baseline(self._best.score)
 
-    def _finished(self) -> bool:
-        state, config = self._run.state, self._config
-        if state.iteration >= config.max_iterations:
-            self._run.finish(
-                StopReason.MAX_ITERATIONS, f"reached max_iterations ({config.max_iterations:,})"
-            )
-        elif 0 < config.patience <= state.stagnation_counter:
-            self._run.finish(
-                StopReason.PATIENCE, f"no new best within patience ({config.patience:,})"
-            )
-        return self._run.poll()
-
     async def _iterate(self, number: int) -> Fields:
         history, config = self._history, self._config
         if history.proposal is not None:  # Paid for by an earlier attempt.
@@ -112,32 +91,11 @@ class Engine:
             mean = history.mean([trial.score for trial in trials])
             if mean >= self._perfect_score:
                 return origin | _skipped("minibatch_perfect", score=mean, rows_evaluated=len(rows))
-        text = await self._reflect(component, parent, trials)
+        text = await self._reflector.reflect(component, parent, trials)
         if not isinstance(text, str):
-            return origin | text
+            return origin | text._asdict()
         history.add_proposal(proposal := Proposal(parent.id, component, rows, text))
         return await self._try_proposal(proposal)
-
-    async def _reflect(
-        self, component: str, parent: Candidate, trials: list[Trial]
-    ) -> str | Fields:
-        """The proposed text, or why there is none."""
-        seconds = self._config.reflection_timeout_seconds
-        try:
-            async with self._run.work(evaluations=0):
-                with anyio.move_on_after(seconds) if seconds else nullcontext() as timeout:
-                    text = await self._propose(component, dict(parent.components), trials)
-        except FATAL:
-            raise
-        except Exception as error:
-            self._first_failure.warn(describe(error), error)
-            return _skipped("reflection_error", rejection_reason=describe(error))
-        if timeout and timeout.cancelled_caught:
-            return _skipped("reflection_timeout", rejection_reason=f"no proposal in {seconds:g} s")
-        if not isinstance(text, str | None):
-            reason = f"propose should return text, not {type(text).__name__}"
-            return _skipped("reflection_error", rejection_reason=reason)
-        return text if text and text.strip() else _skipped("empty_proposal")
 
     async def _try_proposal(self, proposal: Proposal) -> Fields:
         history = self._history
@@ -174,7 +132,7 @@ class Engine:
             "parent_ids": tuple(parent.id for parent in merge.parents),
         }
         if (size := self._config.reflection_minibatch_size) is not None:
-            # The gate uses validation rows, on which the parents' scores are already known.
+            # It is tried on validation rows, on which the parents' scores are already known.
             val_rows = self._data.val_rows
             places = rng.sample(range(len(val_rows)), min(size, len(val_rows)))
             before = max(
@@ -197,9 +155,9 @@ class Engine:
         return {"score": score, "accepted": accepted, "rows_evaluated": len(scores)}
 
     async def _objection(self, proposal: Proposal) -> str | None:
-        if self._validator is None:
+        if (validator := self._config.proposal_validator) is None:
             return None
-        reason = await self._validator(proposal.component, proposal.text)
+        reason = await call_isolated(validator, proposal.component, proposal.text)
         if not isinstance(reason, str | None):
             raise ConfigurationError(
                 f"proposal_validator should return a reason or None, not {type(reason).__name__}"

@@ -5,27 +5,31 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+from .._concurrency.tasks import scope_is_cancelled
 from .._errors import ConfigurationError
-from .._journal import lines
-from .._journal.folder import RunFolder, StopRequest
-from .._journal.lines import Fact
-from .._journal.progress import Progress
-from .._journal.writer import open_journal
-from .._policy.tree import NamedStopper, Policy
-from .._supervisor.attempt import Attempt, Plan
-from .._supervisor.supervisor import make_plan, supervise
-from .._tasks import background, scope_is_cancelled
+from .._journal.folder import RunFolder
+from .._policy.builder import build_policy
+from .._policy.observers import build_observers
+from .._policy.tree import Policy
+from .._protocol import Need
+from .._results import Result
+from .._supervisor.context import is_cut_off
+from .._supervisor.past import Identity, OpenRunDir, open_run_dir, read_past
+from .._supervisor.plan import digests_of, make_plan
+from .._supervisor.supervisor import Supervisor
 from .config import EvolutionConfig
-from .crew import Crew
 from .data import Data
 from .engine import Engine
 from .history import History
+from .limits import limits_of
 from .result import EvolutionResult
-from .stall import NoProgress
 from .task import TaskLike, check_task
+
+KIND = "evolution"
+_SUPPLIES: tuple[Need, ...] = ("score", "tokens", "cost")
 
 
 async def evolve(
@@ -40,20 +44,33 @@ async def evolve(
     Once the baseline is scored, Ctrl+C and an asyncio cancellation also give a result. An enclosing
     anyio or trio cancel scope propagates.
     """
-    setting = _Setting(task, trainset, valset, config)
-    data, config, history = setting.data, setting.config, setting.history
-    with setting.attempt() as attempt:
+    job = _Job(task, trainset, valset, config)
+    config, history = job.config, History(task.components)
+    results: list[EvolutionResult] = []
+
+    def summarize(result: Result) -> EvolutionResult:
+        results.append(history.summarize(result))
+        return results[0]
+
+    with job.resumed_into(history) as run_dir:
+        supervisor = Supervisor(
+            Policy("any", (*job.own_policy.children, *limits_of(config))),
+            run_dir=run_dir,
+            observers=job.observers,
+            plugins=config.plugins,
+            supplies=_SUPPLIES,
+            kind=KIND,
+            summarize=summarize,
+        )
         try:
-            async with supervise(attempt) as run, background() as spawn:
-                crew = Crew(task.evaluate, data, config, run, spawn)
-                await Engine(task, data, config, history, run, crew).evolve()
+            async with supervisor as run:
+                await Engine(task, job.data, config, history, run).evolve()
         except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
-            if history.best is None or attempt.run.result is None or scope_is_cancelled():
+            if history.best is None or not results or scope_is_cancelled() or is_cut_off():
                 raise
             if isinstance(interruption, asyncio.CancelledError):
                 _uncancel()
-    assert isinstance(attempt.run.result, EvolutionResult)
-    return attempt.run.result
+    return results[0]
 
 
 def preflight(
@@ -64,13 +81,15 @@ def preflight(
     config: EvolutionConfig | None = None,
 ) -> Policy:
     """Make every check that `evolve` would, spending and writing nothing. Gives the policy."""
-    setting = _Setting(task, trainset, valset, config)
-    if setting.folder is not None and setting.folder.journal.exists():
-        lines.read(setting.folder.journal, setting.recall)
-    return setting.plan.policy
+    job = _Job(task, trainset, valset, config)
+    if job.folder is not None:
+        read_past(job.folder, job.identity, History(task.components).apply)
+    return job.policy
 
 
-class _Setting:
+class _Job:
+    """The arguments of `evolve`, checked."""
+
     def __init__(
         self,
         task: TaskLike,
@@ -79,65 +98,42 @@ class _Setting:
         config: EvolutionConfig | None,
     ) -> None:
         check_task(task)
+        self._task = task
         self.config = config = EvolutionConfig() if config is None else config
         if not isinstance(config, EvolutionConfig):
             raise ConfigurationError(f"config is an EvolutionConfig, not {type(config).__name__}")
         self.data = Data(trainset, valset, config.seed)
-        self.history = History(task.components)
         self.folder = None if config.run_dir is None else RunFolder(config.run_dir)
-        self._past = Progress()
-        observers = config.observers
-        listed = observers if isinstance(observers, list | tuple) else [observers]
-        self.plan = make_plan(
-            config.stop_callbacks,
-            [config.on_iteration, *listed],
-            config.plugins,
-            supplies=("score", "tokens", "cost"),
-            kind="evolution",
-            summarize=self.history.summarize,
+        listed = (
+            config.observers if isinstance(config.observers, list | tuple) else [config.observers]
         )
-        outside = [gate.limited_spend for gate in self.plan.outside.gates]
+        self.observers = build_observers([config.on_iteration, *listed], plugins=config.plugins)
+        self.own_policy = build_policy(config.stop_callbacks, plugins=config.plugins)
+        plan = make_plan(self.own_policy, self.observers, config.plugins, _SUPPLIES, KIND)
+        self.policy = plan.policy
+        outside = [each.run.limited_spend for each in plan.outside.admissions]
         for part in (task, task.evaluate, task.propose):
             if callable(check := getattr(part, "preflight", None)):
-                check(self.data.examples, self.plan.policy.needs.union(*outside))
+                check(self.data.examples, self.policy.needs.union(*outside))
+
+    @cached_property
+    def identity(self) -> Identity:
+        header = {"components": dict(self._task.components), **self.data.fingerprints()}
+        digests = digests_of(getattr(self._task, "depends_on", None)) | self.data.digests()
+        return Identity(header, digests)
 
     @contextmanager
-    def attempt(self) -> Iterator[Attempt]:
-        history = self.history
-        built_in = [NamedStopper("no_progress", NoProgress())]
+    def resumed_into(self, history: History) -> Iterator[OpenRunDir | None]:
         if self.folder is None:
             history.use_failure_score(self.config.failure_score)
-            yield Attempt(self._plan_with(built_in))
+            yield None
             return
-        built_in.append(NamedStopper("stop_request", StopRequest(self.folder)))
-        with open_journal(self.folder, self._header(), self.recall) as journal:
-            history.journal = journal
+        with open_run_dir(self.folder, self.identity, history.apply) as run_dir:
+            history.journal = run_dir.journal
             history.use_failure_score(self.config.failure_score)
             if history.best is not None:
-                last = self._past.boundaries[-1]
-                self._past.boundaries[-1] = replace(last, best_score=history.best.score)
-            yield Attempt(self._plan_with(built_in), journal, self._past)
-
-    def recall(self, fact: Fact) -> None:
-        if fact["type"] == "header":
-            self._check_same_run(fact)
-        self._past.apply(fact)
-        self.history.apply(fact)
-
-    def _plan_with(self, leaves: list[NamedStopper]) -> Plan:
-        return replace(self.plan, policy=Policy("any", (*self.plan.policy.children, *leaves)))
-
-    def _header(self) -> Fact:
-        return {"components": self.history.seed, **self.data.fingerprints()}
-
-    def _check_same_run(self, header: Fact) -> None:
-        for key, value in self._header().items():
-            if header[key] != value:
-                what = "seed candidate" if key == "components" else key
-                raise ConfigurationError(
-                    f"{self.config.run_dir} holds a run with another {what}. "
-                    f"Restore the {what} to resume it, or use a new run_dir."
-                )
+                run_dir.past.correct_best_score(history.best.score)
+            yield run_dir
 
 
 def _uncancel() -> None:

@@ -1,4 +1,4 @@
-"""All that an evolution has learned and paid for. With a journal, it is a fold over the facts."""
+"""All that an evolution has learned and paid for."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._journal.lines import Fact
 from .._journal.writer import Journal
 from .._results import Result
-from .outcome import Outcome, Pair, read_outcome, write_outcome
+from .outcome import Outcome, Pair, as_fact, in_brief, in_full
 from .pool import Candidate, Pool, draft
 from .result import EvolutionResult, IterationRecord
 
@@ -25,6 +25,8 @@ class Proposal(NamedTuple):
 
 
 class History:
+    """With a journal, all that is learned is written there, and `apply` learns it again."""
+
     def __init__(self, seed: Mapping[str, str], failure_score: float = 0.0) -> None:
         self.seed = dict(seed)
         self.failure_score = failure_score
@@ -48,6 +50,11 @@ class History:
         """A live view of the rows that need not be paid for now."""
         return self._outcomes[candidate_id]
 
+    def in_full(self, outcome: Outcome) -> Outcome:
+        if self.journal is None or outcome.offset is None:
+            return outcome
+        return in_full(self.journal.read_at(outcome.offset))
+
     def mean(self, scores: Sequence[float | None]) -> float:
         values, count = self._filled(scores), len(scores)
         try:
@@ -59,7 +66,8 @@ class History:
 
     def add_outcome(self, candidate_id: str, row: int, outcome: Outcome) -> None:
         if self.journal is not None:
-            outcome = write_outcome(self.journal, candidate_id, row, outcome)
+            fact = as_fact(candidate_id, row, outcome)
+            outcome = in_brief(fact, self.journal.append(fact))
         self._outcomes[candidate_id][row] = outcome
         if outcome.score is None:
             self.failures[candidate_id, row] = outcome
@@ -106,13 +114,15 @@ class History:
             candidates = [self._admit(*ranking) for ranking in self._rankings]
             self.best = max(candidates, key=lambda candidate: candidate.score)
 
-    def apply(self, fact: Fact) -> None:
+    def apply(self, fact: Fact, offset: int) -> None:
         match fact["type"]:
             case "evaluated" if fact["score"] is None:
                 # Counted but not kept: whatever ended the attempt may have caused it.
                 self._count_failure((fact["candidate_id"], fact["row"]), fact.get("feedback"))
             case "evaluated":
-                self.add_outcome(fact["candidate_id"], fact["row"], read_outcome(fact))
+                self.add_outcome(fact["candidate_id"], fact["row"], in_brief(fact, offset))
+            case "header":
+                self.seed = fact["components"]
             case "proposal":
                 self.add_proposal(Proposal(*(fact[key] for key in Proposal._fields)))
             case "ranked":

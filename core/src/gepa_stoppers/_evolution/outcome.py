@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import pydantic_core
-
 from .._journal.lines import Fact
-from .._journal.writer import Journal
+from .._json import nearest_json
 
 Pair = tuple[str, int]
 """A candidate's id and a row."""
 
-_SCORE_ALONE = b'{"type":"evaluated","candidate_id":"%s","row":%d,"score":%r}'
+_DETAILS = ("output", "feedback", "trace")
 
 
 class Outcome(NamedTuple):
@@ -23,37 +19,24 @@ class Outcome(NamedTuple):
     output: Any = None
     feedback: str | None = None
     trace: Any = None
+    offset: int | None = None
+    """Where the journal has the three fields above, if they are not held here."""
 
 
-def write_outcome(journal: Journal, candidate_id: str, row: int, outcome: Outcome) -> Outcome:
-    """Gives the outcome as it will be read, so that the proposer sees the same after a resume."""
-    score, output, feedback, trace = outcome
-    if score is not None and output is feedback is trace is None:
-        journal.append_json(_SCORE_ALONE % (candidate_id.encode(), row, score))
-        return outcome
-    details = {"output": as_json(output), "feedback": as_json(feedback), "trace": trace}
-    journal.append(
-        {"type": "evaluated", "candidate_id": candidate_id, "row": row, "score": score}
-        | {key: value for key, value in details.items() if value is not None}
-    )
-    return Outcome(score, **details)
+def as_fact(candidate_id: str, row: int, outcome: Outcome) -> Fact:
+    fact = {"type": "evaluated", "candidate_id": candidate_id, "row": row, "score": outcome.score}
+    for name in _DETAILS:
+        if (value := getattr(outcome, name)) is not None:
+            fact[name] = nearest_json(value)
+    return fact
 
 
-def read_outcome(fact: Fact) -> Outcome:
-    return Outcome(fact["score"], *map(fact.get, ("output", "feedback", "trace")))
+def in_brief(fact: Fact, offset: int) -> Outcome:
+    """Outputs and traces can be large, and few are ever wanted again, so they stay on disk."""
+    if fact["score"] is None:
+        return Outcome(None, feedback=fact.get("feedback"))
+    return Outcome(fact["score"], offset=None if fact.keys().isdisjoint(_DETAILS) else offset)
 
 
-def as_json(value: Any) -> Any:
-    """The nearest thing that JSON can hold. Nothing that a user returns may end a run."""
-    if value is None or type(value) is str:
-        return value
-    try:
-        return json.loads(json.dumps(value, default=_plain, skipkeys=True), parse_constant=str)
-    except Exception:
-        return f"<{type(value).__qualname__}>"
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, bytes | Iterator):  # Converting an iterator would use it up.
-        return repr(value)
-    return pydantic_core.to_jsonable_python(value, fallback=repr, bytes_mode="base64")
+def in_full(fact: Fact) -> Outcome:
+    return Outcome(fact["score"], *map(fact.get, _DETAILS))

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-canonical_json = json.JSONEncoder(sort_keys=True).encode
+from .._json import canonical_json
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,20 +12,14 @@ from typing import NamedTuple
 
 import sniffio
 
-from .._errors import ConfigurationError, EvolutionError, describe
+from .._concurrency.tasks import awaited
+from .._concurrency.threads import context_for_threads, result_of
+from .._errors import ConfigurationError, describe
 from .._run_sync import run_sync
-from .._supervisor.context import Frame, Tally, inside, report_usage
-from .._tasks import awaited
-from .._threads import context_for_threads, result_of
+from .._supervisor.context import Frame, Tally, inside
+from .._supervisor.usage import report_usage
+from .failures import ExecutorError, Failure, error_of_the_run, is_failure
 from .task import Evaluate
-
-
-class Failure(Exception):
-    """A failed evaluation whose message is already the feedback to give."""
-
-
-class ExecutorError(EvolutionError):
-    """The executor is broken or shut down, which must not count against a candidate."""
 
 
 class _Report(NamedTuple):
@@ -78,11 +72,12 @@ def _elsewhere(
     with inside(Frame(works=(tally,))):
         try:
             returned, error = _to_completion(evaluate, candidate, example), None
-        except Exception as raised:
+        except BaseException as raised:
+            if not is_failure(raised):
+                raise
             # Many exceptions cannot be unpickled, and one such would break a whole process pool.
-            fatal = isinstance(raised, ConfigurationError)
-            returned = None
-            error = ConfigurationError(str(raised)) if fatal else Failure(describe(raised))
+            fatal, returned = error_of_the_run(raised), None
+            error = ConfigurationError(str(fatal)) if fatal else Failure(describe(raised))
     return _Report(returned, error, tally.tokens, tally.cost)
 
 

@@ -27,6 +27,7 @@ SkipReason = Literal[
 class IterationRecord(Record):
     """One finished iteration of an evolution."""
 
+    accepted: bool = False
     score: float = 0.0
     component_text: str = ""
     evolved_component: str | None = None

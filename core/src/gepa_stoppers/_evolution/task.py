@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .._errors import ConfigurationError
-from .._policy.builder import accepts
+from .._policy.signatures import accepts
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ class Task:
     """`(candidate, example)` gives a score or an `Evaluation`."""
     propose: Propose
     """`(component, candidate, trials)` gives the component's new text."""
+    depends_on: Mapping[str, object] | None = None
+    """What the scores depend on, such as a model's name. A resume that changes it is refused."""
 
     def __post_init__(self) -> None:
         check_task(self)

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from .._errors import ConfigurationError, JournalError
 
-FORMAT = "gepa-stoppers-journal"
-VERSION = 1
-
 Fact = dict[str, Any]
+Visit = Callable[[Fact, int], None]
+"""Takes a fact, and the offset of its line."""
 
+_FORMAT = "gepa-stoppers-journal"
 _CRC_KEY = b',"crc":"'
 _LINE = b"%s" + _CRC_KEY + b'%08x"}\n'
-_HEADER_START = f'{{"type":"header","format":"{FORMAT}"'.encode()
+_HEADER_START = f'{{"type":"header","format":"{_FORMAT}"'.encode()
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
@@ -28,20 +28,25 @@ class Position(NamedTuple):
     crc: int = 0
 
 
-def to_json(fact: Fact) -> bytes:
-    return _to_json(fact).encode("ascii")
+def header(fields: Fact) -> Fact:
+    return {"type": "header", "format": _FORMAT, "version": _version_for(fields), **fields}
 
 
-def encode(fact_as_json: bytes, crc: int) -> tuple[bytes, int]:
+def _version_for(header: Fact) -> int:
+    """Version 2 names its kind of loop. An evolution needs only 1, which every release reads."""
+    return 2 if "kind" in header else 1
+
+
+def encode(fact: Fact, crc: int) -> tuple[bytes, int]:
     """Each checksum continues the last, so that a lost or moved line shows as well."""
-    body = fact_as_json[:-1]
+    body = _to_json(fact).encode("ascii")[:-1]
     crc = zlib.crc32(body, crc)
     return _LINE % (body, crc), crc
 
 
-def read(path: Path, apply: Callable[[Fact], None]) -> Position:
-    """Pass each fact to `apply`. A last line with no line break was torn, and is left out."""
-    offset = crc = 0
+def read(path: Path, visit: Visit) -> Position:
+    """Pass each fact to `visit`. A last line with no line break was torn, and is left out."""
+    end = Position()
     try:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
@@ -49,33 +54,30 @@ def read(path: Path, apply: Callable[[Fact], None]) -> Position:
                     raise JournalError(f"{path}, line 1: this is not a journal's header")
                 if not line.endswith(b"\n"):
                     break
-                crc = _apply_line(line, crc, apply, path, number)
-                offset += len(line)
+                end = _read_line(line, end, visit, path, number)
     except OSError as error:
         raise JournalError(f"cannot read {path}: {error.strerror}") from error
-    return Position(offset, crc)
+    return end
 
 
-def _apply_line(
-    line: bytes, crc: int, apply: Callable[[Fact], None], path: Path, number: int
-) -> int:
+def _read_line(line: bytes, start: Position, visit: Visit, path: Path, number: int) -> Position:
     body, _, written = line.rstrip(b"\r\n").rpartition(_CRC_KEY)
-    crc = zlib.crc32(body, crc)
+    crc = zlib.crc32(body, start.crc)
     try:
         fact = json.loads(line)
-        if number == 1 and fact["version"] > VERSION:
+        if number == 1 and fact["version"] > _version_for(fact):
             raise JournalError(
-                f"{path} has format version {fact['version']}, and this release reads up to "
-                f"{VERSION}. Upgrade gepa-stoppers to open it."
+                f"{path} has format version {fact['version']}, and for such a run this release "
+                f"reads up to {_version_for(fact)}. Upgrade gepa-stoppers to open it."
             )
         if written != b'%08x"}' % crc:
             raise ValueError("checksum")
-        apply(fact)
-    except ConfigurationError:  # A sound line, which `apply` refuses.
+        visit(fact, start.offset)
+    except ConfigurationError:  # A sound line, which `visit` refuses.
         raise
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise JournalError(
             f"{path}, line {number} is damaged. Nothing was changed. To carry on from before it, "
             f"copy the first {number - 1} lines to a new run_dir."
         ) from error
-    return crc
+    return Position(start.offset + len(line), crc)

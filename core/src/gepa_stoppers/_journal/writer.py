@@ -3,92 +3,116 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import logging
 import os
+import shutil
+import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from io import FileIO
 
 from .._errors import JournalError
 from . import lines
 from .folder import RunFolder
-from .lines import Fact
+from .lines import Fact, Position
+
+_log = logging.getLogger("gepa_stoppers")
 
 
 class Journal:
-    def __init__(self, folder: RunFolder, file: BinaryIO, crc: int) -> None:
+    """Every line but the last is whole, and comes from the one process that opened the file.
+
+    After a failed write the last line may be torn, so nothing more is written.
+    """
+
+    def __init__(self, folder: RunFolder, header: Fact, end: Position) -> None:
+        """Carry on from `end`, in a folder that has been taken."""
         self.folder = folder
-        self._file = file
-        self._crc = crc
+        try:
+            self._file = FileIO(folder.journal, "a+")
+            self._file.truncate(end.offset)
+        except OSError as error:
+            raise JournalError(folder.cannot_write(error)) from error
+        self._size, self._crc = end
+        self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._failure: OSError | None = None
+        self._failure: str | None = None
+        if end.offset == 0:
+            self.append(lines.header(header))
 
-    def append(self, fact: Fact) -> None:
-        """Hand one line to the operating system, so that it outlives this process."""
-        self.append_json(lines.to_json(fact))
-
-    def append_json(self, fact: bytes) -> None:
-        """For the commonest facts, which a template writes faster than the encoder does."""
+    def append(self, fact: Fact) -> int:
+        """Hand one line to the system, so that it outlives this process. Gives its offset."""
+        if os.getpid() != self._pid:
+            raise JournalError(f"a forked process cannot write its parent's {self.folder.journal}")
         with self._lock:
-            # After a failure the file may end in a torn line, which has to stay the last one.
+            offset = self._size
             if self._failure is None and not self._file.closed:
                 line, self._crc = lines.encode(fact, self._crc)
+                self._size += len(line)
                 try:
                     while (written := self._file.write(line)) < len(line):
                         line = line[written:]
-                    return
                 except OSError as error:
-                    self._failure = error
-        self._raise_failure()
+                    self._failure = self.folder.cannot_write(error)
+        if self._failure is not None:
+            raise JournalError(self._failure)
+        return offset
+
+    def read_at(self, offset: int) -> Fact:
+        """Lets large values stay on disk until they are wanted."""
+        with self._lock:
+            if self._file.closed:
+                raise JournalError(f"the run in {self.folder.path} has ended")
+            try:
+                with open(self._file.fileno(), "rb", closefd=False) as reader:
+                    reader.seek(offset)
+                    fact: Fact = json.loads(reader.readline())
+            except (OSError, ValueError) as error:
+                raise JournalError(f"cannot read {self.folder.journal} back: {error}") from error
+        return fact
 
     def sync(self) -> None:
         """Wait until the lines are on the disk, so that they outlive this machine."""
         try:
-            os.fsync(self._file.fileno())
+            _flush_to_disk(self._file.fileno())
+            if self._is_deleted():
+                raise JournalError(
+                    f"{self.folder.journal} was deleted or moved while its run was going. "
+                    "The run puts it back as it ends, so run again to resume."
+                )
         except OSError as error:
-            self._failure = error
-        self._raise_failure()
+            self._failure = self.folder.cannot_write(error)
+        if self._failure is not None:
+            raise JournalError(self._failure)
 
     def close(self) -> None:
-        with self._lock:
-            self._file.close()
+        if os.getpid() == self._pid:
+            with self._lock, self._file:
+                if self._is_deleted():
+                    self._put_back()
 
-    def _raise_failure(self) -> None:
-        if self._failure is not None:
-            raise _cannot_write(self.folder, self._failure) from self._failure
+    def _is_deleted(self) -> bool:
+        return os.fstat(self._file.fileno()).st_nlink == 0 or not self.folder.journal.exists()
 
-
-@contextlib.contextmanager
-def open_journal(
-    folder: RunFolder, header: Fact, apply: Callable[[Fact], None]
-) -> Iterator[Journal]:
-    """Take the folder, and pass what its journal holds to `apply`, which may refuse it."""
-    with contextlib.ExitStack() as stack:
+    def _put_back(self) -> None:
+        """A deleted file can still be read for as long as it is open."""
+        path = self.folder.journal
+        if path.exists():
+            path = path.with_stem(f"journal-of-{self._pid}")
+            _log.warning("Another run has taken the folder, so this one's journal is in %s", path)
         try:
-            folder.path.mkdir(parents=True, exist_ok=True)
-            lock = folder.lock(patience=0.5)  # `status` holds it for a moment.
-            if lock is None:
-                raise JournalError(
-                    f"{folder.path} is in use by another run. Stop that, or use another run_dir."
-                )
-            stack.callback(lock.release)
-            stack.callback(folder.stop_request.unlink, missing_ok=True)
-            folder.stop_request.unlink(missing_ok=True)
-            end = lines.read(folder.journal, apply) if folder.journal.exists() else lines.Position()
-            file = stack.enter_context(folder.journal.open("ab", buffering=0))
-            file.truncate(end.offset)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file.seek(0)
+            with path.open("xb") as copy:
+                shutil.copyfileobj(self._file, copy)
         except OSError as error:
-            raise _cannot_write(folder, error) from error
-        journal = Journal(folder, file, end.crc)
-        stack.callback(journal.close)
-        if end.offset == 0:
-            journal.append(
-                {"type": "header", "format": lines.FORMAT, "version": lines.VERSION, **header}
-            )
-        yield journal
+            _log.error("The journal is lost, since %s cannot be written: %s", path, error.strerror)
 
 
-def _cannot_write(folder: RunFolder, error: OSError) -> JournalError:
-    return JournalError(
-        f"cannot write {folder.journal}: {error.strerror or error}. "
-        "What it holds is safe: put that right, and run again to resume."
-    )
+def _flush_to_disk(descriptor: int) -> None:
+    if sys.platform == "darwin":  # There `fsync` leaves the data in the drive's own cache.
+        import fcntl
+
+        with contextlib.suppress(OSError):  # Not every file system has this.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    os.fsync(descriptor)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, Literal
 from .._errors import ConfigurationError
 from .._protocol import CompositeStopper
 from .registry import Registry
+from .signatures import accepts
 from .tree import NamedStopper, Policy, offers
 
 MAX_DEPTH = 32
@@ -43,6 +43,8 @@ class PolicyBuilder:
         self._entries = 0
 
     def build(self, policy: object) -> Policy:
+        if isinstance(policy, Policy) and policy.mode == "any":  # Built again, it is no deeper.
+            policy = policy.children
         nodes = () if policy is None else tuple(self._nodes(policy, "stop", 0, "any"))
         root = nodes[0] if len(nodes) == 1 and isinstance(nodes[0], Policy) else None
         return root if root and root.mode == "any" else Policy("any", nodes)
@@ -66,7 +68,8 @@ class PolicyBuilder:
     def _item(
         self, item: object, place: str, depth: int, mode: Literal["any", "all"]
     ) -> Iterator[Node]:
-        self._count(place, depth)
+        if not isinstance(item, NamedStopper):  # That was counted when it was first built.
+            self._count(place, depth)
         if isinstance(item, str):
             yield from self._entry(item, True, place, depth, mode)
         elif isinstance(item, Mapping) and mode == "all" and len(item) != 1:
@@ -142,14 +145,3 @@ def _check_callable(stopper: object, place: str) -> None:
         )
     if not accepts(stopper, 1):
         raise ConfigurationError(f"{place}: a stopper takes one argument, the state")
-
-
-def accepts(function: Any, count: int) -> bool:
-    """Whether `function` can be called with that many positional arguments."""
-    try:
-        inspect.signature(function).bind(*[None] * count)
-    except TypeError:
-        return False
-    except ValueError:  # Some built-in callables have no signature.
-        pass
-    return True

@@ -36,13 +36,28 @@ def declarations() -> list[Declaration]:
     ]
 
 
-def _search_path_version() -> tuple[tuple[str, int], ...]:
+def _search_path_version() -> tuple[object, ...]:
     """Changes when a distribution is installed or removed, as in a long-lived notebook."""
     version = []
     for folder in sys.path:
         with contextlib.suppress(OSError):
-            version.append((folder, os.stat(folder or ".").st_mtime_ns))
+            path = os.path.abspath(folder)
+            if installed := _installed_in(path, os.stat(path).st_mtime_ns):
+                version.append((path, installed))
     return tuple(version)
+
+
+@functools.lru_cache(maxsize=256)
+def _installed_in(path: str, changed_at: int) -> object:
+    """Most changes to a folder on the path, such as a new log file, install nothing."""
+    if not os.path.isdir(path):  # An archive.
+        return changed_at
+    with os.scandir(path) as entries:
+        return frozenset(
+            (entry.name, entry.stat().st_mtime_ns)
+            for entry in entries
+            if entry.name.lower().endswith((".dist-info", "egg-info"))
+        )
 
 
 @functools.lru_cache(maxsize=1)

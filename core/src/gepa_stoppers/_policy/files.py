@@ -22,7 +22,7 @@ def load_policy(path: str | os.PathLike[str], *, plugins: Iterable[object] = ())
     Paths in the policy are relative to the file.
     """
     path = Path(path)
-    document = _parse(path)
+    document = read_document(path)
     table = document.get("stop", document) if isinstance(document, dict) else document
     policy = FilePolicy(table if isinstance(table, dict) else {"any": table})
     policy.base_dir = path.absolute().parent
@@ -33,7 +33,7 @@ def load_policy(path: str | os.PathLike[str], *, plugins: Iterable[object] = ())
     return policy
 
 
-def _parse(path: Path) -> object:
+def read_document(path: Path) -> object:
     parsers: dict[str, Callable[[str], object]] = {
         ".toml": tomllib.loads,
         ".json": lambda text: json.loads(text, object_pairs_hook=_without_repeats),

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import ConfigurationError
-from .builder import accepts
 from .registry import Registry
+from .signatures import accepts, signature
 
 _ARGUMENTS = {
     "on_run_start": ("run",),
@@ -34,14 +33,14 @@ def build_observers(
     observers: object, *, plugins: Iterable[object] = (), base_dir: str | os.PathLike[str] = ""
 ) -> list[object]:
     """Validate observers, and make fresh objects for their names, as `build_policy` does."""
-    return list(_observers(observers, Registry(plugins), "observe", Path(base_dir)))
+    return list(observers_of(observers, Registry(plugins), "observe", Path(base_dir)))
 
 
 def collect_hooks(observers: object, registry: Registry, *, outermost: bool) -> list[Hook]:
     """The observers' hooks in their order, then the plugins'."""
     hooks = [
         hook
-        for observer in _observers(observers, registry, "observe", Path())
+        for observer in observers_of(observers, registry, "observe", Path())
         for hook in _hooks_of(observer, "observe")
     ]
     for event in _ARGUMENTS:
@@ -50,7 +49,7 @@ def collect_hooks(observers: object, registry: Registry, *, outermost: bool) -> 
     return hooks
 
 
-def _observers(spec: object, registry: Registry, place: str, base_dir: Path) -> Iterator[object]:
+def observers_of(spec: object, registry: Registry, place: str, base_dir: Path) -> Iterator[object]:
     for index, item in enumerate(spec if isinstance(spec, list | tuple) else [spec]):
         named = {item: True} if isinstance(item, str) else item
         if isinstance(named, Mapping):
@@ -86,7 +85,7 @@ def _hook(owner: int | str, event: str, function: Any, place: str) -> Hook:
         raise ConfigurationError(f"{place}: {event} is not callable")
     positional: list[str] = []
     keywords: list[str] = []
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             keywords = [each for each in offered if each not in positional]
         elif name in offered:

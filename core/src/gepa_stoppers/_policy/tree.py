@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
 from .._errors import ConfigurationError, StopperError, describe
-from .._protocol import SPEND, Need, Stopper, StopperState
+from .._protocol import SPEND, Need, Remaining, Stopper, StopperState
+from .signatures import accepts
 
 
 class NamedStopper:
@@ -21,6 +22,7 @@ class NamedStopper:
         self.name = name
         self.stopper = stopper
         self.live = bool(getattr(stopper, "live", False))
+        self.needs_polling = _needs_polling(stopper)
         self.reentrant = bool(getattr(stopper, "reentrant", False))
         needs = getattr(stopper, "needs", ())
         self.needs: frozenset[Need] = frozenset([needs] if isinstance(needs, str) else needs)  # type: ignore[list-item]
@@ -29,7 +31,7 @@ class NamedStopper:
         if not (isinstance(self.grace, int | float) and self.grace >= 0):
             raise ConfigurationError(f"{name}: grace should be a number of seconds, 0 or more")
 
-    # These two are read afresh, since a stopper may change them as it learns more.
+    # These are read afresh, since a stopper may change them as it learns more.
     @property
     def grace(self) -> float:
         grace: float | None = getattr(self.stopper, "grace", None)
@@ -39,6 +41,11 @@ class NamedStopper:
     def interrupts(self) -> bool:
         return bool(getattr(self.stopper, "interrupts", False))
 
+    @property
+    def replayable(self) -> bool:
+        declared: bool | None = getattr(self.stopper, "replayable", None)
+        return not self.live if declared is None else declared
+
     def explain(self, state: StopperState) -> str:
         return str(invoke(self, "explain", state) or "")
 
@@ -47,8 +54,23 @@ class NamedStopper:
         with blaming(self):
             return float(share) if share is not None and math.isfinite(share) else None
 
+    def remaining(self, state: StopperState) -> Remaining:
+        # A stopper that is older than this member may use its name for something else.
+        is_member = offers(self, "remaining") and accepts(self.stopper.remaining, 1)
+        answer = invoke(self, "remaining", state) if is_member else None
+        return answer if isinstance(answer, Remaining) else Remaining()
+
     def __repr__(self) -> str:
         return f"NamedStopper({self.name!r})"
+
+
+def _needs_polling(stopper: object) -> bool:
+    """A subclass that answers in its own way does not inherit a promise about its base's answer."""
+    for owner in (stopper, *type(stopper).__mro__):
+        members = getattr(owner, "__dict__", {})
+        if "needs_polling" in members or "__call__" in members:
+            break
+    return "needs_polling" not in members or bool(getattr(stopper, "needs_polling", True))
 
 
 @dataclass(frozen=True)
@@ -104,8 +126,46 @@ def verdict(node: Policy | NamedStopper, fired: Container[NamedStopper]) -> Verd
     return Verdict(leaves, max(graces), any(interrupts))
 
 
-def needing(policy: Policy, need: Need) -> NamedStopper | None:
-    return next((leaf for leaf in policy.leaves if need in leaf.needs), None)
+def remaining(
+    node: Policy | NamedStopper, state: StopperState, fired: Container[NamedStopper]
+) -> Remaining:
+    """Under `all`, a run goes on until the last of the children that have yet to fire does."""
+    if isinstance(node, NamedStopper):
+        return node.remaining(state)
+    if node.mode == "any":
+        return combine(min, [remaining(child, state, fired) for child in node.children])
+    unfired = [child for child in node.children if not verdict(child, fired)]
+    amounts = [remaining(child, state, fired) for child in unfired or node.children]
+    return combine(max if unfired else min, amounts)
+
+
+def combine(pick: Callable[[list[float]], float], amounts: list[Remaining]) -> Remaining:
+    names = vars(Remaining()) if amounts else ()
+    return Remaining(**{name: pick([getattr(each, name) for each in amounts]) for name in names})
+
+
+def only_with(node: Policy | NamedStopper, leaf: NamedStopper) -> str:
+    """What else has to fire before `leaf` ends the run, in words. Empty if nothing does."""
+    fewest = min(_companions(node, leaf), key=len)
+    return " and ".join(map(_in_words, fewest))
+
+
+def _companions(
+    node: Policy | NamedStopper, leaf: NamedStopper
+) -> Iterator[list[Policy | NamedStopper]]:
+    """For each place that `leaf` has in the tree, its siblings in the `all` groups above it."""
+    if node is leaf:
+        yield []
+    elif isinstance(node, Policy):
+        for child in node.children:
+            siblings = [each for each in node.children if each is not child and node.mode == "all"]
+            yield from (inner + siblings for inner in _companions(child, leaf))
+
+
+def _in_words(node: Policy | NamedStopper) -> str:
+    if isinstance(node, NamedStopper):
+        return node.name
+    return f"({(' and ' if node.mode == 'all' else ' or ').join(map(_in_words, node.children))})"
 
 
 def offers(leaf: NamedStopper, member: str) -> bool:

@@ -1,86 +1,89 @@
-"""One supervised run, from its stoppers' set-up to their clean-up."""
+"""One attempt at a run, from its stoppers' set-up to their clean-up."""
 
 from __future__ import annotations
 
 import itertools
-import logging
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 
 import anyio
 
+from .._concurrency.calls import call_here
+from .._concurrency.cutoff import Cutoff
+from .._concurrency.loop import Loop
+from .._concurrency.tasks import Spawn, background
 from .._errors import EvolutionError
-from .._journal.progress import Progress
+from .._journal.folder import HEARTBEAT_SECONDS, StopRequest
+from .._journal.lines import Fact
 from .._journal.writer import Journal
-from .._policy.observers import Hook
-from .._policy.tree import Policy, offers
+from .._policy.tree import NamedStopper, Policy, offers
 from .._results import Result
-from .._tasks import Spawn, background
-from .._threads import Blocking
-from .context import Frame, Stopped, gates_left_by
+from .active import ActiveRun, Phase
+from .admission import Admission
+from .context import Frame, Stopped, runs_left_by
 from .ending import conclude
-from .gate import Gate
+from .hooks import Hooks
+from .kept import KeptResults
 from .ledger import Ledger
-from .loop import HomeLoop
-from .referee import Referee
-from .roster import Roster
-from .run import AsyncRun, as_work, notify
+from .lifecycle import Lifecycle
+from .past import OpenRunDir, Past, limits_as_json
+from .plan import Plan
+from .run import AsyncRun, stop_of
+from .stoppers import POLL_SECONDS
+from .unseen import watching_for_unseen_spend
 
-_RUN_END_SECONDS = 5.0
 _STRAGGLER_SECONDS = 1.0
-_log = logging.getLogger("gepa_stoppers")
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Everything about a run that is settled, and checked, before it starts."""
-
-    kind: str
-    policy: Policy
-    hooks: Sequence[Hook]
-    summarize: Callable[[Result], Result]
-    outside: Frame
 
 
 class Attempt:
-    """Made on the event loop that will supervise it."""
+    """However its block ends, an attempt that began gets a result, and tells it to its observers.
 
-    def __init__(
-        self, plan: Plan, journal: Journal | None = None, past: Progress | None = None
-    ) -> None:
-        loop = HomeLoop()
+    Make it on the event loop that will supervise it.
+    """
+
+    def __init__(self, plan: Plan, run_dir: OpenRunDir | None) -> None:
+        journal, past = run_dir or (None, Past())
+        loop, policy = Loop(), plan.policy
+        if journal is not None:
+            request = NamedStopper("stop_request", StopRequest(journal.folder))
+            policy = Policy("any", (*policy.children, request))
+        ledger = Ledger(past.counters, journal, loop.now)
+        self.active = ActiveRun(plan.kind, policy, plan.lenient, ledger, loop)
+        self.lifecycle = Lifecycle(policy.leaves)
+        self._admission = Admission(self.active)
+        self.frame = Frame((*plan.outside.admissions, self._admission), plan.outside.works)
+        self.cutoff = Cutoff(partial(stop_of, self.frame.admissions))
+        self._hooks = Hooks(plan.hooks, self.frame.admissions)
+        kept = KeptResults(journal, past.results)
+        self.run = AsyncRun(self.frame.admissions, self._hooks, self.cutoff, kept)
         self._plan = plan
-        self._past = past or Progress()
-        self._ledger = Ledger(loop, journal, self._past)
-        self._referee = Referee(plan.policy, self._ledger, loop)
-        self._gate = Gate(self._referee, self._ledger, loop)
-        self._not_started = {hook.owner for hook in plan.hooks}
-        self._enlisted = 0
-        self.roster = Roster(plan.policy)
-        self.frame = Frame((*plan.outside.gates, self._gate), plan.outside.works)
-        self.run = AsyncRun(plan.kind, self.frame.gates, plan.hooks)
+        self._history = [each for each in past.boundaries if each.iteration not in past.outages]
+        self._decisive = 1 + past.closing  # A final answer must not undo the stop before it.
+        self._stoppers_added = 0
 
     @contextmanager
     def accounted_for(self) -> Iterator[None]:
         """Around everything else, in the caller's thread: an error takes the result with it."""
         try:
-            with self.roster.exclusive():
+            with self.lifecycle.exclusive(), watching_for_unseen_spend(self.active):
                 try:
                     yield
                 except BaseException:
-                    self.roster.report_errors(raising=False)
+                    self.lifecycle.report_errors(raising=False)
                     raise
-                self.roster.report_errors(raising=True)
+                self.lifecycle.report_errors(raising=True)
         except EvolutionError as error:
-            error.partial_result = self._gate.result
+            error.partial_result = self.active.result
             raise
 
     def set_up(self) -> None:
-        with self._referee.failing():
-            self.roster.set_up()
+        for warning in self._plan.warnings:
+            self.active.warn_once(warning, warning)
+        with self.active.failing():
+            self.lifecycle.set_up()
 
     @asynccontextmanager
     async def supervised(self) -> AsyncIterator[None]:
@@ -91,29 +94,32 @@ class Attempt:
                 yield
         except BaseException as caught:
             error = self._without_own_stop(caught)
-        if error is None or gates_left_by(error):
-            error = self._referee.error or error
+        if error is None or runs_left_by(error):
+            error = self.active.error or error
         with anyio.CancelScope(shield=True):
             await self._close(error)
 
     async def _open(self, spawn: Spawn) -> None:
-        referee, outside = self._referee, self._plan.outside.gates
-        self._ledger.note("start", at=datetime.now(UTC).isoformat(), pid=os.getpid())
+        active = self.active
+        with active.lock:
+            active.ledger.write("start", at=datetime.now(UTC).isoformat(), pid=os.getpid())
         self._raise_failure()
-        self._enlist_ready(spawn)
-        spawn(referee.monitor, lambda: any(g.referee.cut.pulled for g in outside))
-        if self._ledger.journal is not None:
-            spawn(self._keep_journal, self._ledger.journal)
+        self._add_ready_stoppers(spawn)
+        spawn(self._cut_off_when_due)
+        if active.ledger.journal is not None:
+            spawn(self._keep_journal, active.ledger.journal)
         # Nothing is in flight yet, so a stop need not wait for a set-up that hangs.
-        with referee.stopping.guard() as setting_up:
-            await self._finish_set_up(spawn)
-        if self._gate.claims.budgets:
-            spawn(self._gate.claims.keep_settled)
-        with referee.cut.guard(), as_work(self.frame.gates):
+        with active.stopping.cancelling() as setting_up:
+            if self.lifecycle.is_setting_up:
+                await self._finish_set_up(spawn)
+        if self._admission.consults:
+            spawn(self._admission.keep_consulting)
+            spawn(self._admission.budgets.keep_settled)
+        with self._until_cut_off(), self._hooks.in_flight():
             await self._catch_up()
-        referee.poll()
+        active.poll()
         if setting_up.cancelled_caught:
-            referee.end()  # Not even closing work may start, with some of the limits missing.
+            self._cut_off()  # Not even closing work may start, with some of the limits missing.
         self._raise_failure()
 
     async def _finish_set_up(self, spawn: Spawn) -> None:
@@ -122,101 +128,119 @@ class Attempt:
         async def go_on_without_stragglers() -> None:
             while True:
                 await anyio.sleep(_STRAGGLER_SECONDS)
-                self._enlist_ready(spawn)
+                self._add_ready_stoppers(spawn)
 
-        if self.roster.is_setting_up:
-            async with background() as meanwhile:
-                meanwhile(go_on_without_stragglers)
-                await self.roster.finish_set_up()
-            self._enlist_ready(spawn)
+        async with background() as meanwhile:
+            meanwhile(go_on_without_stragglers)
+            await self.lifecycle.finish_set_up()
+        self._add_ready_stoppers(spawn)
+
+    def _add_ready_stoppers(self, spawn: Spawn) -> None:
+        active = self.active
+        for leaf in self.lifecycle.ready[self._stoppers_added :]:
+            self._stoppers_added += 1
+            active.stoppers.add(leaf, active.ledger.state())
+            if leaf in active.stoppers.async_live:
+                spawn(active.keep_asking, leaf)
+            if offers(leaf, "watch"):
+                spawn(active.watch, leaf)
+            if offers(leaf, "claim"):
+                self._admission.budgets.add(leaf)
+            active.wake()
 
     async def _catch_up(self) -> None:
         """Show boundary stoppers the earlier attempts, and tell the hooks of this one."""
-        past = self._past
-        states = [each for each in past.boundaries if each.iteration not in past.outages]
-        for state in states[:-1]:
-            await self._referee.remind(state)
-        self._not_started = {hook.owner for hook in self._hooks("on_run_start")}
-        for hook in self._hooks("on_run_start"):
-            self._not_started.discard(hook.owner)
-            await notify(hook, run=self.run)
-        if states:
-            await self._referee.ask_at_boundary(states[-1])
+        stoppers, history, self._history = self.active.stoppers, self._history, []
+        for state in history[: -self._decisive]:
+            for answer in stoppers.ask(stoppers.boundary, state, on_yes=lambda _: None):
+                await answer()
+        await self._hooks.start(self.run)
+        for state in history[-self._decisive :]:
+            await self.active.ask_at_boundary(state)
 
-    def _enlist_ready(self, spawn: Spawn) -> None:
-        for leaf in self.roster.ready[self._enlisted :]:
-            self._enlisted += 1
-            self._gate.enlist(leaf)
-            if leaf in self._referee.awaited:
-                spawn(self._referee.attend, leaf)
-            if offers(leaf, "watch"):
-                spawn(self._referee.listen, leaf)
+    @contextmanager
+    def _until_cut_off(self) -> Iterator[None]:
+        """The loop's block is entered even after a cut-off, so that it gets its kept results."""
+        try:
+            with self.cutoff.guard():
+                yield
+        except Stopped:
+            if self.active.phase < Phase.CUT_OFF:
+                raise
+
+    async def _cut_off_when_due(self) -> None:
+        with ExitStack() as stack:
+            for enclosing in self._plan.outside.admissions:
+                stack.enter_context(enclosing.run.cut_off.cancelling())
+            await self.active.until_grace_is_over()
+            self._cut_off()
+            return
+        # As a rule the enclosing run's own cancellation reaches this one's tasks, given a moment.
+        await anyio.sleep(POLL_SECONDS)
+        self._cut_off(spare_cancelled=True)
+
+    def _cut_off(self, *, spare_cancelled: bool = False) -> None:
+        self.active.advance(Phase.CUT_OFF)
+        self.cutoff.cut(spare_cancelled=spare_cancelled)
 
     async def _keep_journal(self, journal: Journal) -> None:
-        with self._referee.failing():
+        with self.active.failing():
             for beat in itertools.count():
-                await anyio.sleep(1)
-                self._ledger.note("heartbeat", **({} if beat % 5 else self._limits()))
-                await Blocking(journal.sync)()
+                await anyio.sleep(HEARTBEAT_SECONDS)
+                with self.active.lock:
+                    self.active.ledger.write("heartbeat", **({} if beat % 5 else self._limits()))
+                await call_here(journal.sync)
 
     async def _close(self, error: BaseException | None) -> None:
-        self._referee.end()
-        self._gate.loop.stop_clock()
-        if self._gate.claims.budgets:
+        active = self.active
+        self._cut_off()
+        with active.lock:
+            active.advance(Phase.ENDED)
+            active.ledger.stop_clock()
+        if self._admission.budgets.all:
             with anyio.move_on_after(1):
-                await self._gate.claims.settle()
-        with self._ledger.lock:  # Abandoned threads may yet report usage.
-            result = conclude(self.frame.gates, error)
+                await self._admission.budgets.settle()
+        active.warn_of_unknown_cost()
+        with active.lock:  # Abandoned threads may yet report usage.
+            result = conclude(self.frame.admissions, error)
             try:
                 self._write_stop(result)
             except EvolutionError as failure:
                 error = error or failure
-                result = conclude(self.frame.gates, error)
-        self._gate.result = result = self._plan.summarize(result)
-        for hook in self._hooks("on_run_end"):
-            if hook.owner in self._not_started:
-                continue
-            try:
-                with anyio.move_on_after(_RUN_END_SECONDS) as scope:
-                    await notify(hook, result=result)
-                if scope.cancelled_caught:
-                    _log.warning("Gave up on %r after %g s", hook.function, _RUN_END_SECONDS)
-            except Exception as failure:
-                if error is not None:
-                    _log.exception("%r failed as the run was ending", hook.function)
-                error = error or failure
-        if error is not None:
+                result = conclude(self.frame.admissions, error)
+        active.result = self._plan.summarize(result)
+        if (error := await self._hooks.end(active.result, error)) is not None:
             raise error
 
     def _write_stop(self, result: Result) -> None:
-        if (journal := self._ledger.journal) is not None:
-            self._ledger.note(
-                "stop",
-                reason=result.stop_reason,
-                stopped_by=[vars(cause) for cause in result.stopped_by],
-                explanation=result.explanation,
-                interrupted=result.interrupted,
-                **self._limits(),
-            )
-            self._ledger.journal = None
+        ledger = self.active.ledger
+        if (journal := ledger.journal) is not None:
+            try:
+                ledger.write(
+                    "stop",
+                    reason=result.stop_reason,
+                    stopped_by=[vars(cause) for cause in result.stopped_by],
+                    explanation=result.explanation,
+                    interrupted=result.interrupted,
+                    **self._limits(),
+                )
+            finally:
+                ledger.journal = None
             journal.sync()
 
-    def _limits(self) -> dict[str, object]:
-        with self._referee.failing():
-            return {"limits": [vars(limit) for limit in self._referee.limits()]}
+    def _limits(self) -> Fact:
+        with self.active.failing():
+            return limits_as_json(self.run.limits)
         return {}
 
     def _without_own_stop(self, error: BaseException) -> BaseException | None:
         def is_own(each: BaseException) -> bool:
-            return isinstance(each, Stopped) and gates_left_by(each) == [self._gate]
+            return isinstance(each, Stopped) and runs_left_by(each) == [self.active]
 
-        if isinstance(error, BaseExceptionGroup) and self._gate in gates_left_by(error):
+        if isinstance(error, BaseExceptionGroup) and self.active in runs_left_by(error):
             return error.split(is_own)[1]
         return None if is_own(error) else error
 
     def _raise_failure(self) -> None:
-        if self._referee.error is not None:
-            raise self._referee.error
-
-    def _hooks(self, event: str) -> list[Hook]:
-        return [hook for hook in self._plan.hooks if hook.event == event]
+        if self.active.error is not None:
+            raise self.active.error

@@ -3,47 +3,48 @@
 from __future__ import annotations
 
 import math
-import operator
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from .._errors import ConfigurationError
-from .gate import Gate
+from .._protocol import Usage
+from .active import ActiveRun, Phase
+from .admission import Admission
 
 
 class Stopped(BaseException):
     """Unwinds to the block of the run that stopped. Whoever catches it must raise it again."""
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, run: ActiveRun) -> None:
         super().__init__("the run has stopped")
-        self._gate = gate
+        self._run = run
 
 
-def gates_left_by(error: BaseException | None) -> list[Gate]:
+def runs_left_by(error: BaseException | None) -> list[ActiveRun]:
     if isinstance(error, BaseExceptionGroup):
-        return [gate for each in error.exceptions for gate in gates_left_by(each)]
-    return [error._gate] if isinstance(error, Stopped) else []
+        return [run for each in error.exceptions for run in runs_left_by(each)]
+    return [error._run] if isinstance(error, Stopped) else []
 
 
 class Tally:
     """The usage that was reported inside one piece of work. None means that none was."""
 
+    admissions: tuple[Admission, ...] = ()
+    """Of the runs that this is work of."""
     tokens: int | None = None
     cost: float | None = None
-    refused_by: Gate | None = None
-
-    def __init__(self, gates: tuple[Gate, ...] = ()) -> None:
-        self.gates = gates
+    """NaN if some of it is unknown."""
+    refused_by: Admission | None = None
 
 
-@dataclass(slots=True)
-class Frame:
-    """Both run from the outermost to the innermost."""
+class Frame(NamedTuple):
+    """Both go from the outermost to the innermost."""
 
-    gates: tuple[Gate, ...] = ()
+    admissions: tuple[Admission, ...] = ()
+    """One for each run."""
     works: tuple[Tally, ...] = ()
 
     def charge(self, tokens: int | None, cost: float | None) -> None:
@@ -52,20 +53,27 @@ class Frame:
                 work.tokens = (work.tokens or 0) + tokens
             if cost is not None:
                 work.cost = (work.cost or 0.0) + cost
-        for gate in self.gates:
-            gate.charge(tokens, cost)
+        priced = None if cost is None else not math.isnan(cost)
+        for admission in self.admissions:
+            admission.charge(Usage(0, tokens or 0, cost if cost and priced else 0.0), priced=priced)
 
 
-frame: ContextVar[Frame] = ContextVar("gepa_stoppers.frame", default=Frame())  # noqa: B039
+NOWHERE = Frame()
+frame: ContextVar[Frame] = ContextVar("gepa_stoppers.frame", default=NOWHERE)
+if hasattr(os, "register_at_fork"):  # A forked child has only copies of its parent's runs.
+    os.register_at_fork(after_in_child=lambda: frame.set(NOWHERE))
 
 
 @contextmanager
 def inside(new: Frame) -> Iterator[None]:
-    token = frame.set(new)
+    before = frame.get()
+    frame.set(new)
     try:
         yield
     finally:
-        frame.reset(token)
+        # Not `reset`: a generator may be closed in another context, or after others have begun.
+        if frame.get() is new:
+            frame.set(before)
 
 
 def enclosing_frame() -> Frame:
@@ -73,40 +81,17 @@ def enclosing_frame() -> Frame:
     present = frame.get()
     if present.works:
         return present
-    return Frame(tuple(gate for gate in present.gates if gate.loop.running))
+    return Frame(tuple(each for each in present.admissions if each.run.phase < Phase.ENDED))
 
 
-def report_usage(*, tokens: int | None = None, cost: float | None = None) -> None:
-    """Charge tokens and US dollars to the current run and those around it.
-
-    Outside a run this does nothing, and a thread that you start is outside unless it is given the
-    context, as by `asyncio.to_thread`. A cost that is not finite makes the total unknown.
-    """
-    tokens, cost = checked_usage(tokens, cost)
-    if tokens is not None or cost is not None:
-        frame.get().charge(tokens, cost)
+def is_cut_off() -> bool:
+    """Whether a run around the present code is cancelling it."""
+    return any(each.run.phase is Phase.CUT_OFF for each in frame.get().admissions)
 
 
-def checked_usage(tokens: Any, cost: Any) -> tuple[int | None, float | None]:
-    try:
-        if isinstance(tokens, bool) or isinstance(cost, bool):
-            raise TypeError
-        count = None if tokens is None else operator.index(tokens)
-        dollars = None
-        if cost is not None:
-            dollars = float(cost) if math.isfinite(cost) else math.nan
-        if (count or 0) < 0 or (dollars or 0) < 0:
-            raise TypeError
-    except TypeError:
-        raise ConfigurationError(
-            "usage is a whole number of tokens and a cost in dollars, neither negative, "
-            f"not tokens={tokens!r}, cost={cost!r}"
-        ) from None
-    return count, dollars
-
-
-def refuse_to_block_a_run(what: str) -> None:
-    if any(gate.loop.running and gate.loop.is_current for gate in frame.get().gates):
+def refuse_to_block_a_run(what: str, admissions: tuple[Admission, ...] | None = None) -> None:
+    runs = (each.run for each in admissions or frame.get().admissions)
+    if any(run.phase < Phase.ENDED and run.loop.is_current for run in runs):
         raise ConfigurationError(
             f"{what} inside an async function would block the run around it. Use await instead."
         )

@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 from contextvars import ContextVar
+from dataclasses import replace
 
 import anyio
 
-from .._errors import describe
-from .._journal.progress import known_cost
+from .._errors import EvolutionError, describe
+from .._protocol import StopperState
 from .._results import Result, StopReason
-from .context import gates_left_by
-from .gate import Gate
+from .active import ActiveRun, Phase
+from .admission import Admission
+from .context import runs_left_by
+from .counters import Counters
+from .decision import Stop, with_final_totals
 
 ctrl_c: ContextVar[threading.Event | None] = ContextVar("gepa_stoppers.ctrl_c", default=None)
 """Set by `run_sync`, which delivers Ctrl+C as a cancellation."""
 
 
-def conclude(gates: tuple[Gate, ...], error: BaseException | None) -> Result:
+def conclude(admissions: tuple[Admission, ...], error: BaseException | None) -> Result:
     """The result of the innermost run, which `error` is leaving."""
+    *enclosing, own = (each.run for each in admissions)
     cancelled = isinstance(error, (anyio.get_cancelled_exc_class(), GeneratorExit))
-    cut_outside = [gate for gate in gates[:-1] if cancelled and gate.referee.cut.pulled]
-    stopped_outside = gates_left_by(error) or cut_outside
-    referee = (stopped_outside[0] if stopped_outside else gates[-1]).referee
-    pressed = ctrl_c.get()
+    cut_outside = [run for run in enclosing if cancelled and run.phase >= Phase.CUT_OFF]
+    stopped_outside = runs_left_by(error) or cut_outside
+    stop, pressed = _final_stop(stopped_outside[0] if stopped_outside else own), ctrl_c.get()
 
     interrupted = False
-    if error is None and referee.finished:
-        reason, explanation = referee.finished
-    elif (error is None or stopped_outside) and referee.verdict:
-        reason, explanation = StopReason.STOPPER_TRIGGERED, "; ".join(map(str, referee.causes))
-        interrupted = referee.verdict.interrupts
+    if error is None and own.finished:
+        reason, explanation = own.finished
+    elif (error is None or stopped_outside) and stop:
+        reason, explanation = StopReason.STOPPER_TRIGGERED, stop.explanation
+        interrupted = stop.interrupts
     elif error is None:
         reason, explanation = StopReason.COMPLETED, "the loop ran to its end"
     elif isinstance(error, KeyboardInterrupt) or (cancelled and pressed and pressed.is_set()):
@@ -40,18 +45,33 @@ def conclude(gates: tuple[Gate, ...], error: BaseException | None) -> Result:
         reason, explanation, interrupted = StopReason.CANCELLED, "cancelled by the caller", True
     else:
         reason, explanation = StopReason.ERROR, describe(error)
-
-    ledger = gates[-1].ledger
-    state = ledger.state(ledger.reserved())  # Abandoned calls count as they were reserved.
-    return Result(
+    return replace(
+        totals(own.ledger.counters, own.ledger.seconds()),
         stop_reason=reason,
-        stopped_by=referee.causes,
+        stopped_by=stop.causes if stop else (),
         explanation=explanation,
         interrupted=interrupted,
+    )
+
+
+def totals(counters: Counters, seconds: float) -> Result:
+    """Calls that never settled count as they were reserved."""
+    return result_at(counters.state(seconds, counters.reserved), cost=counters.total_cost)
+
+
+def result_at(state: StopperState, *, cost: float | None) -> Result:
+    return Result(
         final_score=state.best_score if state.best_score > -math.inf else None,
         total_iterations=state.iteration,
         total_evaluations=state.total_evaluations,
         total_tokens=state.total_tokens,
-        cost=known_cost(state, ledger.priced),
+        cost=cost,
         elapsed_seconds=state.elapsed_seconds,
     )
+
+
+def _final_stop(run: ActiveRun) -> Stop | None:
+    if run.stop is not None:
+        with contextlib.suppress(EvolutionError):  # What the stoppers said at the time will do.
+            return with_final_totals(run.stop, run.ledger.state(run.ledger.counters.reserved))
+    return run.stop

@@ -3,61 +3,79 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from types import EllipsisType
 from typing import Any, NoReturn
 
 import anyio
 
+from .._concurrency.calls import call_isolated
+from .._concurrency.cutoff import Cutoff
 from .._errors import ConfigurationError, EvolutionError
-from .._policy.observers import Hook
-from .._policy.tree import Policy, needing
-from .._protocol import Need, StopperState, Usage
-from .._results import Limit, Record, Result, StopCause, StopReason
-from .._tasks import scope_is_cancelled
-from .._threads import as_async
-from .context import Frame, Stopped, Tally, checked_usage, frame, inside
-from .gate import Gate
-from .work import Work
+from .._policy.tree import Policy, combine, remaining
+from .._protocol import Need, Remaining, StopperState
+from .._results import UNDECIDED, Limit, Record, Result, StopCause, StopReason
+from .active import Phase
+from .admission import Admission
+from .context import Frame, Stopped, frame
+from .hooks import Hooks
+from .kept import KeptResults, checked_key
+from .stoppers import POLL_SECONDS
+from .views import View
+from .work import Work, checked_count, checked_usage
 
 
 class Run:
     """A run in progress, as hooks see it. It may be read from any thread."""
 
-    def __init__(self, kind: str, gates: tuple[Gate, ...]) -> None:
-        self.kind = kind
+    def __init__(self, admissions: tuple[Admission, ...]) -> None:
+        self._admissions = admissions
+        self._active = admissions[-1].run
+        self.kind = self._active.kind
         """Which loop this is, such as `"evolution"`."""
-        self._gates = gates
-        self._gate = gates[-1]
-        self._referee = self._gate.referee
 
     @property
     def policy(self) -> Policy:
-        return self._referee.policy
+        return self._active.policy
 
     @property
     def needs(self) -> frozenset[Need]:
         """What the policy reads, and any tokens and cost that enclosing runs limit."""
-        return self.policy.needs.union(*(gate.limited_spend for gate in self._gates))
+        return self.policy.needs.union(*(each.run.limited_spend for each in self._admissions))
 
     @property
     def state(self) -> StopperState:
-        return self._gate.ledger.state()
+        return self._active.ledger.state()
 
     @property
     def limits(self) -> tuple[Limit, ...]:
         """Where each stopper that can explain itself stands."""
-        return self._referee.limits()
+        return self._active.stoppers.limits(self.state)
 
     @property
     def result(self) -> Result | None:
         """Set when the run has ended."""
-        return self._gate.result
+        return self._active.result
 
     @property
     def stopped_by(self) -> tuple[StopCause, ...]:
-        return self.result.stopped_by if self.result else self._referee.causes
+        if self.result:
+            return self.result.stopped_by
+        return stop.causes if (stop := self._active.stop) else ()
+
+    def remaining(self) -> Remaining:
+        """The least that any limit allows, enclosing runs' too. Reservations count as used."""
+        amounts = []
+        for run in (each.run for each in self._admissions):
+            with run.lock:
+                state = run.ledger.state(run.ledger.counters.reserved)
+                left = remaining(run.policy, state, run.stoppers.ask_live(state))
+            # A run counts only its own evaluations.
+            amounts.append(left if run is self._active else replace(left, evaluations=math.inf))
+        return combine(min, amounts)
 
 
 class DrivenRun(Run):
@@ -65,29 +83,47 @@ class DrivenRun(Run):
 
     def poll(self) -> bool:
         """Ask the live stoppers now. True if the run is stopping."""
-        self._referee.poll()
-        return self._referee.stopped
+        return self._active.poll()
 
     def report(
         self, *, evaluations: int = 0, tokens: int | None = None, cost: float | None = None
     ) -> None:
         """Count work that could not be asked for beforehand, as in another framework's loop."""
-        if evaluations:
-            self._gate.ledger.begin(evaluations)
-            self._gate.claims.correct(self._gate.claims.budgets, Usage(evaluations))
-        Frame(self._gates, frame.get().works).charge(*checked_usage(tokens, cost))
+        self._refuse_if_forked()
+        usage = checked_usage(tokens, cost)
+        if count := checked_count("evaluations", evaluations):
+            self._admissions[-1].count(count)
+        if usage != (None, None):
+            Frame(self._admissions, frame.get().works).charge(*usage)
 
     def finish(self, reason: StopReason, explanation: str) -> None:
         """End for the loop's own reason, which outranks the stoppers'. No more work is admitted."""
-        self._referee.finish(reason, explanation)
+        self._active.finish(reason, explanation)
+
+    def _work(
+        self, evaluations: int, tokens: int | None, cost: float | None, closing: bool
+    ) -> Work:
+        self._refuse_if_forked()
+        return Work(self._admissions, evaluations, tokens, cost, closing)
+
+    def _refuse_if_forked(self) -> None:
+        if os.getpid() != self._active.pid:
+            raise ConfigurationError(
+                "a forked process has only a copy of the run, so no limit would see its work. "
+                "Ask for the work, and report its usage, in the parent."
+            )
 
 
 class AsyncRun(DrivenRun):
     """The handle that `async with Supervisor(...)` gives."""
 
-    def __init__(self, kind: str, gates: tuple[Gate, ...], hooks: Sequence[Hook]) -> None:
-        super().__init__(kind, gates)
-        self._on_iteration = [hook for hook in hooks if hook.event == "on_iteration"]
+    def __init__(
+        self, admissions: tuple[Admission, ...], hooks: Hooks, cutoff: Cutoff, kept: KeptResults
+    ) -> None:
+        super().__init__(admissions)
+        self._hooks = hooks
+        self._cutoff = cutoff
+        self._kept = kept
         self._one_at_a_time = anyio.Lock()
 
     def work(
@@ -104,16 +140,51 @@ class AsyncRun(DrivenRun):
         `report_usage` inside the block says otherwise. `closing` work, such as a last answer, may
         start after a stop, unless it would pass a token or cost limit.
         """
-        return Work(self._gates, evaluations, tokens, cost, closing)
+        return self._work(evaluations, tokens, cost, closing)
 
     async def call(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         """Call a sync or async function in such a way that a stop can abandon it."""
-        with until_cut(self._gates):
-            return await as_async(function)(*args, **kwargs)
+        if self._active.phase >= Phase.CUT_OFF:
+            raise stop_of(self._admissions)
+        with self._cutoff.guard():
+            return await call_isolated(function, *args, **kwargs)
+
+    async def once(
+        self,
+        key: object,
+        function: Callable[..., Any],
+        /,
+        *args: object,
+        evaluations: int = 1,
+        tokens: int | None = None,
+        cost: float | None = None,
+        closing: bool = False,
+    ) -> Any:
+        """`function(*args)` as one piece of `work`, unless the run has a result for `key` already.
+
+        The result is always given in its JSON form. With a run_dir, later attempts get it free,
+        even while the policy fires. An exception is not kept.
+        """
+        work, kept = self._work(evaluations, tokens, cost, closing), self._kept
+        while other_caller := kept.take(name := checked_key(key), work):
+            await other_caller.wait()
+        with kept.holding(name):
+            if name not in kept:
+                async with work:
+                    self._keep(name, await self.call(function, *args), work)
+        return kept[name]
+
+    async def wait(self, seconds: float = math.inf) -> bool:
+        """Sleep until the run is stopping, but no longer than `seconds`. True if it is stopping."""
+        with anyio.move_on_after(seconds):
+            await self._active.stopping.wait()
+        return self._active.phase >= Phase.STOPPING
 
     async def baseline(self, score: float) -> bool:
         """Set the score to beat, and ask the stoppers. True if the run is stopping."""
-        return await self._boundary(self._gate.ledger.baseline(_finite(score)), None)
+        with self._active.lock:
+            state = self._active.ledger.write_baseline(_finite(score))
+        return await self._boundary(state, None)
 
     async def record(
         self,
@@ -121,84 +192,75 @@ class AsyncRun(DrivenRun):
         *,
         score: float | EllipsisType | None = ...,
         candidates_count: int | None = None,
-        view: Callable[[StopperState], StopperState] | None = None,
+        view: View | None = None,
     ) -> bool:
         """End an iteration: tell the observers, then ask the stoppers. True if the run is stopping.
 
         Give a `score`, or a loop's own kind of `record`. `view` turns the state into the subclass
         that this loop shows to observers and boundary stoppers.
         """
-        if record is None:
-            record = self._record_of(score)
-        state = self._gate.ledger.iteration(record, candidates_count)
-        return await self._boundary(view(state) if view else state, record)
+        if candidates_count is not None:
+            candidates_count = checked_count("candidates_count", candidates_count)
+        with self._active.lock:
+            record = self._completed(record, score)
+            stop = self._active.stop
+            closing = stop is not None and not all(leaf.live for leaf in stop.reasons)
+            state = self._active.ledger.write_iteration(record, candidates_count, view, closing)
+        return await self._boundary(state, record)
 
-    def _record_of(self, score: float | EllipsisType | None) -> Record:
-        last = self.state
-        if (
-            score is ...
-            and last.best_score == -math.inf
-            and (leaf := needing(self.policy, "score"))
-        ):
-            raise ConfigurationError(
-                f"{leaf.name} needs score, but the loop records none. "
-                "Give record(score=...), or score=None for an iteration that has none."
-            )
-        score = None if score is ... or score is None else _finite(score)
-        accepted = score is not None and score > last.best_score
-        return Record(iteration_number=last.iteration + 1, score=score, accepted=accepted)
+    def _keep(self, key: str, result: object, work: Work) -> None:
+        if work.refused_by is None:  # Or else the function went on without a call that it needed.
+            self._kept.keep(key, result)
+
+    def _completed(self, record: Record | None, score: float | EllipsisType | None) -> Record:
+        last = self._active.ledger.counters.boundary
+        if record is None:
+            if score is ... and last.best_score == -math.inf:
+                how = "Give record(score=...), or score=None for an iteration that has none."
+                self._active.require("score", f"the loop records none. {how}")
+            given = None if score is ... or score is None else _finite(score)
+            record = Record(iteration_number=last.iteration + 1, score=given)
+        if record.accepted is not UNDECIDED:
+            return record
+        accepted = record.score is not None and math.inf > record.score > last.best_score
+        return replace(record, accepted=accepted)
 
     async def _boundary(self, state: StopperState, record: Record | None) -> bool:
-        with until_cut(self._gates), as_work(self._gates):
+        active = self._active
+        active.warn_of_unknown_cost()
+        active.wake(POLL_SECONDS)
+        with self._cutoff.guard(), self._hooks.in_flight():
             async with self._one_at_a_time:
                 if record is not None:
                     candidate_id = record.candidate_id
-                    for hook in self._on_iteration:
-                        await notify(hook, record=record, candidate_id=candidate_id, state=state)
-                await self._referee.ask_at_boundary(state)
-        return self._referee.stopped
+                    await self._hooks.iteration(
+                        record=record, candidate_id=candidate_id, state=state
+                    )
+                await active.ask_at_boundary(state)
+        return active.phase >= Phase.STOPPING
+
+
+def stop_of(admissions: tuple[Admission, ...]) -> Stopped:
+    """What leaves the outermost of these runs that has been cut off."""
+    return Stopped(next(each.run for each in admissions if each.run.phase >= Phase.CUT_OFF))
 
 
 def abort(run: Run, error: EvolutionError) -> NoReturn:
-    """End the run with `error`, from any thread. Other work in flight has a short grace."""
-    run._referee.fail(error)
-    raise Stopped(run._gate)
+    """End the run with `error`. Other work in flight has a short grace."""
+    run._active.fail(error)
+    raise Stopped(run._active)
 
 
-async def notify(hook: Hook, **offered: object) -> None:
-    args = [offered[name] for name in hook.positional]
-    await as_async(hook.function)(*args, **{name: offered[name] for name in hook.keywords})
+def leave_if_stopping(run: Run) -> None:
+    """Leave a run that is stopping, or one around it that is being interrupted."""
+    for active in (each.run for each in run._admissions):
+        if active.poll() and (active is run._active or (active.stop and active.stop.interrupts)):
+            raise Stopped(active)
 
 
-@contextmanager
-def until_cut(gates: tuple[Gate, ...]) -> Iterator[None]:
-    """Leave the run's block if its grace, or an enclosing run's, runs out in here."""
-    try:
-        with gates[-1].referee.cut.guard() as scope:
-            yield
-    except anyio.get_cancelled_exc_class():
-        # Before Python 3.13 a failed asyncio.TaskGroup leaves its task marked as cancelling, and
-        # then a scope does not absorb even its own cancellation.
-        if not scope.cancel_called or scope_is_cancelled():
-            raise
-    else:
-        if not scope.cancelled_caught:
-            return
-    raise Stopped(next(gate for gate in gates if gate.referee.cut.pulled))
-
-
-@contextmanager
-def as_work(gates: tuple[Gate, ...]) -> Iterator[None]:
-    """Hooks need no admission, but they get the grace that admitted work does."""
-    gate, tally = gates[-1], Tally(gates[-1:])
-    gate.in_flight.add(tally)
-    gate.referee.hooks_running += 1
-    try:
-        with inside(Frame(gates, (*frame.get().works, tally))):
-            yield
-    finally:
-        gate.referee.hooks_running -= 1
-        gate.in_flight.discard(tally)
+def warn_of_unseen(run: Run, spend: str) -> None:
+    for admission in run._admissions:
+        admission.run.warn_of_unseen(spend)
 
 
 def _finite(score: float) -> float:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 
 import anyio
-from anyio.from_thread import start_blocking_portal
 
-from .._policy.builder import PolicyBuilder
-from .._policy.observers import collect_hooks
-from .._policy.registry import Registry
-from .._policy.tree import NamedStopper, Policy
-from .._protocol import Need, StopperState
+from .._protocol import Need
 from .._results import Result
-from .attempt import Attempt, Plan
-from .context import Frame, enclosing_frame, inside, refuse_to_block_a_run
-from .run import AsyncRun, until_cut
+from .attempt import Attempt
+from .context import inside, refuse_to_block_a_run
+from .past import OpenRunDir
+from .plan import make_plan
+from .run import AsyncRun
+from .sync_block import SyncBlock
 from .sync_run import SyncRun
 
 
@@ -26,6 +24,9 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
     """Governs any loop with a policy, as `async with` or as plain `with`.
 
     A stop leaves the block, as a cancel scope does. Afterwards `run.result` says why.
+
+    With a `run_dir`, a later attempt carries on with this one's counters and `once` results.
+    `depends_on` names what those results depend on, and an attempt that changes it is refused.
 
     `supplies` is what the loop can show its stoppers, and `kind` names the loop to hooks and in
     errors. `summarize` turns the result into the loop's own subclass, which `run.result`,
@@ -36,6 +37,8 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
         self,
         policy: object = None,
         *,
+        run_dir: str | os.PathLike[str] | OpenRunDir | None = None,
+        depends_on: Mapping[str, object] | None = None,
         observers: object = None,
         plugins: Iterable[object] = (),
         supplies: Collection[Need] = ("score", "tokens", "cost"),
@@ -43,67 +46,25 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
         summarize: Callable[[Result], Result] = lambda result: result,
     ) -> None:
         plugins = [plugins] if isinstance(plugins, str) else list(plugins)
-        self._make_plan = partial(make_plan, policy, observers, plugins, supplies, kind, summarize)
+        self._make_plan = partial(
+            make_plan, policy, observers, plugins, supplies, kind, summarize, run_dir, depends_on
+        )
 
     @asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[AsyncRun]:
-        async with supervise(Attempt(self._make_plan())) as run:
-            yield run
+        plan = self._make_plan()
+        with plan.opened_run_dir() as run_dir, (attempt := Attempt(plan, run_dir)).accounted_for():
+            try:
+                attempt.set_up()
+                async with attempt.supervised():
+                    with inside(attempt.frame), attempt.cutoff.guard():
+                        yield attempt.run
+            finally:
+                attempt.lifecycle.clean_up()
+                await attempt.lifecycle.finish_cleanup()
 
     @contextmanager
     def __contextmanager__(self) -> Iterator[SyncRun]:
         refuse_to_block_a_run("`with Supervisor(...)`")
-        plan = self._make_plan()
-        with start_blocking_portal(name="gepa-stoppers") as portal:
-            attempt = portal.call(Attempt, plan)
-            with attempt.accounted_for():
-                try:
-                    attempt.set_up()
-                    supervised = portal.wrap_async_context_manager(attempt.supervised())
-                    with supervised, inside(attempt.frame):
-                        yield SyncRun(attempt.run, portal)
-                finally:
-                    attempt.roster.clean_up()
-                    portal.call(attempt.roster.finish_cleanup)
-
-
-@asynccontextmanager
-async def supervise(attempt: Attempt) -> AsyncIterator[AsyncRun]:
-    with attempt.accounted_for():
-        try:
-            attempt.set_up()
-            async with attempt.supervised():
-                with inside(attempt.frame), until_cut(attempt.frame.gates):
-                    yield attempt.run
-        finally:
-            attempt.roster.clean_up()
-            await attempt.roster.finish_cleanup()
-
-
-def make_plan(
-    policy: object,
-    observers: object,
-    plugins: Iterable[object],
-    supplies: Collection[Need],
-    kind: str,
-    summarize: Callable[[Result], Result],
-) -> Plan:
-    outside = enclosing_frame()
-    outermost = outside == Frame()
-    registry = Registry(plugins)
-    rules = registry.implementations("should_stop", outermost=outermost)
-    tree = PolicyBuilder(registry).build(policy)
-    tree = Policy("any", (*tree.children, *(_house_rule(*rule) for rule in rules)))
-    tree.require(supplies, f"this {kind}")
-    return Plan(
-        kind, tree, collect_hooks(observers, registry, outermost=outermost), summarize, outside
-    )
-
-
-def _house_rule(plugin: str, should_stop: Callable[..., object]) -> NamedStopper:
-    wants_state = "state" in inspect.signature(should_stop).parameters
-
-    def ask(state: StopperState) -> object:
-        return should_stop(state=state) if wants_state else should_stop()
-
-    return NamedStopper(plugin, ask)
+        with SyncBlock(self._make_plan()) as run:
+            yield run

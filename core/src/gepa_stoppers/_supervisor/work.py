@@ -2,144 +2,185 @@
 
 from __future__ import annotations
 
-from .._errors import ConfigurationError
-from .._policy.tree import needing
-from .._protocol import Need, Usage
-from .context import Frame, Stopped, Tally, checked_usage, frame, gates_left_by
-from .gate import Gate, Ticket
-from .ledger import is_known
+import math
+import operator
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
 
-_EVALUATIONS = (Usage(0), Usage(1))
+from .._concurrency.loop import Latch
+from .._errors import ConfigurationError
+from .._protocol import Usage
+from .admission import Admission
+from .context import Frame, Stopped, Tally, frame, refuse_to_block_a_run, runs_left_by
+from .reservations import Ticket
 
 
 class Work(Tally):
+    """The block is entered only if every run around it admits it, and then each is released once.
+
+    `_begin` and `_leave` yield whatever has to be waited for, so that `with` and `async with`
+    take the same steps.
+    """
+
     def __init__(
         self,
-        gates: tuple[Gate, ...],
+        admissions: tuple[Admission, ...],
         evaluations: int,
         tokens: int | None,
         cost: float | None,
         closing: bool,
     ) -> None:
-        if type(evaluations) is not int or evaluations < 0:
-            raise ConfigurationError(
-                f"evaluations is a whole number, 0 or more, not {evaluations!r}"
-            )
-        if tokens is not None or cost is not None:
-            tokens, cost = checked_usage(tokens, cost)
-            cost = cost if is_known(cost) else None
-        super().__init__(gates)
-        self._reserved_tokens, self._reserved_cost = tokens, cost
-        self._evaluations = evaluations
+        self.admissions = admissions
+        self._evaluations = checked_count("evaluations", evaluations)
+        self._reserved_tokens, cost = checked_usage(tokens, cost)
+        self._reserved_cost = cost if _is_known(cost) else None
         self._closing = closing
-        self._enclosing = frame.get().works
-        self._tickets: dict[Gate, Ticket] = {}
+        self._tickets: dict[Admission, Ticket] = {}
 
     async def __aenter__(self) -> None:
-        if not self.begin_at_once():
-            await self.begin()
-        self._token = frame.set(self.frame)
+        with closing(self._begin(blocking=False)) as steps:
+            for latch in steps:
+                await latch.wait()
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        frame.reset(self._token)
-        if self.settle(error):
-            await self.leave(error)
+        self._settle(error)
+        if error is not None or self.refused_by:
+            for latch in self._leave(error, blocking=False):
+                await latch.wait()
 
-    @property
-    def frame(self) -> Frame:
-        return Frame(self.gates, (*self._enclosing, self))
+    def __enter__(self) -> None:
+        with closing(self._begin(blocking=True)) as steps:
+            for latch in steps:
+                latch.block()
 
-    def begin_at_once(self) -> bool:
-        """Begin, if this is the common case, which takes no event loop. If not, `begin` has to."""
-        reserves = self._reserved_tokens or self._reserved_cost
-        if len(self.gates) > 1 or self._enclosing or self._evaluations > 1 or reserves:
-            return False
-        [gate], ticket = self.gates, Ticket(self, _EVALUATIONS[self._evaluations])
-        if admitted := gate.admit_at_once(ticket):
-            self._tickets[gate] = ticket
-        return admitted
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._settle(error)
+        for latch in self._leave(error, blocking=True):
+            latch.block()
 
-    async def begin(self) -> None:
-        unpriced = bool(self._reserved_tokens) and self._reserved_cost is None
-        if unpriced:
-            self._require("cost", "this call has no known price")
-        for gate in self.gates:
-            ticket = self._ticket(gate)
-            admitted = False
-            try:
-                admitted = await gate.admit(ticket)
-            finally:
-                if not admitted:
-                    self._release()
-            if not admitted:
-                # Marked, so that work which swallows the exception still doesn't count as done.
-                for work in self._enclosing:
-                    if gate in work.gates:
-                        work.refused_by = gate
-                if not ticket.nested:
-                    await gate.drain()
-                raise Stopped(gate)
-            self._tickets[gate] = ticket
-        if unpriced:
-            for gate in self.gates:
-                gate.ledger.mark_unpriced()
-
-    def settle(self, error: BaseException | None) -> bool:
-        """End the work, which raised `error`. If this is True, a stop has to `leave` it."""
+    def _begin(self, *, blocking: bool) -> Generator[Latch, None, None]:
+        self._outside = frame.get()
+        unpriced = self._reserved_tokens and self._reserved_cost is None
+        for admission in reversed(self.admissions) if unpriced else ():
+            admission.run.require("cost", "this call has no known price")
         try:
-            if self._reserved_tokens is not None or self._reserved_cost is not None:
-                self._charge_what_is_unknown()
-            if error is None and self.refused_by is None and self._evaluations:
-                self._check_reports()
-        finally:
+            for admission in self.admissions:
+                ticket = self._tickets[admission] = self._ticket(admission, blocking)
+                admission.request(ticket)
+                if not ticket.answered.is_open:
+                    if blocking and admission.consults:
+                        refuse_to_block_a_run("A plain `with`", (admission,))
+                    yield ticket.answered
+                if not ticket.admitted:
+                    self.refused_by = admission
+                    break
+        except BaseException:
             self._release()
-        return self.refused_by is not None or (error is not None and bool(gates_left_by(error)))
+            raise
+        if refuser := self.refused_by:
+            self._release()
+            # Marked, so that work which swallows the exception still doesn't count as done.
+            for work in self._outside.works:
+                if refuser in work.admissions:
+                    work.refused_by = refuser
+            yield from self._leave(None, blocking=blocking)
+        self._inside = Frame(self.admissions, (*self._outside.works, self))
+        frame.set(self._inside)
+        for admission in self.admissions if unpriced else ():
+            admission.charge(Usage(), priced=False)
 
-    async def leave(self, error: BaseException | None) -> None:
-        """Let other work have its grace, and raise a stop again if the work swallowed it."""
-        left = gates_left_by(error)
-        swallowed = None if left or not isinstance(error, Exception | None) else self.refused_by
-        for gate in [swallowed] if swallowed else left:
-            if gate in self.gates and not self._is_nested_in(gate):
-                await gate.drain()
-        if swallowed:
-            raise Stopped(swallowed)
-
-    def _is_nested_in(self, gate: Gate) -> bool:
-        return any(gate in work.gates for work in self._enclosing)
-
-    def _ticket(self, gate: Gate) -> Ticket:
-        own = gate is self.gates[-1]
-        nested = self._is_nested_in(gate)
+    def _ticket(self, admission: Admission, blocking: bool) -> Ticket:
+        own, enclosing = admission is self.admissions[-1], self._outside.works
+        nested = bool(enclosing) and self._is_nested_in(admission)
         evaluations = self._evaluations if own else 0
         usage = Usage(evaluations, self._reserved_tokens or 0, self._reserved_cost or 0.0)
         # A run's own evaluations always count, so they are always asked for.
         privileged = (nested and not evaluations) or (own and self._closing)
-        return Ticket(self, usage, self._enclosing, nested, privileged)
+        reserves = bool(usage.tokens or usage.cost)
+        thread = threading.get_ident()
+        return Ticket(self, usage, enclosing, nested, privileged, reserves, thread, blocking)
 
-    def _charge_what_is_unknown(self) -> None:
-        tokens = self._reserved_tokens if self.tokens is None else None
-        cost = None if is_known(self.cost) else self._reserved_cost
-        if tokens is not None or cost is not None:
-            self.frame.charge(tokens, cost)
+    def _settle(self, error: BaseException | None) -> None:
+        if frame.get() is self._inside:  # As in `inside`.
+            frame.set(self._outside)
+        try:
+            tokens = self._reserved_tokens if self.tokens is None else None
+            cost = None if _is_known(self.cost) else self._reserved_cost
+            if tokens is not None or cost is not None:
+                self._inside.charge(tokens, cost)
+            if error is None and self.refused_by is None:
+                self._check_reports()
+        finally:
+            self._release()
 
     def _check_reports(self) -> None:
-        for gate, ticket in self._tickets.items():
-            # Inside an enclosing run's own work, it is that work which has to report.
+        """Only an evaluation has to report usage, but any tokens that are reported have a cost."""
+        unpriced = not _is_known(self.cost) and bool(self.tokens or self.cost)
+        for admission, ticket in self._tickets.items():
+            run = admission.run
             if ticket.nested and not ticket.usage.evaluations:
-                continue
-            for need in gate.limited_spend:
-                if not is_known(getattr(self, need)):
-                    with gate.referee.failing():
+                continue  # Inside an enclosing run's own work, it is that work which has to report.
+            if unpriced:
+                admission.charge(Usage(), priced=False)
+            for need in run.limited_spend:
+                with run.failing():
+                    if self._evaluations and not _is_known(getattr(self, need)):
                         how = f"Give it with Evaluation({need}=...) or report_usage({need}=...)"
-                        self._require(need, f"an evaluation reported none. {how}")
-
-    def _require(self, need: Need, problem: str) -> None:
-        for gate in reversed(self.gates):
-            if leaf := needing(gate.referee.policy, need):
-                raise ConfigurationError(f"{leaf.name} needs {need}, but {problem}")
+                        run.require(need, f"an evaluation reported none. {how}")
+                    elif need == "cost" and unpriced:
+                        how = "Give it with report_usage(cost=...)"
+                        run.require(need, f"a call reported usage with no known cost. {how}")
 
     def _release(self) -> None:
         while self._tickets:
-            gate, ticket = self._tickets.popitem()
-            gate.release(ticket)
+            admission, ticket = self._tickets.popitem()
+            admission.release(ticket)
+
+    def _leave(self, error: BaseException | None, *, blocking: bool) -> Iterator[Latch]:
+        """If a stop is leaving, let other work have its grace. Raise one that was swallowed."""
+        left = runs_left_by(error)
+        refuser = self.refused_by if not left and isinstance(error, Exception | None) else None
+        for admission in self.admissions:
+            run = admission.run
+            if (admission is refuser or run in left) and not self._is_nested_in(admission):
+                if blocking and threading.get_ident() in admission.in_flight.copy().values():
+                    continue  # That work cannot end while its thread waits here.
+                yield admission.drained()
+                # If the cancellation came after the exception, it would land in `finally` blocks.
+                if not blocking and run.loop.is_current and run.grace_is_over:
+                    yield run.cut_off
+        if refuser:
+            raise Stopped(refuser.run)
+
+    def _is_nested_in(self, admission: Admission) -> bool:
+        return any(admission in work.admissions for work in self._outside.works)
+
+
+def checked_count(name: str, count: Any) -> int:
+    if isinstance(count, bool) or not hasattr(count, "__index__") or count < 0:
+        raise ConfigurationError(f"{name} is a whole number, 0 or more, not {count!r}")
+    return operator.index(count)
+
+
+def checked_usage(tokens: Any, cost: Any) -> tuple[int | None, float | None]:
+    try:
+        if isinstance(tokens, bool) or isinstance(cost, bool):
+            raise TypeError
+        count = None if tokens is None else operator.index(tokens)
+        dollars = None
+        if cost is not None:
+            dollars = float(cost) if math.isfinite(cost) else math.nan
+        if (count or 0) < 0 or (dollars or 0) < 0:
+            raise TypeError
+    except TypeError:
+        raise ConfigurationError(
+            "usage is a whole number of tokens and a cost in dollars, neither negative, "
+            f"not tokens={tokens!r}, cost={cost!r}"
+        ) from None
+    return count, dollars
+
+
+def _is_known(amount: float | None) -> bool:
+    return amount is not None and not math.isnan(amount)

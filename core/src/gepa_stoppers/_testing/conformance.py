@@ -84,6 +84,7 @@ async def _answers(
             answers.append(None if answer is None else bool(answer))
             leaf.explain(state)
             leaf.used(state)
+            leaf.remaining(state)
         return answers
     finally:
         await resolve(leaf, invoke(leaf, "cleanup"))

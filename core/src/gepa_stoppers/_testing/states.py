@@ -7,9 +7,10 @@ from typing import Any
 
 from .._policy.builder import build_policy
 from .._protocol import UNSTARTED, StopperState
-from .._rehearsal import Moment, rehearse
-from .._results import Result, StopReason
+from .._results import Result
 from .._run_sync import run_sync
+from .._supervisor.ending import result_at
+from .._supervisor.simulation import Moment, simulate
 
 
 def make_state(**fields: Any) -> StopperState:
@@ -34,19 +35,11 @@ def drive(
     """
     tree = build_policy(policy, plugins=plugins)
     states = list(series(scores, seconds, evaluations, tokens, cost))
-    ending = run_sync(rehearse(tree, tree.leaves, (Moment("boundary", each) for each in states)))
-    state, stopped_by = ending or (states[-1] if states else UNSTARTED, ())
-    return Result(
-        stop_reason=StopReason.STOPPER_TRIGGERED if ending else StopReason.COMPLETED,
-        stopped_by=stopped_by,
-        explanation="; ".join(map(str, stopped_by)) or "the scores ran out",
-        final_score=state.best_score if states else None,
-        total_iterations=state.iteration,
-        total_evaluations=state.total_evaluations,
-        total_tokens=state.total_tokens,
-        cost=state.cost,
-        elapsed_seconds=state.elapsed_seconds,
-    )
+    ending = run_sync(simulate(tree, tree.leaves, (Moment("boundary", each) for each in states)))
+    if ending is not None:
+        return ending.result(cost_is_known=True)
+    state = states[-1] if states else UNSTARTED
+    return replace(result_at(state, cost=state.cost), explanation="the scores ran out")
 
 
 def series(

@@ -5,13 +5,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gepa_stoppers import Count, Grace, Number, Stopper, StopperState, validated
+from gepa_stoppers import Count, Grace, Number, Remaining, Stopper, StopperState, validated
 
 
 class MaxEvaluationsStopper(Stopper):
     """Stop when this many evaluations have started."""
 
     live = True
+    needs_polling = False
     reentrant = True
     replayable = True
 
@@ -34,11 +35,15 @@ class MaxEvaluationsStopper(Stopper):
     def used(self, state: StopperState) -> float:
         return min(1.0, state.total_evaluations / self.max_evaluations)
 
+    def remaining(self, state: StopperState) -> Remaining:
+        return Remaining(evaluations=max(0, self.max_evaluations - state.total_evaluations))
+
 
 class MaxTokensStopper(Stopper):
     """Stop when this many tokens are used, or the next model call might pass that."""
 
     live = True
+    needs_polling = False
     reentrant = True
     replayable = True
     needs = ("tokens",)
@@ -62,11 +67,15 @@ class MaxTokensStopper(Stopper):
     def used(self, state: StopperState) -> float:
         return min(1.0, state.total_tokens / self.max_tokens)
 
+    def remaining(self, state: StopperState) -> Remaining:
+        return Remaining(tokens=max(0, self.max_tokens - state.total_tokens))
+
 
 class MaxCostStopper(Stopper):
     """Stop when this many US dollars are spent, or the next model call might pass that."""
 
     live = True
+    needs_polling = False
     reentrant = True
     replayable = True
     needs = ("cost",)
@@ -91,3 +100,6 @@ class MaxCostStopper(Stopper):
 
     def used(self, state: StopperState) -> float:
         return min(1.0, state.cost / self.max_cost)
+
+    def remaining(self, state: StopperState) -> Remaining:
+        return Remaining(cost=0.0 if self(state) else self.max_cost - state.cost)

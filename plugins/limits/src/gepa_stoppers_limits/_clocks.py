@@ -7,13 +7,14 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from gepa_stoppers import Duration, Grace, Stopper, StopperState, validated
+from gepa_stoppers import Duration, Grace, Remaining, Stopper, StopperState, validated
 
 
 class TimeoutStopper(Stopper):
     """Stop after this much active time. A resumed run carries on the same clock."""
 
     live = True
+    needs_polling = False
     reentrant = True
     replayable = True
 
@@ -38,6 +39,9 @@ class TimeoutStopper(Stopper):
     def used(self, state: StopperState) -> float:
         return min(1.0, state.elapsed_seconds / self.timeout_seconds)
 
+    def remaining(self, state: StopperState) -> Remaining:
+        return Remaining(seconds=max(0.0, self.timeout_seconds - state.elapsed_seconds))
+
 
 def _date_and_time(value: object) -> object:
     # Left to pydantic, 3600 would mean an hour into 1970, and a bare date its first second.
@@ -53,6 +57,7 @@ class DeadlineStopper(Stopper):
     """Stop at a time on the clock."""
 
     live = True
+    needs_polling = False
     reentrant = True
 
     @validated
@@ -79,6 +84,9 @@ class DeadlineStopper(Stopper):
     def used(self, state: StopperState) -> float:
         left = self._seconds_left()
         return state.elapsed_seconds / (state.elapsed_seconds + left) if left else 1.0
+
+    def remaining(self, state: StopperState) -> Remaining:
+        return Remaining(seconds=self._seconds_left())
 
     def _seconds_left(self) -> float:
         return max(0.0, self.at.timestamp() - time.time())

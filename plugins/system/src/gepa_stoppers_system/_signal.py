@@ -5,9 +5,10 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Self
 
+import anyio
 from pydantic import BeforeValidator, Field
 
 from gepa_stoppers import Grace, Stopper, StopperState, validated
@@ -17,6 +18,7 @@ from . import _handlers
 _DEFAULT = (signal.SIGINT, signal.SIGTERM)
 _ECHO_SECONDS = 0.1
 """One signal may arrive twice: sent to the process group, and from a parent that passes it on."""
+_NUDGE_SECONDS = 0.25
 
 
 def _catchable(value: object) -> signal.Signals:
@@ -46,6 +48,7 @@ class SignalStopper(Stopper):
     """
 
     live = True
+    needs_polling = False
     interrupts = True
     reentrant = True
 
@@ -66,6 +69,7 @@ class SignalStopper(Stopper):
         self._count = 0
         self._echoes_until: dict[signal.Signals, float] = {}
         self._users = 0
+        self._wakers: list[Callable[[], None]] = []
         self._lock = threading.RLock()
 
     def setup(self) -> None:
@@ -97,6 +101,18 @@ class SignalStopper(Stopper):
             return f"received {self._received.name}"
         return f"listening for {', '.join(number.name for number in self.signals)}"
 
+    async def watch(self, wake: Callable[[], None]) -> None:
+        self._wakers.append(wake)
+        try:
+            wake()  # A signal may have come already.
+            # Python runs handlers in the main thread, and a signal that reaches another thread does
+            # not wake it. So an event loop in that thread must not sleep for long.
+            while threading.current_thread() is threading.main_thread():  # noqa: ASYNC110
+                await anyio.sleep(_NUDGE_SECONDS)
+            await anyio.sleep_forever()
+        finally:
+            self._wakers.remove(wake)
+
     def __enter__(self) -> Self:
         self.setup()
         return self
@@ -114,6 +130,8 @@ class SignalStopper(Stopper):
         if self._received is not None:
             self.grace = 0.0
         self._received = self._received or number
+        for wake in self._wakers.copy():
+            wake()
         if (now := time.monotonic()) < self._echoes_until.get(number, -math.inf):
             return True
         self._echoes_until[number] = now + _ECHO_SECONDS

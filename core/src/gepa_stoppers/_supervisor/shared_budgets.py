@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-import threading
+import math
 from collections.abc import Iterable
 
 import anyio
 
-from .._policy.tree import NamedStopper, invoke, offers, resolve
-from .._protocol import SPEND, Usage
-from .ledger import NOTHING
-from .referee import TICK_SECONDS, Referee
+from .._concurrency.loop import Alarm
+from .._policy.tree import NamedStopper, invoke, resolve
+from .._protocol import NOTHING, SPEND, Usage
+from .active import ActiveRun
 
 
-class Claims:
-    def __init__(self, referee: Referee) -> None:
-        self.budgets: list[NamedStopper] = []
-        self.spend_budgets: list[NamedStopper] = []
-        self._referee = referee
+class SharedBudgets:
+    """What each budget has granted, plus the corrections that it is owed, is what the run used."""
+
+    def __init__(self, run: ActiveRun) -> None:
+        self.all: list[NamedStopper] = []
+        self.of_spend: list[NamedStopper] = []
+        self._run = run
         self._owed: dict[NamedStopper, Usage] = {}
-        self._lock = threading.Lock()
+        self._alarm = Alarm(run.loop)
         self._settling = anyio.Lock()
 
-    def enlist(self, leaf: NamedStopper) -> None:
-        if offers(leaf, "claim"):
-            self.budgets.append(leaf)
-            if leaf.needs & SPEND:
-                self.spend_budgets.append(leaf)
+    def add(self, leaf: NamedStopper) -> None:
+        self.all.append(leaf)
+        if leaf.needs & SPEND:
+            self.of_spend.append(leaf)
 
     async def claim(self, budgets: list[NamedStopper], usage: Usage) -> NamedStopper | None:
         """Claim from all of them or from none. Gives the one that refused."""
@@ -44,22 +45,23 @@ class Claims:
 
     def correct(self, budgets: Iterable[NamedStopper], correction: Usage) -> None:
         """Note a correction, from any thread. It is sent soon, and before the next claim."""
-        with self._lock:
+        with self._run.lock:
             for leaf in budgets:
                 self._owed[leaf] = self._owed.get(leaf, NOTHING) + correction
+                self._alarm.set()
 
     async def settle(self) -> None:
         async with self._settling:
             for leaf in list(self._owed):
-                with self._lock:
+                with self._run.lock:
                     correction = self._owed.pop(leaf)
                 if correction != NOTHING:
-                    with self._referee.failing():
+                    with self._run.failing():
                         await resolve(leaf, invoke(leaf, "settle", correction))
 
     async def keep_settled(self) -> None:
         while True:
-            await anyio.sleep(TICK_SECONDS)
+            await self._alarm.wait(0 if self._owed else math.inf)
             # Shielded, since a correction that is cut off may or may not have been made.
             with anyio.move_on_after(1, shield=True):
                 await self.settle()

@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
 from .._errors import ConfigurationError
+from .._evolution.history import History
+from .._evolution.pool import Candidate
 from .._journal import lines
 from .._journal.folder import RunFolder
 from .._journal.lines import Fact
-from .._journal.progress import Progress, known_cost
 from .._protocol import StopperState
 from .._results import Limit, Result, StopCause, StopReason
-from .history import History
-from .pool import Candidate
-from .result import EvolutionResult
+from .._supervisor.ending import totals
+from .._supervisor.past import Past
 
 Status = Literal["running", "killed", "interrupted", "finished", "failed"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecordedRun:
-    """A run as its journal has it."""
+    """A run as its journal has it. Only an evolution has a `best`, `candidates` and a `seed`."""
 
     status: Status
-    result: EvolutionResult
-    """The result so far. For a run that has not ended, `stop_reason` is CANCELLED."""
+    result: Result
+    """The result so far, which for an evolution is an `EvolutionResult`. For a run that has not
+    ended, `stop_reason` is CANCELLED."""
     best: Candidate | None
     candidates: tuple[Candidate, ...] = field(repr=False)
     """The pool, in the order that it grew."""
@@ -39,39 +40,41 @@ class RecordedRun:
     """Where the stoppers stood at the stop, or a few seconds before the journal's end."""
     attempts: tuple[datetime, ...]
     """When each attempt started."""
+    kind: str = "evolution"
 
 
 def read_run(run_dir: str | os.PathLike[str]) -> RecordedRun:
     """Read a run that is going, was killed or has ended. Its journal is left as it is."""
-    return fold(run_dir, lambda fact, progress: None)
+    return fold(run_dir, lambda fact, past: None)
 
 
-def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Progress], None]) -> RecordedRun:
-    """`visit` sees each fact, with the progress before it."""
+def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Past], None]) -> RecordedRun:
+    """`visit` sees each fact, once it has been applied."""
     folder = RunFolder(run_dir)
     folder.require_journal()
-    progress, history = Progress(), History({})
+    past, history = Past(), History({})
 
-    def apply(fact: Fact) -> None:
-        if fact["type"] == "header":
-            history.seed = fact["components"]
-        visit(fact, progress)
-        progress.apply(fact)
-        history.apply(fact)
+    def apply(fact: Fact, offset: int) -> None:
+        past.apply(fact, offset)
+        if "kind" not in past.header:
+            history.apply(fact, offset)
+        visit(fact, past)
 
     running = folder.is_running()  # First, or a run that ends as we read would look killed.
     if lines.read(folder.journal, apply).offset == 0:
         raise ConfigurationError(f"{folder.path} holds no run: its journal is empty")
-    status = _status(progress.stop, running)
+    status = _status(past.stop, running)
+    result = _result(past, status)
     return RecordedRun(
         status=status,
-        result=history.summarize(_result(progress, status)),
+        result=history.summarize(result) if history.seed else result,
         best=history.best,
         candidates=tuple(history.pool.members.values()),
         seed=history.seed,
-        states=tuple(progress.boundaries),
-        limits=progress.limits,
-        attempts=tuple(datetime.fromisoformat(start["at"]) for start in progress.starts),
+        states=tuple(past.boundaries),
+        limits=past.limits,
+        attempts=tuple(datetime.fromisoformat(start["at"]) for start in past.starts),
+        kind=past.kind,
     )
 
 
@@ -83,22 +86,17 @@ def _status(stop: Fact | None, running: bool) -> Status:
     return "interrupted" if stop["interrupted"] else "finished"
 
 
-def _result(progress: Progress, status: Status) -> Result:
-    state = progress.state()
-    stop = progress.stop or {
+def _result(past: Past, status: Status) -> Result:
+    stop = past.stop or {
         "reason": StopReason.CANCELLED,
         "stopped_by": [],
         "explanation": "still running" if status == "running" else "the process died",
         "interrupted": status == "killed",
     }
-    return Result(
+    return replace(
+        totals(past.counters, past.counters.seconds),
         stop_reason=StopReason(stop["reason"]),
         stopped_by=tuple(StopCause(**cause) for cause in stop["stopped_by"]),
         explanation=stop["explanation"],
         interrupted=stop["interrupted"],
-        total_iterations=state.iteration,
-        total_evaluations=state.total_evaluations,
-        total_tokens=state.total_tokens,
-        cost=known_cost(state, progress.priced),
-        elapsed_seconds=state.elapsed_seconds,
     )

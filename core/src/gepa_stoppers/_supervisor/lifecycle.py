@@ -5,15 +5,15 @@ from __future__ import annotations
 import inspect
 import logging
 import threading
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 import anyio
 
+from .._concurrency.tasks import concurrently
 from .._errors import ConfigurationError, EvolutionError
-from .._policy.tree import NamedStopper, Policy, invoke, offers, resolve
-from .._tasks import concurrently
+from .._policy.tree import NamedStopper, invoke, offers, resolve
 
 _CLEANUP_SECONDS = 5.0
 _log = logging.getLogger("gepa_stoppers")
@@ -22,15 +22,16 @@ _in_use: set[int] = set()
 _in_use_lock = threading.Lock()
 
 
-class Roster:
-    """`setup` and `cleanup` are called in the caller's thread, where signal handlers can be set.
+class Lifecycle:
+    """Every `setup` that succeeds is followed by one `cleanup`, however the run ends.
 
-    What they return is awaited later, on the run's event loop.
+    Both are called in the caller's thread, where signal handlers can be set. What they return is
+    awaited later, on the run's event loop.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, leaves: Collection[NamedStopper]) -> None:
         self.ready: list[NamedStopper] = []
-        self._policy = policy
+        self._leaves = leaves
         self._pending: dict[NamedStopper, Awaitable[object]] = {}
         self._errors: list[EvolutionError] = []
 
@@ -39,7 +40,7 @@ class Roster:
         """A stopper with a `setup` has state for one run, which a second run would corrupt."""
         stateful = {
             id(leaf.stopper): leaf
-            for leaf in self._policy.leaves
+            for leaf in self._leaves
             if offers(leaf, "setup") and not leaf.reentrant
         }
         with _in_use_lock:
@@ -56,7 +57,7 @@ class Roster:
                 _in_use.difference_update(stateful)
 
     def set_up(self) -> None:
-        for leaf in self._policy.leaves:
+        for leaf in self._leaves:
             result = invoke(leaf, "setup")
             if inspect.isawaitable(result):
                 self._pending[leaf] = result

@@ -8,25 +8,24 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._errors import ConfigurationError
+from .._evolution.result import EvolutionResult
 from .._journal.lines import Fact
-from .._journal.progress import Progress
 from .._policy.builder import build_policy
-from .._policy.tree import NamedStopper
-from .._protocol import Need, StopperState
-from .._rehearsal import Ending, Moment, rehearse
-from .._results import StopReason
+from .._protocol import UNSTARTED, Need
+from .._results import Result
 from .._run_sync import run_sync
-from .recorded import RecordedRun, fold
-from .result import EvolutionResult
+from .._supervisor.past import Past
+from .._supervisor.simulation import Moment, simulate
+from .reading import RecordedRun, fold
 
 
 @dataclass(frozen=True, kw_only=True)
 class Replay:
     """What a policy would have made of a run."""
 
-    result: EvolutionResult
+    result: Result
     """The result it would have given. If it never fires, that is the actual result."""
-    actual: EvolutionResult
+    actual: Result
     fired: bool
     not_replayed: tuple[str, ...]
     """Stoppers that depend on the world outside the journal. They were taken never to fire."""
@@ -55,7 +54,7 @@ class Replay:
 
     @property
     def score_lost(self) -> float | None:
-        """None if it would have ended before the baseline was scored."""
+        """None if nothing would have been scored."""
         if self.actual.final_score is None or self.result.final_score is None:
             return None
         return self.actual.final_score - self.result.final_score
@@ -74,64 +73,66 @@ def replay(
     tree = build_policy(policy, plugins=plugins)
     if not tree.leaves:
         raise ConfigurationError("replay needs a policy with at least one stopper")
-    moments: list[Moment] = []
-    failures: list[_Failure] = []
-
-    def visit(fact: Fact, before: Progress) -> None:
-        moments.extend(_moments(fact, before))
-        if fact["type"] == "evaluated" and fact["score"] is None:
-            failures.append(_Failure(before.evaluations, fact.get("feedback")))
-
-    recorded = fold(run_dir, visit)
-    tree.require(_supplies(recorded.result), "the recorded run")
-    asked = [leaf for leaf in tree.leaves if _replayable(leaf)]
-    ending = run_sync(rehearse(tree, asked, moments))
+    timeline = _Timeline()
+    recorded = fold(run_dir, timeline.add)
+    tree.require(_supplies(recorded), "the recorded run")
+    asked = [leaf for leaf in tree.leaves if leaf.replayable]
+    result = actual = recorded.result
+    if ending := run_sync(simulate(tree, asked, timeline.moments)):
+        result = ending.result(cost_is_known=actual.cost is not None)
+        if isinstance(actual, EvolutionResult):
+            result = _evolution_so_far(result, actual, recorded, timeline.failures)
     return Replay(
-        result=recorded.result if ending is None else _result_at(ending, recorded, failures),
-        actual=recorded.result,
+        result=result,
+        actual=actual,
         fired=ending is not None,
         not_replayed=tuple(leaf.name for leaf in tree.leaves if leaf not in asked),
     )
 
 
-def _moments(fact: Fact, before: Progress) -> Iterable[Moment]:
-    if "t" in fact:
-        state = replace(before.state(with_reservations=False), elapsed_seconds=fact["t"])
-        yield Moment("before_work" if fact["type"] in ("work", "stop") else "during_work", state)
-    if "state" in fact:
-        yield Moment("boundary", StopperState(**fact["state"]))
+class _Timeline:
+    """The moments at which a run would have asked its stoppers."""
+
+    def __init__(self) -> None:
+        self.moments: list[Moment] = []
+        self.failures: list[_Failure] = []
+        self._state = UNSTARTED
+
+    def add(self, fact: Fact, past: Past) -> None:
+        if "t" in fact:
+            before = replace(self._state, elapsed_seconds=fact["t"])
+            starts = fact["type"] in ("work", "stop")
+            self.moments.append(Moment("before_work" if starts else "during_work", before))
+        if "state" in fact:
+            self.moments.append(Moment("boundary", past.boundaries[-1]))
+        if fact["type"] == "evaluated" and fact["score"] is None:
+            self.failures.append(_Failure(past.counters.evaluations, fact.get("feedback")))
+        self._state = past.counters.state(past.counters.seconds)
 
 
-def _supplies(result: EvolutionResult) -> list[Need]:
-    recorded: dict[Need, object] = {"tokens": result.total_tokens, "cost": result.cost}
-    return ["score", *(need for need, amount in recorded.items() if amount)]
+def _supplies(recorded: RecordedRun) -> list[Need]:
+    result, states = recorded.result, recorded.states
+    was_recorded: dict[Need, object] = {
+        "score": recorded.seed or result.final_score is not None,
+        "tokens": result.total_tokens,
+        "cost": result.cost,
+        "tool_calls": any(hasattr(state, "tool_calls") for state in states),
+    }
+    return [need for need, evidence in was_recorded.items() if evidence]
 
 
-def _replayable(leaf: NamedStopper) -> bool:
-    declared: bool | None = getattr(leaf.stopper, "replayable", None)
-    return not leaf.live if declared is None else declared
-
-
-def _result_at(ending: Ending, recorded: RecordedRun, failures: list[_Failure]) -> EvolutionResult:
-    state, actual = ending.state, recorded.result
-    records = actual.iteration_history[: state.iteration]
-    scored = state.candidates_count > 0
+def _evolution_so_far(
+    result: Result, actual: EvolutionResult, recorded: RecordedRun, failures: list[_Failure]
+) -> EvolutionResult:
+    records = actual.iteration_history[: result.total_iterations]
     last_gain = max((record.iteration_number for record in records if record.accepted), default=0)
     best = next((each for each in recorded.candidates if each.iteration == last_gain), None)
-    errors = [each.error for each in failures if each.evaluations <= state.total_evaluations]
+    errors = [each.error for each in failures if each.evaluations <= result.total_evaluations]
     return EvolutionResult(
-        stop_reason=StopReason.STOPPER_TRIGGERED,
-        stopped_by=ending.stopped_by,
-        explanation="; ".join(map(str, ending.stopped_by)),
-        original_score=actual.original_score if scored else None,
-        final_score=state.best_score if scored else None,
+        **vars(result),
+        original_score=None if result.final_score is None else actual.original_score,
         evolved_components=dict(best.components if best else recorded.seed),
         failed_evaluations=len(errors),
         last_failure=errors[-1] if errors else None,
         iteration_history=records,
-        total_iterations=state.iteration,
-        total_evaluations=state.total_evaluations,
-        total_tokens=state.total_tokens,
-        cost=None if actual.cost is None else state.cost,
-        elapsed_seconds=state.elapsed_seconds,
     )

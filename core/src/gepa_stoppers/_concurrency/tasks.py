@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import anyio
@@ -22,22 +22,22 @@ def scope_is_cancelled() -> bool:
     return anyio.current_effective_deadline() == -math.inf
 
 
-def is_scope_cancellation(error: BaseException) -> bool:
-    return isinstance(error, anyio.get_cancelled_exc_class()) and scope_is_cancelled()
-
-
 @asynccontextmanager
 async def background() -> AsyncIterator[Spawn]:
     """Gives a way to start tasks that last as long as the block. Their first error leaves it."""
     errors: list[BaseException] = []
-    block, over = anyio.CancelScope(), Trigger()
+    block, over = anyio.CancelScope(), False
+    scopes: set[anyio.CancelScope] = set()
 
     async def run(function: Callable[..., Awaitable[object]], *args: object) -> None:
+        scopes.add(scope := anyio.CancelScope())
+        if over:
+            scope.cancel()
         try:
-            with over.guard():
+            with scope:
                 await function(*args)
         except BaseException as error:  # Left in a task, KeyboardInterrupt would crash asyncio.
-            if is_scope_cancellation(error):
+            if isinstance(error, anyio.get_cancelled_exc_class()) and scope_is_cancelled():
                 raise
             errors.append(error)
             block.cancel()
@@ -50,7 +50,9 @@ async def background() -> AsyncIterator[Spawn]:
                 yield lambda *call: group.start_soon(run, *call)
         except BaseException as error:
             errors.append(error)
-        over.pull()
+        over = True
+        for scope in scopes:
+            scope.cancel()
     if errors:
         raise errors[0]
 
@@ -68,27 +70,3 @@ async def concurrently(jobs: Sequence[Callable[[], Awaitable[object]]]) -> None:
             spawn(run, job)
         for _ in jobs:
             await finished.acquire()
-
-
-class Trigger:
-    """Cancels the blocks that it guards, present and future, when it is pulled."""
-
-    def __init__(self) -> None:
-        self.pulled = False
-        self._scopes: set[anyio.CancelScope] = set()
-
-    def pull(self) -> None:
-        self.pulled = True
-        for scope in list(self._scopes):
-            scope.cancel()
-
-    @contextmanager
-    def guard(self) -> Iterator[anyio.CancelScope]:
-        with anyio.CancelScope() as scope:
-            if self.pulled:
-                scope.cancel()
-            self._scopes.add(scope)
-            try:
-                yield scope
-            finally:
-                self._scopes.discard(scope)

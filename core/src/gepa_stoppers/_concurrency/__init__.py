@@ -1,0 +1,1 @@
+"""Waiting, waking and cancelling, across threads and on both asyncio and trio."""

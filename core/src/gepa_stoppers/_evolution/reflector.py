@@ -1,0 +1,61 @@
+"""Pays for proposals."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import anyio
+
+from .._concurrency.calls import call_isolated
+from .._supervisor.context import frame
+from .._supervisor.run import AsyncRun, leave_if_stopping, warn_of_unseen
+from .failures import FailureLog, error_of_the_run, is_failure
+from .pool import Candidate
+from .result import SkipReason
+from .task import Propose, Trial
+
+_UNREPORTED = (
+    "what propose spends, since it reported no usage. If it calls a model, give that with "
+    "report_usage(tokens=..., cost=...). If it is free, report 0."
+)
+
+
+class NoProposal(NamedTuple):
+    skip_reason: SkipReason
+    rejection_reason: str | None = None
+
+
+class Reflector:
+    """Each reflection is one piece of the run's work. A failure during a stop is not recorded."""
+
+    def __init__(self, propose: Propose, timeout: float | None, run: AsyncRun) -> None:
+        self._propose = propose
+        self._timeout = timeout
+        self._run = run
+        self._failures = FailureLog("propose")
+
+    async def reflect(
+        self, component: str, parent: Candidate, trials: list[Trial]
+    ) -> str | NoProposal:
+        seconds, components = self._timeout, dict(parent.components)
+        try:
+            async with self._run.work(evaluations=0):
+                usage = frame.get().works[-1]
+                with anyio.move_on_after(seconds) if seconds else nullcontext() as timeout:
+                    text = await call_isolated(self._propose, component, components, trials)
+        except BaseException as error:
+            if not is_failure(error):
+                raise
+            if fatal := error_of_the_run(error):
+                raise fatal from fatal.__cause__
+            leave_if_stopping(self._run)
+            return NoProposal("reflection_error", self._failures.note(error))
+        if usage.tokens is None and usage.cost is None:
+            warn_of_unseen(self._run, _UNREPORTED)
+        if timeout and timeout.cancelled_caught:
+            return NoProposal("reflection_timeout", f"no proposal in {seconds:g} s")
+        if not isinstance(text, str | None):
+            reason = f"propose should return text, not {type(text).__name__}"
+            return NoProposal("reflection_error", reason)
+        return text if text and text.strip() else NoProposal("empty_proposal")

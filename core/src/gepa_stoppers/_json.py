@@ -1,0 +1,91 @@
+"""Turns users' values into JSON, to keep them or to tell later whether they have changed."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import hashlib
+import json
+import numbers
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Set
+from typing import Any
+
+canonical_json = json.JSONEncoder(sort_keys=True).encode
+
+_SPELLED_OUT = (
+    *(datetime.date, datetime.time, datetime.timedelta),
+    *(enum.Enum, numbers.Number, os.PathLike, range, uuid.UUID),
+)
+
+
+def nearest_json(value: Any) -> Any:
+    """The nearest thing that JSON can hold. This never raises, whatever a user returns."""
+    if value is None or type(value) is str:
+        return value
+    try:
+        return json.loads(json.dumps(value, default=_or_repr, skipkeys=True), parse_constant=str)
+    except Exception:
+        return f"<{type(value).__qualname__}>"
+
+
+def exact_json(value: Any) -> Any:
+    """As JSON would give it back, with None for NaN and infinity. Raises if it has no such form."""
+    import pydantic_core  # Slow to import.
+
+    text = json.dumps(value, default=pydantic_core.to_jsonable_python)
+    return json.loads(text, parse_constant=lambda _: None)
+
+
+def _or_repr(value: object) -> object:
+    import pydantic_core
+
+    if isinstance(value, bytes | Iterator):  # Converting an iterator would use it up.
+        return repr(value)
+    return pydantic_core.to_jsonable_python(value, fallback=repr, bytes_mode="base64")
+
+
+def digest(values: Iterable[object]) -> str:
+    """A hash of the values' contents, which is the same in every process."""
+    sha256 = hashlib.sha256()
+    for value in values:
+        sha256.update(f"{_content_as_text(value)}\n".encode())
+    return sha256.hexdigest()
+
+
+def _content_as_text(value: object) -> str:
+    def content(each: object) -> object:
+        # An object of an unknown class deeper down may be a client or a cache, which changes.
+        return _content(each, read_attributes=each is value)
+
+    try:
+        return json.dumps(value, sort_keys=True, default=content)
+    except Exception:
+        return type(value).__qualname__
+
+
+def _content(value: Any, *, read_attributes: bool) -> object:
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(kind) if f.compare}
+    if isinstance(value, Set):
+        return sorted(map(_content_as_text, value))
+    if isinstance(value, bytes | bytearray):
+        return hashlib.sha256(value).hexdigest()
+    if isinstance(value, _SPELLED_OUT):
+        return str(value)
+    for method in ("model_dump", "tolist", "tobytes"):  # pydantic, arrays and images.
+        if hasattr(kind, method):
+            return getattr(value, method)()
+    if hasattr(kind, "items"):  # Mappings, and DSPy's examples.
+        return dict(value.items())
+    if name := getattr(value, "__qualname__", None):  # Functions and classes.
+        return name
+    if read_attributes:
+        slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
+        names = {*getattr(value, "__dict__", ()), *slots}
+        if public := [name for name in names if not name.startswith("_")]:
+            return {name: getattr(value, name, None) for name in public}
+    return kind.__qualname__

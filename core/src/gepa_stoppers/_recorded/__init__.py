@@ -1,0 +1,6 @@
+"""What can be done with any kind of run from its journal alone."""
+
+from .reading import RecordedRun, read_run
+from .replaying import Replay, replay
+
+__all__ = ["RecordedRun", "Replay", "read_run", "replay"]

@@ -1,0 +1,232 @@
+"""Decides whether a piece of paid work may start, and counts it in the same step."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from dataclasses import replace
+from typing import Literal
+
+from .._concurrency.loop import Alarm, Latch
+from .._errors import JournalError
+from .._policy.tree import verdict
+from .._protocol import NOTHING, StopperState, Usage
+from .active import ActiveRun, Phase
+from .decision import Fired
+from .reservations import Reservations, Ticket
+from .shared_budgets import SharedBudgets
+from .stoppers import POLL_SECONDS
+
+_Answer = Literal["admit", "refuse", "wait"]
+_JUST_UNDER = 1 - 2e-9
+"""Leaves room for a limit that allows a part in a billion for rounding, as `max_cost` does."""
+
+
+class Admission:
+    """No work starts unless the stoppers, shown all that is used and reserved, have just said no.
+
+    Every ticket is answered by `_decide` and `_apply`, together, under the run's lock. Where there
+    are async stoppers or shared budgets, it first queues for `keep_consulting`. A reservation that
+    does not fit waits in line, and each release has the first in line asked about again.
+    """
+
+    def __init__(self, run: ActiveRun) -> None:
+        self.run = run
+        self.budgets = SharedBudgets(run)
+        self.in_flight: dict[object, int] = {}
+        """Work and hooks that a stop gives their grace, each with its thread."""
+        self._reservations = Reservations()
+        self._releases = 0
+        self._to_consult: OrderedDict[Ticket, None] = OrderedDict()
+        self._consult_alarm = Alarm(run.loop)
+        self._drained = Latch()
+        run.on_phase = self._refuse_waiters
+
+    @property
+    def consults(self) -> bool:
+        """Whether answers take the run's event loop."""
+        return bool(self.run.stoppers.async_live or self.budgets.all)
+
+    def request(self, ticket: Ticket) -> None:
+        """`ticket.answered` opens, now or later. Then or sooner, `release` has to follow."""
+        with self.run.lock:
+            if self.consults and self._must_ask(ticket) and not self._is_closed_to(ticket):
+                self._to_consult[ticket] = None
+                self._consult_alarm.set()
+            else:
+                self._apply(ticket, self._decide(ticket, {}))
+
+    def release(self, ticket: Ticket) -> None:
+        """End admitted work, or withdraw a request."""
+        with self.run.lock:
+            if not ticket.answered.is_open:
+                self._apply(ticket, "refuse")
+            elif ticket.admitted and ticket.reserves:
+                self._releases += 1
+                self._reservations.release(ticket)
+                unclaimed = Usage(0, -ticket.usage.tokens, -ticket.usage.cost)
+                self.budgets.correct(self.budgets.of_spend, unclaimed)
+                with self.run.failing():
+                    self.run.ledger.write_usage(reserved=self._reservations.total)
+            if ticket.reserves:
+                self._serve_line()
+            self.land(ticket.work)
+
+    def land(self, work: object) -> None:
+        """It is no longer in flight."""
+        with self.run.lock:
+            self.in_flight.pop(work, None)
+            if not self.in_flight and self.run.phase > Phase.RUNNING:
+                self._drained.open()
+
+    def drained(self) -> Latch:
+        """For a run that is stopping. Opens when no work is in flight, or its grace is over."""
+        with self.run.lock:
+            if self._drained.is_open:
+                self._drained = Latch()
+            if not self.in_flight or self.run.phase >= Phase.CUT_OFF:
+                self._drained.open()
+            return self._drained
+
+    def count(self, evaluations: int) -> None:
+        """For work that has been done without asking."""
+        with self.run.lock:
+            self.run.ledger.write("work", evaluations=evaluations)
+            self.budgets.correct(self.budgets.all, Usage(evaluations))
+        self.run.wake(POLL_SECONDS)
+
+    def charge(self, spent: Usage, *, priced: bool | None) -> None:
+        with self.run.lock, self.run.failing():
+            self.budgets.correct(self.budgets.of_spend, spent)
+            self.run.ledger.write_usage(spent=spent, priced=priced)
+        self.run.wake(POLL_SECONDS)
+
+    async def keep_consulting(self) -> None:
+        """Ask the async stoppers and claim the shared budgets, for one ticket at a time."""
+        while True:
+            with self.run.lock:
+                ticket = next(iter(self._to_consult), None)
+                if ticket and (answer := self._decide(ticket, {})) != "admit":
+                    self._end_consultation(ticket, answer)
+                    continue
+            await (self._consult(ticket) if ticket else self._consult_alarm.wait())
+
+    async def _consult(self, ticket: Ticket) -> None:
+        run, releases = self.run, self._releases
+        budgets = self.budgets.of_spend if ticket.privileged else self.budgets.all
+        fired: Fired = {}
+        claimed = False
+        with ticket.answered.cancelling(), run.failing():
+            fired = await run.stoppers.ask_async_live(self._shown(ticket))
+            if refuser := await self.budgets.claim(budgets, ticket.usage):
+                fired[refuser] = run.ledger.state()
+            claimed = refuser is None
+        with run.lock:
+            # A release may have made room meanwhile. Then the ticket is asked about again.
+            if not fired or self._releases == releases:
+                self._end_consultation(ticket, self._decide(ticket, fired))
+            if claimed and not ticket.admitted:
+                self.budgets.correct(budgets, -ticket.usage)
+
+    def _end_consultation(self, ticket: Ticket, answer: _Answer) -> None:
+        was_in_line = ticket in self._reservations.line
+        self._to_consult.pop(ticket, None)
+        self._apply(ticket, answer)
+        if was_in_line and answer != "wait":
+            self._serve_line()
+
+    def _serve_line(self) -> None:
+        line = self._reservations.line
+        while line:
+            self.request(first := next(iter(line)))
+            if first in line:
+                return
+
+    def _refuse_waiters(self) -> None:
+        for ticket in (*self._reservations.line, *self._to_consult):
+            if self._is_closed_to(ticket):
+                self._apply(ticket, "refuse")
+        if self.run.phase >= Phase.CUT_OFF:
+            self._drained.open()
+
+    def _decide(self, ticket: Ticket, fired: Fired) -> _Answer:
+        """`fired` is what the async stoppers and the shared budgets have said."""
+        run = self.run
+        with run.lock:
+            if self._must_ask(ticket):
+                fired = run.stoppers.ask_live(self._shown(ticket)) | fired
+            if ticket.answered.is_open or self._is_closed_to(ticket):
+                return "refuse"
+            found = verdict(run.policy, fired) if fired else None
+            if found is None or (ticket.privileged and not found.limits_spend):
+                return "admit"
+            if ticket.reserves and self._reservations.join_line(ticket):
+                return "wait"
+            self._stop_for(ticket, fired)
+            return "refuse"
+
+    def _apply(self, ticket: Ticket, answer: _Answer) -> None:
+        if answer == "wait" or ticket.answered.is_open:
+            return
+        self._to_consult.pop(ticket, None)
+        if ticket.reserves:
+            self._reservations.leave_line(ticket)
+        if answer == "admit":
+            try:
+                self._count_in(ticket)
+            except JournalError as error:
+                self.run.fail(error)
+        ticket.answered.open()
+
+    def _count_in(self, ticket: Ticket) -> None:
+        ledger, usage = self.run.ledger, ticket.usage
+        if usage.evaluations or not ticket.nested:
+            ledger.write("work", evaluations=usage.evaluations)
+            self.run.wake(POLL_SECONDS)
+        if ticket.reserves:
+            reserved = self._reservations.total + replace(usage, evaluations=0)
+            ledger.write_usage(reserved=reserved, priced=True if usage.cost else None)
+            self._reservations.hold(ticket)
+        if not ticket.nested:
+            self.in_flight[ticket.work] = ticket.thread
+        ticket.admitted = True
+
+    def _stop_for(self, ticket: Ticket, fired: Fired) -> None:
+        run, note = self.run, ""
+        if ticket.reserves or ticket.usage.evaluations > 1:
+            # Stop for what was asked for, but explain the stop by what was really used.
+            run.poll()
+            actual = run.ledger.state()
+            fired = {leaf: actual if leaf.live else state for leaf, state in fired.items()}
+            note = f", and the next call might not fit ({_most(ticket.usage)})"
+        run.decide(fired, note)
+
+    def _must_ask(self, ticket: Ticket) -> bool:
+        return not ticket.privileged or bool(self.run.limited_spend)
+
+    def _is_closed_to(self, ticket: Ticket) -> bool:
+        if ticket.privileged and self.run.error is None:
+            return self.run.phase >= Phase.CUT_OFF
+        return self.run.phase >= Phase.STOPPING
+
+    def _shown(self, ticket: Ticket) -> StopperState:
+        """The state just before the ticket's last evaluation, token and cent would be used.
+
+        A limit fires once it is reached, so work that fits exactly has to be shown a little less.
+        """
+        usage, ledger = ticket.usage, self.run.ledger
+        evaluations = max(0, usage.evaluations - 1)
+        if not ticket.reserves:
+            return ledger.state(Usage(evaluations) if evaluations else NOTHING)
+        reserved, spent = self._reservations.total, ledger.counters.settled.cost
+        tokens = reserved.tokens + max(0, usage.tokens - 1)
+        cost = max(reserved.cost, (spent + reserved.cost + usage.cost) * _JUST_UNDER - spent)
+        return ledger.state(Usage(evaluations, tokens, cost))
+
+
+def _most(usage: Usage) -> str:
+    amounts = {
+        f"{usage.evaluations:,} evaluations": usage.evaluations > 1,
+        f"{usage.tokens:,} tokens": usage.tokens,
+        f"${usage.cost:,.6f}".rstrip("0").rstrip("."): usage.cost,
+    }
+    return f"up to {' and '.join(text for text, asked in amounts.items() if asked)}"

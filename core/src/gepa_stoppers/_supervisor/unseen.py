@@ -1,0 +1,61 @@
+"""Notices spend that has lost its way to a run's limits."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._policy.house import PREFIX
+from .._protocol import SPEND
+from .active import ActiveRun
+from .context import Frame
+
+_IN_A_THREAD = (
+    "usage that was reported outside its run. A thread or task that you start belongs to the run "
+    "only if it has the run's context: submit contextvars.copy_context().run to a pool, or use "
+    "asyncio.to_thread. If that usage is not this run's, ignore this."
+)
+_IN_A_CHILD = (
+    "usage that was reported in a forked process. Send it back to the parent, and report it there."
+)
+
+_not_yet_warned: set[ActiveRun] = set()
+
+
+@contextmanager
+def watching_for_unseen_spend(run: ActiveRun) -> Iterator[None]:
+    if run.limited_spend:
+        _not_yet_warned.add(run)
+    try:
+        yield
+    finally:
+        _not_yet_warned.discard(run)
+
+
+def warn_if_unseen(spender: Frame) -> None:
+    """Spend that no budget covers may belong to any run in the process that has one.
+
+    It is taken for another run's own if that run is on the same event loop, where nothing strips
+    a task of its context.
+    """
+    if not _not_yet_warned or _is_accounted_for(spender):
+        return
+    runs = [each.run for each in spender.admissions]
+    for run in list(_not_yet_warned):
+        if run.pid != os.getpid():
+            run.warn_of_unseen(_IN_A_CHILD)
+        elif run not in runs and not (runs and run.loop.thread == threading.get_ident()):
+            run.warn_of_unseen(_IN_A_THREAD)
+        else:
+            continue
+        _not_yet_warned.discard(run)
+
+
+def _is_accounted_for(spender: Frame) -> bool:
+    if spender.works and not spender.works[0].admissions:  # An executor's worker sends it back.
+        return True
+    # A thread that has lost its context gets house limits afresh, so those prove nothing.
+    leaves = (leaf for each in spender.admissions for leaf in each.run.policy.leaves)
+    return any(leaf.needs & SPEND and not leaf.name.startswith(PREFIX) for leaf in leaves)

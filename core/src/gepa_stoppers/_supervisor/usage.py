@@ -1,0 +1,35 @@
+"""How code that has no handle on a run charges it, and reserves against it."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+
+from .context import NOWHERE, enclosing_frame, frame
+from .unseen import warn_if_unseen
+from .work import Work, checked_usage
+
+
+def report_usage(*, tokens: int | None = None, cost: float | None = None) -> None:
+    """Charge tokens and US dollars to the current run and those around it.
+
+    Outside a run this does nothing, and a thread that you start is outside unless it is given the
+    context, as by `asyncio.to_thread`. A cost that is not finite makes the total unknown.
+    """
+    tokens, cost = checked_usage(tokens, cost)
+    if tokens is not None or cost is not None:
+        frame.get().charge(tokens, cost)
+    if tokens or cost:
+        warn_if_unseen(frame.get())
+
+
+def reserve(*, tokens: int | None = None, cost: float | None = None) -> Work | nullcontext[None]:
+    """Reserve a call's worst case against the current run and those around it.
+
+    This is `run.work(evaluations=0, ...)`, under `with` or `async with`. Outside a run it does
+    nothing.
+    """
+    present = enclosing_frame()
+    work = Work(present.admissions, 0, tokens, cost, closing=False)
+    if tokens or cost:
+        warn_if_unseen(present)
+    return nullcontext() if present == NOWHERE else work
