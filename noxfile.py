@@ -20,6 +20,7 @@ STANDARD = [*BUILT_IN, "llm", "cli"]
 """What the root distribution installs."""
 FRAMEWORKS_PYTHON = "3.12"
 """gepa-adk and ai-query run on nothing older."""
+CONDA_FORGE = ["--override-channels", "--channel=conda-forge"]
 
 
 @nox.session
@@ -54,7 +55,14 @@ def imports(session: nox.Session) -> None:
 
 @nox.session(python=["3.11", "3.13"])
 def pythons(session: nox.Session) -> None:
-    """Core and the built-in stoppers, on the oldest and the newest Python."""
+    """Core and the built-in stoppers, on the other Pythons that the machine has."""
+    _install(session, *BUILT_IN)
+    _pytest(session, "--numprocesses=auto", *CORE_TESTS)
+
+
+@nox.session(venv_backend="micromamba", python="3.14", venv_params=CONDA_FORGE)
+def newest(session: nox.Session) -> None:
+    """Core and the built-in stoppers, on the newest Python. Needs micromamba."""
     _install(session, *BUILT_IN)
     _pytest(session, "--numprocesses=auto", *CORE_TESTS)
 
@@ -78,8 +86,9 @@ def install(session: nox.Session) -> None:
 @nox.session
 def kills(session: nox.Session) -> None:
     """Kill runs at random points, and resume them."""
-    _install(session, *BUILT_IN)
-    _pytest(session, "tests/core/real/test_kills.py")
+    _install(session, *BUILT_IN, "llm[openai]")
+    files = ["tests/core/real/test_kills.py", "tests/core/real/test_killed_loops.py"]
+    _pytest(session, "--numprocesses=auto", *files)
 
 
 @nox.session
@@ -156,7 +165,7 @@ def _install_programs(session: nox.Session, *packages: str) -> None:
     digest = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:8]
     prefix = session.cache_dir.resolve() / f"{session.name}-{digest}"
     if not (complete := prefix / ".complete").exists():
-        create = ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"]
+        create = ["create", "--yes", "--quiet", *CONDA_FORGE]
         session.run("micromamba", *create, "--prefix", prefix, *packages, external=True)
         complete.touch()
     session.env["PATH"] = os.pathsep.join([str(prefix / "bin"), os.environ["PATH"]])

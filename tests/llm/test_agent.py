@@ -1,5 +1,6 @@
 import pickle
 import threading
+from contextlib import nullcontext
 
 import pytest
 
@@ -239,3 +240,25 @@ async def test_a_truncated_proposal_is_a_reflection_error(server):
     [record] = result.iteration_history
     assert record.skip_reason == "reflection_error"
     assert record.rejection_reason.endswith("truncated: the reply reached its output cap")
+
+
+@pytest.mark.parametrize(
+    ("change", "what"),
+    [
+        ({"model": "gpt-4o"}, "model"),
+        ({"scorer": "contains"}, "scorer"),
+        ({"input_key": "expected"}, "input_key"),
+        ({"tools": [add]}, "set of tools"),
+        ({"max_output_tokens": 99}, None),
+    ],
+)
+async def test_a_resume_is_refused_if_the_scores_would_differ(server, change, what, tmp_path):
+    async def resume(model=None, **options):
+        agent = Agent(server.model(model), "Help.", **options)
+        await evolve(agent, EXAMPLES, config=EvolutionConfig(max_iterations=0, run_dir=tmp_path))
+
+    await resume()
+    with pytest.raises(ConfigurationError, match=f"another {what}") if what else nullcontext():
+        await resume(**change)
+
+    assert server.billed_calls == len(EXAMPLES)

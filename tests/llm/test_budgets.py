@@ -168,3 +168,14 @@ async def test_what_cannot_be_bounded_is_refused(server):
         await generate_text(server.model(), messages=[picture], stop_when=policy)
     with pytest.raises(ConfigurationError, match="FallbackModel"):
         await generate_text(FallbackModel("test", "test"), "Hi.", stop_when=policy)
+
+
+async def test_a_house_cost_limit_holds_in_the_tool_loop(server, house):
+    server.script(calling("add", a=1))
+    house("[stop]\nmax_cost = 0.003")
+    options = {"tools": [add], "max_output_tokens": 50, "stop_when": {"step_count_is": 10_000}}
+
+    result = await generate_text(server.model(), "Go.", **options)
+
+    assert fired(result) == ["house:max_cost"]
+    assert 0.002 < server.cost <= 0.003

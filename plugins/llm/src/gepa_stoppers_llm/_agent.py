@@ -8,10 +8,11 @@ from typing import Any, get_args
 
 from gepa_stoppers import ConfigurationError, Count, Evaluation, StopReason, Supervisor, validated
 
+from ._clients import client_of
 from ._errors import ModelError, check_arguments
 from ._examples import column, required_column
 from ._generate import generate_text
-from ._models import as_model, client_of
+from ._models import Model, as_model
 from ._policy import tool_loop_policy
 from ._proposer import Proposer
 from ._results import TextResult
@@ -19,6 +20,7 @@ from ._scorers import Critic, Match, match
 from ._tools import tools_by_name
 
 Scorer = Match | Critic | Callable[[str, Any], Any]
+_DELIVERY_SETTINGS = ("timeout", "extra_headers", "max_tokens", "service_tier")
 
 
 class Agent:
@@ -60,6 +62,14 @@ class Agent:
         self._expected_key = expected_key
         named = tools_by_name(tools)
         self._own_needs = tool_loop_policy(stop_when, named).needs
+        self.depends_on = {
+            "model": _behaviour_of(self.model),
+            "scorer": _identity_of(self._scorer),
+            "input_key": input_key,
+            "expected_key": expected_key,
+            "set of tools": sorted(named),
+        }
+        """A run_dir whose scores came from other values of these is refused."""
         self._loop_options: dict[str, Any] = {
             "tools": named,
             "stop_when": stop_when,
@@ -121,6 +131,21 @@ def _scorer(given: Any) -> Scorer:
     if callable(scorer):
         check_arguments(scorer, "Agent: scorer", "output", "example")
     return scorer
+
+
+def _behaviour_of(model: Model) -> object:
+    """A new address, key, price or cap is how a run that has failed is put right."""
+    name = model.name.partition(":")[2] if isinstance(model.name, str) else None
+    settings = {k: v for k, v in model.settings.items() if not k.endswith(_DELIVERY_SETTINGS)}
+    return name or getattr(model.name, "model_name", None), settings
+
+
+def _identity_of(scorer: Scorer) -> object:
+    if isinstance(scorer, Critic):
+        return _behaviour_of(scorer.model), scorer.rubric
+    if isinstance(scorer, str):
+        return scorer
+    return getattr(scorer, "__name__", type(scorer).__name__)
 
 
 def _trace(result: TextResult) -> list[dict[str, object]] | None:

@@ -21,7 +21,6 @@ from ._results import TokenUsage
 
 _DEFAULT_OUTPUT_CAP = 4096
 _LONGEST_WAIT_SECONDS = 120.0
-_POLL_SECONDS = 0.025
 
 
 class Caller:
@@ -126,10 +125,8 @@ class Caller:
         if seconds is None:
             doubled = self._client.retry_delay * 2 ** min(attempt - 1, 32)
             seconds = min(doubled, _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)
-        with anyio.move_on_after(seconds):
-            # After a stop the retry will be refused, and there is no need to wait for that.
-            while closing or not run.poll():  # noqa: ASYNC110
-                await anyio.sleep(_POLL_SECONDS)
+        # After a stop, only a closing call's retry could be admitted.
+        await (anyio.sleep(seconds) if closing else run.wait(seconds))
 
     def _error(self, failure: Failure, attempts: int) -> ModelError:
         message = f"{self._client.name} failed"

@@ -56,6 +56,12 @@ class Conversation:
         if not self.messages:
             raise ConfigurationError("give a prompt, messages, or both")
 
+    def contents(self) -> dict[str, object]:
+        """What has been said, without the times and ids that differ from one run to the next."""
+        parts = (part for message in self.messages for part in message.parts)
+        said = [getattr(part, "content", getattr(part, "args", None)) for part in parts]
+        return {"prompt": said, "system prompt": self._system}
+
     def add_prompt(self, text: str) -> None:
         self._add(ModelRequest([UserPromptPart(encodable(text))], instructions=self._system))
 

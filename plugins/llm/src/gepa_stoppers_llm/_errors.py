@@ -23,5 +23,5 @@ def check_arguments(function: Callable[..., object], place: str, *names: str) ->
         inspect.signature(function).bind(*names)
     except TypeError:
         raise ConfigurationError(f"{place} should be a function of ({', '.join(names)})") from None
-    except ValueError:  # Some built-in callables have no signature.
-        pass
+    except (ValueError, NameError):
+        pass  # Some built-ins have no signature, and Python 3.14 evaluates the annotations in one.

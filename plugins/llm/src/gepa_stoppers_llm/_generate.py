@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gepa_stoppers import Count, validated
 
-from ._results import StepResult, TextResult
-from ._stream import Outbox, TextStream
+from ._outbox import Outbox
+from ._request import OnStep, Request
+from ._results import TextResult
+from ._stream import TextStream
 
 if TYPE_CHECKING:
     from ._loop import ToolLoop
-
-OnStep = Callable[[StepResult], object]
-
-
-@dataclass(frozen=True)
-class Request:
-    model: object
-    prompt: str | None
-    messages: Sequence[object] | None
-    system: str | None
-    tools: Any
-    stop_when: object
-    on_step_finish: OnStep | None
-    observers: object
-    max_output_tokens: int | None
-    final_answer: bool
 
 
 @validated
@@ -44,11 +30,13 @@ async def generate_text(
     observers: object = None,
     max_output_tokens: Count | None = None,
     final_answer: bool = False,
+    run_dir: str | Path | None = None,
 ) -> TextResult:
     """Call the model, and the tools that it asks for, until it answers or `stop_when` fires.
 
     `stop_when` is any policy, by default 20 steps. `prompt` follows `messages` if both are given.
-    With `final_answer`, a loop that was stopped makes one last call without tools.
+    With `final_answer`, a loop that was stopped makes one last call without tools. With a
+    `run_dir`, running again carries on, and makes no finished model call or tool call twice.
     """
     return await _tool_loop(Request(**locals())).run()
 
@@ -66,6 +54,7 @@ def stream_text(
     observers: object = None,
     max_output_tokens: Count | None = None,
     final_answer: bool = False,
+    run_dir: str | Path | None = None,
 ) -> TextStream:
     """`generate_text`, with the text given as it arrives. Nothing is sent until it is read."""
     request, outbox = Request(**locals()), Outbox()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import operator
+from dataclasses import astuple, replace
 from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from pydantic_ai.messages import ModelResponse, TextPart
 
@@ -20,17 +21,17 @@ from gepa_stoppers import (
 )
 
 from ._caller import Caller
+from ._checkpoints import Checkpoints, Reply
+from ._clients import client_of
 from ._conversation import Conversation
 from ._errors import check_arguments
-from ._models import as_model, client_of
+from ._models import as_model
+from ._outbox import Outbox
 from ._policy import SUPPLIES, is_budgeted, tool_loop_policy
-from ._results import StepResult, TextResult
+from ._request import Request
+from ._results import StepResult, TextResult, TokenUsage
 from ._tool_calls import ToolCalls
 from ._tools import tools_by_name
-
-if TYPE_CHECKING:
-    from ._generate import Request
-    from ._stream import Outbox
 
 _LAST_PROMPT = "No more tools can be called. Give your best answer now, from what you have."
 _CUT_SHORT = {
@@ -58,11 +59,15 @@ class ToolLoop:
         self._observers = _observers(request)
         self._final_answer = request.final_answer
         self._outbox = outbox
+        self._run_dir = request.run_dir
+        self._checkpoints: Checkpoints | None = None
         self._steps: list[StepResult] = []
 
     async def run(self) -> TextResult:
         supervisor = Supervisor(
             self._policy,
+            run_dir=self._run_dir,
+            depends_on=self._conversation.contents(),
             observers=self._observers,
             supplies=SUPPLIES,
             kind="tool loop",
@@ -70,6 +75,8 @@ class ToolLoop:
         )
         async with supervisor as run, self._client.connected:
             self._check(run)
+            if self._run_dir is not None:
+                self._checkpoints = await Checkpoints.of(run, self._run_dir)
             try:
                 await self._take_steps(run)
             except Stopped:
@@ -91,10 +98,13 @@ class ToolLoop:
         leave_room = self._final_answer and bool(self._tools) and is_budgeted(run.policy.needs)
         while True:
             reply = await self._step(run, leave_room=leave_room)
-            if not reply.tool_calls:
-                why = _CUT_SHORT.get(reply.finish_reason or "", "the model gave its answer")
-                run.finish(StopReason.COMPLETED, why)
-            if run.poll():
+            if not reply.response.tool_calls:
+                ending = reply.response.finish_reason or ""
+                run.finish(
+                    StopReason.COMPLETED, _CUT_SHORT.get(ending, "the model gave its answer")
+                )
+                return
+            if run.poll() and not reply.reused:  # The next reply may be kept too, and so be free.
                 return
 
     async def _answer_at_last(self, run: AsyncRun) -> None:
@@ -111,26 +121,26 @@ class ToolLoop:
 
     async def _step(
         self, run: AsyncRun, *, closing: bool = False, leave_room: bool = False
-    ) -> ModelResponse:
+    ) -> Reply:
         try:
-            reply = await self._caller.reply(run, closing=closing, leave_room=leave_room)
+            reply = await self._reply(run, closing, leave_room)
         finally:
             if fragment := "".join(self._caller.streamed):
                 self._conversation.add_reply(ModelResponse([TextPart(fragment)]))
                 self._steps.append(StepResult(**vars(run.state), text=fragment, truncated=True))
-        self._conversation.add_reply(reply)
-        calls = ToolCalls(reply, self._tools)
+        self._conversation.add_reply(response := reply.response)
+        calls = ToolCalls(response, self._tools, len(self._steps), self._checkpoints)
         try:
-            if reply.tool_calls:
+            if response.tool_calls:
                 await self._wait_for_reader()
                 await calls.perform(run)
         finally:
             step = partial(
                 StepResult,
-                text="".join(part.content for part in reply.parts if isinstance(part, TextPart)),
+                text=_text_of(response),
                 tool_calls=calls.calls,
                 tool_results=(results := calls.results),
-                truncated=reply.finish_reason in _CUT_SHORT,
+                truncated=response.finish_reason in _CUT_SHORT,
             )
             self._steps.append(step(**vars(run.state)))
             if results:
@@ -140,7 +150,28 @@ class ToolLoop:
             self._steps[-1] = step(**vars(state))
             return self._steps[-1]
 
-        await run.record(view=view)
+        checkpoints = self._checkpoints if reply.reused else None
+        if checkpoints and (recorded := checkpoints.recorded(self._steps[-1])):
+            self._steps[-1] = recorded
+        else:
+            await run.record(view=view)
+        return reply
+
+    async def _reply(self, run: AsyncRun, closing: bool, leave_room: bool) -> Reply:
+        caller = self._caller
+
+        async def ask() -> Reply:
+            before = astuple(caller.usage)
+            response = await caller.reply(run, closing=closing, leave_room=leave_room)
+            return Reply(response, TokenUsage(*map(operator.sub, astuple(caller.usage), before)))
+
+        if self._checkpoints is None:
+            return await ask()
+        reply = await self._checkpoints.reply(len(self._steps), ask, closing)
+        if reply.reused:
+            caller.usage += reply.usage
+            if self._outbox is not None and (text := _text_of(reply.response)):
+                self._outbox.write(text)
         return reply
 
     async def _wait_for_reader(self) -> None:
@@ -160,6 +191,10 @@ class ToolLoop:
             usage=self._caller.usage,
         )
         return self.result
+
+
+def _text_of(response: ModelResponse) -> str:
+    return "".join(part.content for part in response.parts if isinstance(part, TextPart))
 
 
 def _observers(request: Request) -> list[object]:

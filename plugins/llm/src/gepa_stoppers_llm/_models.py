@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, Unpack
+from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 from pydantic import AfterValidator, Field, SecretStr
 
 from gepa_stoppers import ConfigurationError, Duration, Number, validated
-
-if TYPE_CHECKING:
-    from ._client import Client
 
 
 def _has_both_rates(prices: dict[str, float]) -> dict[str, float]:
@@ -69,7 +66,7 @@ class Model:
 class _PerThread(threading.local):
     """Connections belong to one event loop, so neither threads nor processes can share them."""
 
-    client: Client | None = None
+    client: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _PerThread, ()
@@ -103,11 +100,3 @@ def as_model(model: object) -> Model:
     if isinstance(model, Model):
         return model
     return Model(**model) if isinstance(model, Mapping) else Model(model)
-
-
-def client_of(model: Model) -> Client:
-    from ._client import Client  # Takes over a second, for which only users of a model should wait.
-
-    if model._clients.client is None:
-        model._clients.client = Client(model)
-    return model._clients.client

@@ -7,9 +7,10 @@ from operator import attrgetter
 
 from gepa_stoppers import Count, Trial, validated
 
+from ._clients import client_of
 from ._errors import ModelError
 from ._generate import generate_text
-from ._models import as_model, client_of
+from ._models import as_model
 from ._text import as_text, tagged
 
 _MOST_TRIALS = 20

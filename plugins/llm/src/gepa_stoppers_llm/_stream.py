@@ -9,48 +9,17 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import weakref
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 import sniffio
 
+from ._outbox import Outbox
 from ._results import TextResult
 
 if TYPE_CHECKING:
     from ._loop import ToolLoop
-
-
-class Outbox:
-    """Text on its way to the reader. Writing never waits, so a slow reader holds no call open."""
-
-    def __init__(self) -> None:
-        self._items: deque[str | anyio.Event | None] = deque()
-        self._arrival: anyio.Event | None = None
-
-    def write(self, item: str | anyio.Event | None) -> None:
-        """None ends the text."""
-        self._items.append(item)
-        if self._arrival is not None:
-            self._arrival.set()
-
-    async def drained(self) -> None:
-        """Wait until the reader has had everything, and asks for more."""
-        self.write(reached := anyio.Event())
-        await reached.wait()
-
-    async def read(self) -> str | None:
-        while True:
-            if not self._items:
-                self._arrival = anyio.Event()
-                await self._arrival.wait()
-            elif self._items[0] is None:
-                return None
-            elif isinstance(item := self._items.popleft(), anyio.Event):
-                item.set()
-            else:
-                return item
 
 
 class TextStream:

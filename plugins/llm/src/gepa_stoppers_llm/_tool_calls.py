@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 import anyio
 from pydantic import ValidationError
@@ -10,6 +11,7 @@ from pydantic_ai.messages import ModelResponse, ToolCallPart
 
 from gepa_stoppers import AsyncRun, ConfigurationError, JournalError, StopperError
 
+from ._checkpoints import Checkpoints
 from ._results import CANCELLED, SKIPPED, ToolCall, ToolResult
 from ._text import as_text
 from ._tools import Tool
@@ -18,7 +20,15 @@ _CUT_OFF = "Error: the reply reached its length limit in this call, so the tool 
 
 
 class ToolCalls:
-    def __init__(self, reply: ModelResponse, tools: Mapping[str, Tool]) -> None:
+    def __init__(
+        self,
+        reply: ModelResponse,
+        tools: Mapping[str, Tool],
+        step: int,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        self._step = step
+        self._checkpoints = checkpoints
         self._parts = reply.tool_calls
         self._tools = tools
         self._texts = [SKIPPED] * len(self._parts)
@@ -54,13 +64,23 @@ class ToolCalls:
         try:
             if not run.poll():
                 async with run.work(evaluations=0):
-                    self._texts[index] = CANCELLED
-                    self._texts[index] = await self._answer(run, self._parts[index])
+                    await self._call(run, index)
+            elif self._checkpoints:
+                # Unless an earlier attempt made the call, this leaves the step for a later one.
+                await self._call(run, index)
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:  # The task group would wrap it in an ExceptionGroup.
             self._errors.append(error)
             others.cancel()
+
+    async def _call(self, run: AsyncRun, index: int) -> None:
+        answer, place = partial(self._answer, run, self._parts[index]), [self._step, index]
+        if checkpoints := self._checkpoints:
+            is_new = await checkpoints.begin(place)
+            answer = partial(checkpoints.result, place, answer if is_new else None)
+        self._texts[index] = CANCELLED
+        self._texts[index] = await answer()
 
     async def _answer(self, run: AsyncRun, call: ToolCallPart) -> str:
         tool = self._tools.get(call.tool_name)

@@ -1,0 +1,27 @@
+"""The arguments of `generate_text` and `stream_text`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ._results import StepResult
+
+OnStep = Callable[[StepResult], object]
+
+
+@dataclass(frozen=True)
+class Request:
+    model: object
+    prompt: str | None
+    messages: Sequence[object] | None
+    system: str | None
+    tools: Any
+    stop_when: object
+    on_step_finish: OnStep | None
+    observers: object
+    max_output_tokens: int | None
+    final_answer: bool
+    run_dir: str | Path | None
