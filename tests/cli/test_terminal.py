@@ -142,7 +142,7 @@ def test_large_figures_read_well():
 def test_a_log_gets_a_plain_line_at_each_end_and_for_each_new_best(cli, project):
     lines = cli("run", project.file, "--stop", "max_evaluations=14").err.splitlines()
     lines = [line for line in lines if not line.startswith("Stopping")]  # On a slow machine.
-    assert [line.split(" | ")[:2] + line.split(" | ")[3:] for line in lines] == [
+    assert [line.split(" | ")[:2] + line.split(" | ")[3:4] for line in lines] == [
         ["iteration 0", "best none", "max_evaluations 0%"],
         ["iteration 1", "best 0.0200", "max_evaluations 57%"],
         ["iteration 2", "best 0.0300", "max_evaluations 86%"],

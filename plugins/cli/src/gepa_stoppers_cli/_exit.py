@@ -21,6 +21,7 @@ class Status(IntEnum):
 def exit_with(command: Callable[P, Status], *args: P.args, **kwargs: P.kwargs) -> NoReturn:
     from gepa_stoppers import ConfigurationError, EvolutionError
 
+    from ._shutdown import stop_waiting_for_threads, watch_exit
     from ._streams import make_output_safe
     from ._terminal import note
 
@@ -29,10 +30,12 @@ def exit_with(command: Callable[P, Status], *args: P.args, **kwargs: P.kwargs) -
         status = command(*args, **kwargs)
     except KeyboardInterrupt:
         note("Interrupted.")
+        stop_waiting_for_threads()
         status = Status.INTERRUPTED
     except Exception as error:
         note(f"Error: {error if isinstance(error, EvolutionError) else locate(error)}", "red")
         status = Status.BAD_INPUT if isinstance(error, ConfigurationError) else Status.FAILED
+    watch_exit(status)
     sys.exit(int(status))
 
 

@@ -15,7 +15,7 @@ from rich.table import Table
 
 from gepa_stoppers import Duration, Record, Run, validated
 
-from ._summary import score, spend
+from ._summary import score, spend, standing
 from ._terminal import console, literal, note
 
 _LOOK_SECONDS = 0.1
@@ -70,7 +70,7 @@ class _Bars:
         limits = Table.grid(padding=(0, 2))
         for limit in self._run.limits:
             bar = "" if limit.used is None else ProgressBar(1.0, limit.used, width=20)
-            limits.add_row(literal(limit.name, "cyan"), bar, literal(limit.explanation))
+            limits.add_row(literal(limit.name, "cyan"), bar, literal(standing(limit)))
         notices = [literal(notice, "yellow")] if (notice := _stopping(self._run)) else []
         return Group(literal(_headline(self._run), "bold"), limits, *notices)
 

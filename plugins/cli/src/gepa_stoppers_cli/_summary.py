@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import fields
 
-from gepa_stoppers import EvolutionResult
+from gepa_stoppers import EvolutionResult, Limit, Result
 
 from ._terminal import columns, printable, say, show
 
@@ -47,15 +48,36 @@ def spend(evaluations: int, tokens: int, cost: float | None, seconds: float) -> 
     return ", ".join([*parts, duration(seconds)])
 
 
-def figures(result: EvolutionResult) -> list[tuple[str, str]]:
-    change = "none: the baseline was not finished"
-    if result.improvement is not None:
-        before, after = score(result.original_score), score(result.final_score)
-        change = f"{before} -> {after} ({_decimal(result.improvement, '+')})"
+def standing(limit: Limit) -> str:
+    return limit.explanation + (limit.only_with and f" (stops only with {limit.only_with})")
+
+
+def as_dict(result: Result) -> dict[str, object]:
+    if isinstance(result, EvolutionResult):
+        return result.to_dict()
+    values = {each.name: getattr(result, each.name) for each in fields(Result)}
+    return values | {"stopped_by": [vars(cause) for cause in result.stopped_by]}
+
+
+def figures(result: Result) -> list[tuple[str, str]]:
     spent = spend(
         result.total_evaluations, result.total_tokens, result.cost, result.elapsed_seconds
     )
-    rows = [("Score", change), ("Iterations", f"{result.total_iterations:,}"), ("Spent", spent)]
+    totals = [("Iterations", f"{result.total_iterations:,}"), ("Spent", spent)]
+    if isinstance(result, EvolutionResult):
+        return [("Score", _change(result)), *totals, *_failures(result)]
+    return totals if result.final_score is None else [("Score", score(result.final_score)), *totals]
+
+
+def _change(result: EvolutionResult) -> str:
+    if result.improvement is None:
+        return "none: the baseline was not finished"
+    before, after = score(result.original_score), score(result.final_score)
+    return f"{before} -> {after} ({_decimal(result.improvement, '+')})"
+
+
+def _failures(result: EvolutionResult) -> list[tuple[str, str]]:
+    rows = []
     if failed := result.failed_evaluations:
         rows.append(("Failed", f"{counted(failed, 'evaluation')}, last with {result.last_failure}"))
     history = result.iteration_history
@@ -67,10 +89,11 @@ def figures(result: EvolutionResult) -> list[tuple[str, str]]:
     return rows
 
 
-def show_result(result: EvolutionResult, rows: Iterable[tuple[str, str]]) -> None:
+def show_result(result: Result, rows: Iterable[tuple[str, str]]) -> None:
     """The rows, then each component's best text, unwrapped so that it can be copied."""
     show(columns(rows))
-    for name, text in result.evolved_components.items():
+    texts = result.evolved_components if isinstance(result, EvolutionResult) else {}
+    for name, text in texts.items():
         say()
         say(f"{name}:", "bold cyan")
         print(printable(text))  # rich would turn its tabs into spaces.

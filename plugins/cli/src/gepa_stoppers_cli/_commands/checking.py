@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.tree import Tree
-
-from gepa_stoppers import NamedStopper, Policy, StopperError, preflight
-from gepa_stoppers.testing import make_state
+from gepa_stoppers import preflight
 
 from .._exit import Status
 from .._input.job import load_job
+from .._policy_tree import draw
 from .._summary import counted
 from .._terminal import columns, literal, say, show
 
@@ -29,8 +27,7 @@ def check(file: Path, stop_flags: Sequence[str]) -> Status:
     ]
     show(columns(rows))
     say()
-    tree = Tree(literal("Stops on any of", "bold"))
-    _grow(tree, policy)
+    tree = draw("Stops on any of", policy)
     tree.add(literal(f"max_iterations: {config.max_iterations:,}"))
     if config.patience:
         tree.add(literal(f"patience: {config.patience:,}"))
@@ -48,18 +45,3 @@ def _journal(run_dir: Path | None) -> str:
     if run_dir is None:
         return "none. Set run_dir to keep paid work."
     return f"{run_dir} ({'to be resumed' if (run_dir / 'journal.jsonl').exists() else 'new'})"
-
-
-def _grow(tree: Tree, policy: Policy) -> None:
-    for child in policy.children:
-        if isinstance(child, Policy):
-            _grow(tree.add(literal(f"{child.mode} of", "bold")), child)
-        else:
-            tree.add(literal(": ".join(filter(None, [child.name, _explain(child)]))))
-
-
-def _explain(leaf: NamedStopper) -> str:
-    try:
-        return leaf.explain(make_state())
-    except StopperError:  # It may count on its `setup`, which can have effects outside.
-        return ""

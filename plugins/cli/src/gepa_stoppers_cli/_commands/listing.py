@@ -6,10 +6,18 @@ import inspect
 import json
 from typing import Any
 
-from gepa_stoppers import ConfigurationError, Plugin, list_plugins
+from gepa_stoppers import (
+    ConfigurationError,
+    NamedStopper,
+    Plugin,
+    Policy,
+    house_limits,
+    list_plugins,
+)
 
 from .._exit import Status
 from .._input.names import suggest
+from .._policy_tree import draw, explain
 from .._streams import reserve_stdout
 from .._terminal import columns, say, show
 
@@ -21,10 +29,11 @@ def list_installed(name: str | None, as_json: bool) -> Status:
     if name is not None and not entries:
         hint = suggest(name, [plugin.name for plugin in installed])
         raise ConfigurationError(f"no stopper or observer named {name!r} is installed. {hint}")
+    house = house_limits("evolution") if name is None else Policy("any", ())
     if answer is not None:
-        answer(entries)
+        answer([*entries, *map(_house_entry, house.leaves)])
     elif name is None:
-        _show_all(entries)
+        _show_all(entries, house)
     else:
         for entry in entries:
             _show_one(entry)
@@ -45,6 +54,11 @@ def _entry(plugin: Plugin) -> dict[str, Any]:
     }
 
 
+def _house_entry(leaf: NamedStopper) -> dict[str, Any]:
+    entry = {"kind": "house limit", "name": leaf.name, "distribution": None}
+    return {**entry, "summary": explain(leaf), "options": [], "error": None}
+
+
 def _as_json(default: object) -> object:
     try:
         return json.loads(json.dumps(default, allow_nan=False))
@@ -52,7 +66,7 @@ def _as_json(default: object) -> object:
         return str(default)
 
 
-def _show_all(entries: list[dict[str, Any]]) -> None:
+def _show_all(entries: list[dict[str, Any]], house: Policy) -> None:
     for kind in ("stopper", "observer"):
         say(f"{kind.title()}s", "bold cyan")
         rows = [
@@ -61,6 +75,9 @@ def _show_all(entries: list[dict[str, Any]]) -> None:
             if each["kind"] == kind
         ]
         show(columns(rows))
+        say()
+    if house.leaves:
+        show(draw("House limits, as an evolution gets them", house))
         say()
     say("`gepa-stoppers list NAME` describes one.")
 

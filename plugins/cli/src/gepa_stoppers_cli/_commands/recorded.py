@@ -9,7 +9,7 @@ from gepa_stoppers import RecordedRun, read_run, request_stop
 from .._exit import Status
 from .._input.run_file import enter_recorded
 from .._streams import reserve_stdout
-from .._summary import figures, show_result
+from .._summary import as_dict, figures, show_result, standing
 from .._terminal import say
 
 
@@ -19,13 +19,16 @@ def status(path: Path, as_json: bool) -> Status:
         reserve_stdout()(
             {
                 "status": run.status,
+                "kind": run.kind,
                 "attempts": [started.isoformat() for started in run.attempts],
                 "limits": [vars(limit) for limit in run.limits],
-                "result": run.result.to_dict(),
+                "result": as_dict(run.result),
             }
         )
         return Status.FINISHED
     rows: list[tuple[str, str]] = [("Status", run.status)]
+    if run.kind != "evolution":
+        rows.append(("Kind", run.kind))
     if run.status != "running":
         rows.append(("Why", run.result.explanation))
     rows += figures(run.result)
@@ -40,7 +43,7 @@ def status(path: Path, as_json: bool) -> Status:
 def _limits(run: RecordedRun) -> list[str]:
     # A process that has ended listens for no signal, and one that it received is under "Why".
     limits = [each for each in run.limits if run.status == "running" or each.name != "signal"]
-    lines = [f"{limit.name}: {limit.explanation}" for limit in limits]
+    lines = [f"{limit.name}: {standing(limit)}" for limit in limits]
     if lines and run.status in ("running", "killed"):
         lines.insert(0, "as last recorded, up to five seconds behind the totals")
     return lines

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from gepa_stoppers import EvolutionConfig, Replay, build_policy, replay
+from gepa_stoppers import EvolutionConfig, EvolutionResult, Replay, build_policy, replay
 
 from .._exit import Status
 from .._input.places import refuse_misplaced
 from .._input.run_file import enter_recorded
 from .._input.stops import parse_stops
 from .._streams import reserve_stdout
-from .._summary import counted, score, spend
+from .._summary import as_dict, counted, score, spend
 from .._terminal import columns, show
 
 _JSON_FIELDS = (
@@ -37,7 +37,7 @@ def try_policy(run: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     if answer is None:
         show(columns(_rows(outcome)))
     else:
-        results = {"result": outcome.result.to_dict(), "actual": outcome.actual.to_dict()}
+        results = {"result": as_dict(outcome.result), "actual": as_dict(outcome.actual)}
         answer({name: getattr(outcome, name) for name in _JSON_FIELDS} | results)
     return Status.FINISHED
 
@@ -57,8 +57,9 @@ def _rows(outcome: Replay) -> list[tuple[str, str]]:
             ("Would stop", result.explanation),
             ("After", f"{result.total_iterations:,} of {iterations}"),
             ("Saved", saved),
-            ("Score lost", _score_lost(outcome)),
         ]
+        if isinstance(actual, EvolutionResult) or actual.final_score is not None:
+            rows.append(("Score lost", _score_lost(outcome)))
     if names := ", ".join(outcome.not_replayed):
         rows.append(("Not replayed", f"{names}: the journal cannot say when that would fire"))
     return rows

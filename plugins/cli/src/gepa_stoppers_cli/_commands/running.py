@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from gepa_stoppers import EvolutionResult, Run, StopperState, StopReason, evolve
 
 from .._exit import Status
 from .._input.job import load_job
+from .._shutdown import keep_status_on_sigterm, stop_waiting_for_threads
 from .._streams import reserve_stdout
 from .._summary import counted, figures, show_result
 from .._terminal import note, say
@@ -22,8 +24,21 @@ class _ResultKeeper:
 
     async def on_run_end(self, result: EvolutionResult) -> None:
         self.result = result
-        # In a cluster, SIGTERM follows the stop closely. It must not replace the exit status.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+class _ExitGuard:
+    """Readies the process for its exit, in the main thread."""
+
+    async def on_run_start(self, run: Run) -> None:
+        self._stoppers = run.policy.leaves
+
+    async def on_run_end(self, result: EvolutionResult) -> None:
+        keep_status_on_sigterm()
+        fired = {cause.name for cause in result.stopped_by}
+        graces = [leaf.grace for leaf in self._stoppers if leaf.name in fired]
+        failed = result.stop_reason is StopReason.ERROR
+        if failed or result.interrupted or any(map(math.isfinite, graces)):
+            stop_waiting_for_threads()  # Only such an ending can have abandoned a call.
 
 
 class _Resumption:
@@ -53,7 +68,7 @@ def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job, keeper = load_job(file, stop_flags), _ResultKeeper()
     resumption = _Resumption(job.config.run_dir)
-    job.config.observers[:0] = [keeper, resumption]
+    job.config.observers[:0] = [keeper, _ExitGuard(), resumption]
     try:
         result = run_sync(evolve(job.task, job.trainset, job.valset, config=job.config))
     finally:

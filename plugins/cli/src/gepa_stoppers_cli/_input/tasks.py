@@ -72,7 +72,10 @@ def _import_module(source: str) -> ModuleType:
 
 
 def _check_arguments(factory: Any, name: str, arguments: dict[str, Any]) -> None:
-    signature = inspect.signature(factory)
+    try:
+        signature = inspect.signature(factory)
+    except NameError:  # Python 3.14 evaluates annotations here. The call will check its arguments.
+        return
     takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     for key in arguments:
         if key not in signature.parameters and not takes_any:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from gepa_stoppers import Candidate, RecordedRun
+from gepa_stoppers import Candidate, EvolutionResult, RecordedRun
 
 from .lineage import Lineage
 from .plot import Plot, Point, Scale
@@ -35,6 +35,7 @@ def draw(run: RecordedRun, lineage: Lineage, score: Callable[[float], str]) -> C
     def point(candidate: Candidate, x: float) -> Point:
         return Point(x, candidate.score, f"{lineage.label(candidate)}: {score(candidate.score)}")
 
+    assert isinstance(run.result, EvolutionResult)
     accepted = {0, *(r.iteration_number for r in run.result.iteration_history if r.accepted)}
     # A resumed run may rescore its candidates, and then the last one accepted may not be the best.
     last = lineage.line[-1].iteration

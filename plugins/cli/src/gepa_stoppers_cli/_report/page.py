@@ -10,7 +10,7 @@ import jinja2
 
 from gepa_stoppers import EvolutionResult, IterationRecord, Limit, RecordedRun
 
-from .._summary import counted, dollars, duration
+from .._summary import counted, dollars, duration, standing
 from . import charts, scores
 from .diff import compare
 from .lineage import Lineage
@@ -46,7 +46,9 @@ def render(run: RecordedRun, name: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    digits = scores.telling_digits(run.result.original_score, run.result.final_score)
+    evolution = run.result if isinstance(run.result, EvolutionResult) else None
+    original_score = evolution.original_score if evolution else None
+    digits = scores.telling_digits(original_score, run.result.final_score)
     score = partial(scores.score, digits=digits)
     environment.filters.update(
         score=score,
@@ -54,6 +56,7 @@ def render(run: RecordedRun, name: str) -> str:
         counted=counted,
         dollars=dollars,
         duration=duration,
+        standing=standing,
     )
     lineage = Lineage(run) if run.best and run.states else None
     page = environment.get_template("report.html").render(
@@ -61,7 +64,8 @@ def render(run: RecordedRun, name: str) -> str:
         run=run,
         result=run.result,
         limits=[(limit, _fired(limit, run)) for limit in run.limits],
-        outcomes=_outcomes(run.result),
+        evolution=evolution,
+        outcomes=evolution and _outcomes(evolution),
         lineage=lineage,
         charts=lineage and charts.draw(run, lineage, score),
         compare=compare,

@@ -1,0 +1,78 @@
+"""The commands on a run that is not an evolution, and with house limits."""
+
+import pytest
+
+from gepa_stoppers import Supervisor, report_usage
+from tests.cli.helpers import run_process
+
+
+@pytest.fixture
+def loop(tmp_path):
+    with Supervisor({"max_evaluations": 6}, run_dir=tmp_path / "loop") as run:
+        for item in range(10):
+            run.once(item, lambda: report_usage(tokens=10, cost=0.25))
+            run.record()
+    return tmp_path / "loop"
+
+
+def test_status(cli, loop):
+    text, data = cli("status", loop), cli("status", loop, "--json").json
+
+    assert "6 of 6 evaluations" in text.out
+    assert "Score" not in text.out
+    assert (data["kind"], data["status"], data["result"]["cost"]) == ("loop", "finished", 1.5)
+    assert data["result"]["stopped_by"][0]["name"] == "max_evaluations"
+
+
+def test_replay(cli, loop):
+    assert cli("replay", loop, "--stop", "max_cost=1", "--json").json["saved_cost"] == 0.5
+    assert "4 of 6 iterations" in cli("replay", loop, "--stop", "max_cost=1").out
+
+
+def test_report(cli, loop):
+    assert cli("report", loop).status == 0
+    assert "This loop has made 6 evaluations" in (loop / "report.html").read_text(encoding="utf-8")
+
+
+def test_stop(cli, tmp_path):
+    with Supervisor(run_dir=tmp_path / "loop") as run:
+        assert cli("stop", tmp_path / "loop").status == 0
+        assert run.wait(30)
+    assert run.result.stopped_by[0].name == "stop_request"
+
+
+def test_house_limits_are_shown_and_hold(cli, project, house):
+    house("[stop]\nmax_evaluations = 10")
+
+    assert "house:max_evaluations" in cli("list").out
+    assert "house:max_evaluations" in cli("check", project.file).out
+    assert cli("run", project.file, "--json").json["total_evaluations"] == project.calls == 10
+
+
+@pytest.mark.parametrize("command", ["list", "check", "run"])
+def test_a_missing_house_file_is_an_error(cli, project, house, command):
+    house("").unlink()
+
+    outcome = cli(command, *([] if command == "list" else [project.file]))
+
+    assert (outcome.status, project.calls) == (2, 0)
+    assert "GEPA_STOPPERS_HOUSE" in outcome.err
+
+
+def test_a_job_that_hangs_in_the_tasks_own_pool_does_not_hold_up_the_exit(project):
+    project.replace("task.py", "def evaluate(", "def unused(")
+    project.replace("task.py", "task = Task(", HANGS_IN_A_POOL + "task = Task(")
+    project.append("run.toml", "[stop]\ntimeout = { seconds = 0.2, grace = 0 }")
+
+    outcome = run_process("run", project.file)
+
+    assert outcome.status == 0
+    assert "without the task's threads" in outcome.err
+
+
+HANGS_IN_A_POOL = """
+from concurrent.futures import ThreadPoolExecutor
+pool = ThreadPoolExecutor()
+def evaluate(candidate, example):
+    return pool.submit(time.sleep, 1000).result()
+"""
