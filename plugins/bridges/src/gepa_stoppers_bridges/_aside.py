@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from contextvars import Context, copy_context
 
 import anyio
@@ -50,7 +51,10 @@ class _Holder:
                 self.inside = run, copy_context()
                 self.entered.set()
                 with anyio.CancelScope(shield=True):
-                    await self.left.wait()
+                    while not self.left.is_set():
+                        # The supervisor's last resort on asyncio passes through a shield.
+                        with suppress(asyncio.CancelledError):
+                            await self.left.wait()
                 if self.error is not None:
                     raise self.error
             if isinstance(self.error, Stopped):

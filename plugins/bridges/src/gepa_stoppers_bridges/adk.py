@@ -96,7 +96,8 @@ def _scoring_function(scorer: Any) -> Callable[[str, Any], Any]:
     if hasattr(scorer, "async_score"):
         return partial(_score_as_gepa_adk, scorer)
     try:
-        with suppress(ValueError):  # Some built-in callables have no signature.
+        # Some built-ins have no signature, and Python 3.14 evaluates the annotations in one.
+        with suppress(ValueError, NameError):
             inspect.signature(scorer).bind("output", "example")
     except TypeError:
         raise ConfigurationError(

@@ -9,7 +9,7 @@ from lightkube.resources.batch_v1 import Job
 from lightkube.resources.core_v1 import Pod
 from pydantic import Field
 
-from gepa_stoppers import ConfigurationError, Duration, Grace, validated
+from gepa_stoppers import ConfigurationError, Duration, Grace, Remaining, StopperState, validated
 
 from ._cluster import Cluster, Target
 from ._environment import own_pod
@@ -43,6 +43,10 @@ class JobStopper(WatchingStopper[Job]):
         super().__init__(namespace, grace, on_outage, max_outage)
         self._name = name
         self._margin = margin
+
+    def remaining(self, state: StopperState) -> Remaining:
+        left = math.inf if self._found is None else self._seconds_left(self._found)
+        return Remaining(seconds=max(0.0, left - self._margin))
 
     async def _locate(self, cluster: Cluster) -> tuple[Target[Job], Job]:
         target = Target(Job, self._name or await _own_job(cluster), cluster.namespace)

@@ -31,6 +31,7 @@ class WatchingStopper(Stopper, Generic[R]):
     """A stop, once seen, holds for the rest of the run."""
 
     live = True
+    needs_polling = False
     _kind: type[R]
     _target: Target[R] | None
 
@@ -74,8 +75,12 @@ class WatchingStopper(Stopper, Generic[R]):
             self._see(found)
             wake()
 
+        def on_miss(error: EvolutionError) -> None:
+            self._miss(error)
+            wake()
+
         assert self._target is not None
-        await follow(self._cluster, self._target, on_sight, self._miss)
+        await follow(self._cluster, self._target, on_sight, on_miss)
 
     def __call__(self, state: StopperState) -> bool:
         if self._target is None:

@@ -15,6 +15,7 @@ from gepa_stoppers import (
     Count,
     Grace,
     Number,
+    Remaining,
     Stopper,
     StopperState,
     Usage,
@@ -33,6 +34,7 @@ class RedisBudgetStopper(Stopper):
     """Stop when a budget that many runs share has no room for the next piece of work."""
 
     live = True
+    needs_polling = False
     _outage: str
 
     @validated
@@ -113,6 +115,12 @@ class RedisBudgetStopper(Stopper):
     def used(self, state: StopperState) -> float:
         totals = self._account.totals
         return min(1.0, max(totals[meter] / limit for meter, limit in self._limits.items()))
+
+    def remaining(self, state: StopperState) -> Remaining:
+        """As of this run's last word from Redis."""
+        totals = self._account.totals
+        left = {meter: max(0, limit - totals[meter]) for meter, limit in self._limits.items()}
+        return Remaining(**left)
 
     def _start_afresh(self) -> None:
         self._account = Account(self._server, self._key, self._limits)

@@ -18,6 +18,7 @@ class RedisFlagStopper(Stopper):
     """Stop when a flag that many runs share is set."""
 
     live = True
+    needs_polling = False
 
     @validated
     def __init__(
