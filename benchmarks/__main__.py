@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from .rows import banking77, budget, concurrency, cpu, journal, startup, stopping, tool_loop
+from .rows import banking77, budget, concurrency, cpu, journal, scale, startup, stopping, tool_loop
 from .table import CONTESTANTS, heading
 
 ROWS = {
@@ -17,6 +17,9 @@ ROWS = {
     "tool-loop": tool_loop.growth,
     "journal": journal.size_and_resume,
     "wall-time": concurrency.wall_time,
+    "idle": scale.idle_loops,
+    "waiting": scale.waiting_calls,
+    "memory": scale.memory,
     "banking77": banking77.scores,
     "import": startup.imports,
     "plugins": startup.many_plugins,

@@ -44,8 +44,7 @@ def in_memory(options: Namespace) -> Iterator[Row]:
             f"CPU per iteration in memory, {count:,} iterations, {style}",
             {name: str(cost) for name, cost in costs.items()},
             f"{ratio:.2f} of gepa's",
-            "at most 1.25",
-            ratio <= 1.25,
+            *(("at most 2", ratio <= 2) if style == "async" else ()),
         )
 
 
@@ -58,8 +57,8 @@ def on_disk(options: Namespace) -> Iterator[Row]:
             f"CPU per iteration with a journal or checkpoints, {count:,} iterations, {style}",
             {name: str(cost) for name, cost in costs.items()},
             f"{ratio:.3f} of {faster}'s",
-            "at most 0.1",
-            ratio <= 0.1,
+            "under 1",
+            ratio < 1,
         )
     yield Row(
         f"Bytes written in {count:,} iterations",

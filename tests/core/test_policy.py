@@ -21,8 +21,7 @@ from gepa_stoppers import (
 )
 from gepa_stoppers.testing import make_state
 from gepa_stoppers_limits import TimeoutStopper
-from tests.core.helpers import evolved_sync
-from tests.core.helpers import Spy
+from tests.core.helpers import Spy, evolved_sync
 
 
 def shape(node):
