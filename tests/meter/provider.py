@@ -1,0 +1,266 @@
+"""A loopback model provider that speaks OpenAI, Anthropic and Gemini, and keeps its own bill."""
+
+import asyncio
+import hashlib
+import itertools
+import json
+import re
+import socket
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from tests.meter.wire import chat, embeddings, gemini, messages, responses
+from tests.meter.wire.delivery import Delivery
+from tests.meter.wire.turn import CREATED, Turn, compact
+
+KEY = "sk-loopback-7be41d09a6c2f358"
+
+# The published US dollars per million tokens of input and output. They are written out here so
+# that the bill is independent of the pricing under test.
+PRICES = {
+    "gpt-4o-mini": (0.15, 0.6),
+    "gpt-5-mini": (0.25, 2),
+    "text-embedding-3-small": (0.02, 0),
+    "claude-sonnet-4-6": (3, 15),
+    "gemini-2.5-flash": (0.3, 2.5),
+}
+
+_MODELS = "/v1/models"
+_COUNT_TOKENS = "/v1/messages/count_tokens"
+_GEMINI = re.compile(r"/v1(?:beta)?/models/([^/:]+):(generateContent|streamGenerateContent)")
+_FORMATS = {
+    ("GET", _MODELS): chat,
+    ("POST", "/v1/chat/completions"): chat,
+    ("POST", "/v1/responses"): responses,
+    ("POST", "/v1/embeddings"): embeddings,
+    ("POST", "/v1/messages"): messages,
+    ("POST", _COUNT_TOKENS): messages,
+}
+
+
+@dataclass
+class Reply:
+    """What the provider is to do with one request. A word is one token, and so is a tool call."""
+
+    text: str = "Hello there."
+    calls: list = field(default_factory=list)
+    """Pairs of a tool's name and its arguments."""
+    status: int = 200
+    """Any other is an error, and is not billed."""
+    error: str | dict | bytes = "Something went wrong."
+    """The error's message, or else its whole body."""
+    headers: dict = field(default_factory=dict)
+    usage: bool = True
+    extra_usage: dict = field(default_factory=dict)
+    """Laid over the usage that is shown. The bill ignores it."""
+    extra: dict = field(default_factory=dict)
+    """Laid over the top-level fields. The bill ignores it."""
+    model: str | None = None
+    """The model that answers and is billed, if it is not the one asked for."""
+    cost: float | None = None
+    """What to bill in place of the table's price, as for a premium tier or a cache."""
+    delay: float = 0
+    chunk_delay: float = 0
+    gate: threading.Event | None = None
+    """Until it is set, a stream waits after its first chunk, and a whole reply is not begun."""
+    gzip: bool = False
+    """Compress a whole reply."""
+    fault: str | None = None
+    """Once it is billed: `drop` the connection, `cut` the reply halfway, or `hang`.
+
+    A stream hangs halfway and a whole reply before it begins, until either end closes.
+    """
+
+    def __post_init__(self):
+        if self.fault not in (None, "drop", "cut", "hang"):
+            raise ValueError(f"Unknown fault: {self.fault}")
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    """With its query."""
+    query: Mapping
+    headers: Mapping
+    """Looked up in any case."""
+    body: object
+    """Parsed, or None if it is not JSON."""
+    raw: bytes
+    peer: tuple
+    """The client's address and port, which tell one connection from another."""
+
+
+class Provider:
+    """Serves from a thread of its own while it is entered. A call is billed as it arrives."""
+
+    def __init__(self):
+        self.respond = lambda request: Reply()
+        """Decides each paid call that is valid. It runs on the server's loop: never block."""
+        self.max_cap = None
+        self.requests = []
+        self.tokens = self.cost = self.billed_calls = self.in_flight = self.most_at_once = 0
+        self._delivery = Delivery()
+        self._failures = []
+
+    def __enter__(self):
+        # It listens at once, so early callers queue until the thread is ready.
+        listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self._loop = asyncio.new_event_loop()
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, args=[listener], daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+        if self._failures:  # A broken script must not pass for a provider's bad day.
+            raise self._failures[0]
+
+    def script(self, *replies):
+        """Give these replies in turn, and the last for ever."""
+        remaining = itertools.chain(replies, itertools.repeat(replies[-1]))
+        self.respond = lambda request: next(remaining)
+
+    def environment(self):
+        return {
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": KEY,
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": KEY,
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            "GEMINI_API_KEY": KEY,
+        }
+
+    def _run(self, listener):
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._serve(listener))
+
+    async def _serve(self, listener):
+        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        runner = web.ServerRunner(server, shutdown_timeout=0.01)
+        await runner.setup()
+        await web.SockSite(runner, listener, backlog=2048).start()
+        await self._closing.wait()
+        await runner.cleanup()
+
+    async def _handle(self, http):
+        self.in_flight += 1
+        self.most_at_once = max(self.most_at_once, self.in_flight)
+        try:
+            request = await _read(http)
+            self.requests.append(request)
+            reply, content = self._answer(http.path, request)
+            send = self._delivery.stream if isinstance(content, list) else self._delivery.whole
+            return await send(http, reply, content)
+        except (ConnectionError, web.RequestPayloadError):  # The client hung up.
+            return web.Response(status=400)
+        except Exception as failure:
+            self._failures.append(failure)
+            raise
+        finally:
+            self.in_flight -= 1
+
+    def _answer(self, path, request):
+        """The reply, and its body or the list of its chunks."""
+        google = _GEMINI.fullmatch(path) if request.method == "POST" else None
+        wire = gemini if google else _FORMATS.get((request.method, path))
+        body = request.body
+        if wire is None:
+            return _refusal(chat, 404, f"Invalid URL ({request.method} {path})")
+        if not _has_key(request):
+            return _refusal(wire, 401, "Incorrect API key provided.")
+        if path == _MODELS:
+            about = {"object": "model", "created": CREATED, "owned_by": "system"}
+            return Reply(), {"object": "list", "data": [{"id": name} | about for name in PRICES]}
+        if not isinstance(body, dict):
+            return _refusal(wire, 400, "We could not parse the JSON body of your request.")
+        model = google[1] if google else body.get("model")
+        if not isinstance(model, str):
+            return _refusal(wire, 400, "You must provide a model parameter.")
+        if path == _COUNT_TOKENS:
+            return Reply(), {"input_tokens": len(_prompt(wire, body)) // 3}
+        if refusal := self._check(wire, model, body):
+            return refusal
+        reply = self.respond(request)
+        if reply.status != 200:
+            is_message = isinstance(reply.error, str)
+            return reply, wire.error(reply.status, reply.error) if is_message else reply.error
+        turn = _turn(wire, model, body, reply)
+        self._bill(turn, reply)
+        streamed = google[2] != "generateContent" if google else body.get("stream")
+        if streamed and wire is not embeddings:
+            return reply, list(wire.chunks(turn, request))
+        return reply, wire.whole(turn, request)
+
+    def _check(self, wire, model, body):
+        name, cap = wire.cap(body)
+        if body.get("stream_options") is not None and not body.get("stream"):
+            problem = "The 'stream_options' parameter is only allowed when 'stream' is enabled."
+            return _refusal(wire, 400, problem, "stream_options")
+        if cap is None:
+            return _refusal(wire, 400, f"{name}: Field required") if wire is messages else None
+        if not isinstance(cap, int) or cap < 1:
+            return _refusal(wire, 400, f"Invalid '{name}': expected an integer >= 1.", name)
+        if self.max_cap is not None and cap > self.max_cap:
+            return _refusal(wire, 400, wire.cap_too_large(name, cap, self.max_cap, model), name)
+        return None
+
+    def _bill(self, turn, reply):
+        # A dated snapshot costs what its alias does.
+        rates = PRICES.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", turn.model), (0, 0))
+        listed = (turn.read * rates[0] + turn.written * rates[1]) / 1e6
+        self.cost += listed if reply.cost is None else reply.cost
+        self.tokens += turn.read + turn.written
+        self.billed_calls += 1
+
+
+async def _read(http):
+    peer = http.transport and http.transport.get_extra_info("peername")
+    raw = await http.content.read()
+    try:
+        body = json.loads(raw)
+    except ValueError:
+        body = None
+    return Request(http.method, http.raw_path, http.query, http.headers, body, raw, peer)
+
+
+def _has_key(request):
+    headers = request.headers
+    plain = (headers.get("x-api-key"), headers.get("x-goog-api-key"), request.query.get("key"))
+    return KEY in plain or headers.get("Authorization") == f"Bearer {KEY}"
+
+
+def _refusal(wire, status, message, param=None):
+    return Reply(status=status), wire.error(status, message, param)
+
+
+def _prompt(wire, body):
+    return "".join(compact(body[part]) for part in wire.PROMPT if body.get(part)).encode()
+
+
+def _turn(wire, model, body, reply):
+    prompt = _prompt(wire, body)
+    _, cap = wire.cap(body)
+    wanted = re.findall(r"\s*\S+\s*", reply.text)
+    words = wanted[:cap]
+    calls = reply.calls[: None if cap is None else cap - len(words)]
+    # Ids differ within a conversation, yet do not depend on the order in which requests arrive.
+    stem = hashlib.sha256(prompt).hexdigest()[:12]
+    return Turn(
+        model=reply.model or model,
+        words=words,
+        calls=[(f"{stem}{index}", *call) for index, call in enumerate(calls)],
+        choices=wire.choices(body),
+        truncated=len(words) + len(calls) < len(wanted) + len(reply.calls),
+        read=len(prompt) // 3,
+        written=(len(words) + len(calls)) * wire.choices(body),
+        shows_usage=reply.usage,
+        extra_usage=reply.extra_usage,
+        extra=reply.extra,
+    )
