@@ -25,6 +25,8 @@ from ._protocol import (
 from ._results import Limit, Record, Result, StopCause, StopReason
 from ._run_sync import run_sync
 from ._supervisor.context import Stopped
+from ._supervisor.metering import Metering
+from ._supervisor.model_call import ModelCall
 from ._supervisor.run import AsyncRun, Run
 from ._supervisor.supervisor import Supervisor
 from ._supervisor.sync_run import SyncRun
@@ -76,6 +78,8 @@ __all__ = [
     "IterationRecord",
     "JournalError",
     "Limit",
+    "Metering",
+    "ModelCall",
     "NamedStopper",
     "Need",
     "Number",

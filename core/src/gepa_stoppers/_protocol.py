@@ -97,6 +97,8 @@ class Stopper:
     """Whether one object may serve several runs at once, and be asked from any thread."""
     replayable: bool | None = None
     """Whether the answer depends on states alone. By default, true unless `live`."""
+    budget_id: str | None = None
+    """For a stopper that can `claim`: equal for all that draw on one budget, and never secret."""
 
     def __call__(self, state: StopperState, /) -> bool | Awaitable[bool]:
         raise NotImplementedError

@@ -52,8 +52,9 @@ daemon_threads = DaemonThreads()
 
 def _start_thread() -> _Inbox:
     inbox: _Inbox = queue.SimpleQueue()
-    try:
-        threading.Thread(target=_serve, args=[inbox], name="gepa-stoppers", daemon=True).start()
+    thread = threading.Thread(target=_serve, args=[inbox], name="gepa-stoppers", daemon=True)
+    try:  # It will serve other callers too, so it must not inherit this one's context.
+        contextvars.Context().run(thread.start)
     except RuntimeError as error:  # As any other error, it would be blamed on the function.
         raise ConfigurationError(
             f"a blocking call needs a thread, and the system gave none ({error}). "

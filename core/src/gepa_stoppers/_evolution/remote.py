@@ -16,7 +16,7 @@ from .._concurrency.tasks import awaited
 from .._concurrency.threads import context_for_threads, result_of
 from .._errors import ConfigurationError, describe
 from .._run_sync import run_sync
-from .._supervisor.context import Frame, Tally, inside
+from .._supervisor.context import Frame, Tally, frame, inside
 from .._supervisor.usage import report_usage
 from .failures import ExecutorError, Failure, error_of_the_run, is_failure
 from .task import Evaluate
@@ -38,6 +38,7 @@ async def evaluate_on(
                 context_for_threads().run, _to_completion, evaluate, candidate, example
             )
         return await result_of(future)
+    frame.get().works[-1].elsewhere = True
     # Dask runs equal calls once, and may answer a retry with the failure that it remembers.
     unique = uuid.uuid4().hex
     with _blaming_the_executor():

@@ -16,10 +16,9 @@ from .observers import observers_of
 from .options import suggest
 from .registry import Registry
 from .signatures import signature
-from .tree import NamedStopper, Policy
+from .tree import HOUSE_PREFIX, NamedStopper, Policy
 
 VARIABLE = "GEPA_STOPPERS_HOUSE"
-PREFIX = "house:"
 _KEYS = ("stop", "observe", "strict")
 
 
@@ -103,4 +102,4 @@ def _from_document(document: object, registry: Registry, folder: Path) -> House:
 def _prefixed(node: Node, renamed: dict[NamedStopper, NamedStopper]) -> Node:
     if isinstance(node, Policy):
         return Policy(node.mode, tuple(_prefixed(child, renamed) for child in node.children))
-    return renamed.setdefault(node, NamedStopper(PREFIX + node.name, node.stopper))
+    return renamed.setdefault(node, NamedStopper(HOUSE_PREFIX + node.name, node.stopper))

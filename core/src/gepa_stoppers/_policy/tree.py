@@ -14,6 +14,8 @@ from .._errors import ConfigurationError, StopperError, describe
 from .._protocol import SPEND, Need, Remaining, Stopper, StopperState
 from .signatures import accepts
 
+HOUSE_PREFIX = "house:"
+
 
 class NamedStopper:
     """A leaf of a policy: a stopper, its name, and its optional members or their defaults."""
@@ -45,6 +47,16 @@ class NamedStopper:
     def replayable(self) -> bool:
         declared: bool | None = getattr(self.stopper, "replayable", None)
         return not self.live if declared is None else declared
+
+    @property
+    def budget_id(self) -> str | None:
+        """What tells a budget that is held elsewhere from others, in any process."""
+        if not offers(self, "claim"):
+            return None
+        # Every process in an organisation gets the same house limits.
+        default = self.name if self.name.startswith(HOUSE_PREFIX) else None
+        own = getattr(self.stopper, "budget_id", None)
+        return own if isinstance(own, str) else default
 
     def explain(self, state: StopperState) -> str:
         return str(invoke(self, "explain", state) or "")

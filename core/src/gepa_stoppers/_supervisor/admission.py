@@ -8,7 +8,7 @@ from typing import Literal
 
 from .._concurrency.loop import Alarm, Latch
 from .._errors import JournalError
-from .._policy.tree import verdict
+from .._policy.tree import remaining, verdict
 from .._protocol import NOTHING, StopperState, Usage
 from .active import ActiveRun, Phase
 from .decision import Fired
@@ -16,7 +16,7 @@ from .reservations import Reservations, Ticket
 from .shared_budgets import SharedBudgets
 from .stoppers import POLL_SECONDS
 
-_Answer = Literal["admit", "refuse", "wait"]
+_Answer = Literal["admit", "refuse", "wait", "ask again"]
 _JUST_UNDER = 1 - 2e-9
 """Leaves room for a limit that allows a part in a billion for rounding, as `max_cost` does."""
 
@@ -34,6 +34,7 @@ class Admission:
         self.budgets = SharedBudgets(run)
         self.in_flight: dict[object, int] = {}
         """Work and hooks that a stop gives their grace, each with its thread."""
+        self.saw_usage = False
         self._reservations = Reservations()
         self._releases = 0
         self._to_consult: OrderedDict[Ticket, None] = OrderedDict()
@@ -53,7 +54,9 @@ class Admission:
                 self._to_consult[ticket] = None
                 self._consult_alarm.set()
             else:
-                self._apply(ticket, self._decide(ticket, {}))
+                while (answer := self._decide(ticket, {})) == "ask again":
+                    pass
+                self._apply(ticket, answer)
 
     def release(self, ticket: Ticket) -> None:
         """End admitted work, or withdraw a request."""
@@ -64,7 +67,7 @@ class Admission:
                 self._releases += 1
                 self._reservations.release(ticket)
                 unclaimed = Usage(0, -ticket.usage.tokens, -ticket.usage.cost)
-                self.budgets.correct(self.budgets.of_spend, unclaimed)
+                self.budgets.correct(self.budgets.charged_for(ticket.proxied), unclaimed)
                 with self.run.failing():
                     self.run.ledger.write_usage(reserved=self._reservations.total)
             if ticket.reserves:
@@ -91,12 +94,15 @@ class Admission:
         """For work that has been done without asking."""
         with self.run.lock:
             self.run.ledger.write("work", evaluations=evaluations)
-            self.budgets.correct(self.budgets.all, Usage(evaluations))
+            self.budgets.correct(self.budgets.asked_for(None), Usage(evaluations))
         self.run.wake(POLL_SECONDS)
 
-    def charge(self, spent: Usage, *, priced: bool | None) -> None:
+    def charge(self, spent: Usage, *, priced: bool | None, proxied: bool | None = None) -> None:
+        self.saw_usage = True
+        if proxied is None and spent != NOTHING:
+            self.budgets.warn_of_unproxied()
         with self.run.lock, self.run.failing():
-            self.budgets.correct(self.budgets.of_spend, spent)
+            self.budgets.correct(self.budgets.charged_for(proxied), spent)
             self.run.ledger.write_usage(spent=spent, priced=priced)
         self.run.wake(POLL_SECONDS)
 
@@ -111,13 +117,14 @@ class Admission:
             await (self._consult(ticket) if ticket else self._consult_alarm.wait())
 
     async def _consult(self, ticket: Ticket) -> None:
-        run, releases = self.run, self._releases
-        budgets = self.budgets.of_spend if ticket.privileged else self.budgets.all
+        run, releases, usage = self.run, self._releases, ticket.usage
+        choose = self.budgets.charged_for if ticket.privileged else self.budgets.asked_for
+        budgets = choose(ticket.proxied)
         fired: Fired = {}
         claimed = False
         with ticket.answered.cancelling(), run.failing():
             fired = await run.stoppers.ask_async_live(self._shown(ticket))
-            if refuser := await self.budgets.claim(budgets, ticket.usage):
+            if refuser := await self.budgets.claim(budgets, usage):
                 fired[refuser] = run.ledger.state()
             claimed = refuser is None
         with run.lock:
@@ -125,9 +132,11 @@ class Admission:
             if not fired or self._releases == releases:
                 self._end_consultation(ticket, self._decide(ticket, fired))
             if claimed and not ticket.admitted:
-                self.budgets.correct(budgets, -ticket.usage)
+                self.budgets.correct(budgets, -usage)
 
     def _end_consultation(self, ticket: Ticket, answer: _Answer) -> None:
+        if answer == "ask again":
+            return
         was_in_line = ticket in self._reservations.line
         self._to_consult.pop(ticket, None)
         self._apply(ticket, answer)
@@ -161,8 +170,22 @@ class Admission:
                 return "admit"
             if ticket.reserves and self._reservations.join_line(ticket):
                 return "wait"
+            if found.limits_spend and self._shrink(ticket):
+                return "ask again"
             self._stop_for(ticket, fired)
             return "refuse"
+
+    def _shrink(self, ticket: Ticket) -> bool:
+        """Have a call ask for no more than the limits still allow. False if it cannot."""
+        run, asked = self.run, ticket.usage
+        if ticket.shrink is None:
+            return False
+        with run.failing():
+            state = run.ledger.state(self._reservations.total)
+            smaller = ticket.shrink(remaining(run.policy, state, run.stoppers.ask_live(state)))
+            if smaller is not None and smaller.tokens < asked.tokens:
+                ticket.usage = replace(smaller, evaluations=asked.evaluations)
+        return ticket.usage is not asked
 
     def _apply(self, ticket: Ticket, answer: _Answer) -> None:
         if answer == "wait" or ticket.answered.is_open:

@@ -29,11 +29,12 @@ from .hooks import Hooks
 from .kept import KeptResults
 from .ledger import Ledger
 from .lifecycle import Lifecycle
+from .metering import known_to_meters
 from .past import OpenRunDir, Past, limits_as_json
 from .plan import Plan
 from .run import AsyncRun, stop_of
 from .stoppers import POLL_SECONDS
-from .unseen import watching_for_unseen_spend
+from .unseen import warn_if_nothing_was_seen, watching_for_unseen_spend
 
 _STRAGGLER_SECONDS = 1.0
 
@@ -68,7 +69,11 @@ class Attempt:
     def accounted_for(self) -> Iterator[None]:
         """Around everything else, in the caller's thread: an error takes the result with it."""
         try:
-            with self.lifecycle.exclusive(), watching_for_unseen_spend(self.active):
+            with (
+                self.lifecycle.exclusive(),
+                watching_for_unseen_spend(self.active),
+                known_to_meters(self.frame.admissions),
+            ):
                 try:
                     yield
                 except BaseException:
@@ -201,6 +206,8 @@ class Attempt:
             with anyio.move_on_after(1):
                 await self._admission.budgets.settle()
         active.warn_of_unknown_cost()
+        if error is None and not self._plan.outside.admissions:
+            warn_if_nothing_was_seen(self._admission)
         with active.lock:  # Abandoned threads may yet report usage.
             result = conclude(self.frame.admissions, error)
             try:

@@ -38,6 +38,10 @@ class Tally:
     cost: float | None = None
     """NaN if some of it is unknown."""
     refused_by: Admission | None = None
+    completed = False
+    """Whether it has run to its end, as opposed to being under way, failed or abandoned."""
+    elsewhere = False
+    """Whether it runs in another process, where no meter of this one sees its calls."""
 
 
 class Frame(NamedTuple):
@@ -47,15 +51,24 @@ class Frame(NamedTuple):
     """One for each run."""
     works: tuple[Tally, ...] = ()
 
-    def charge(self, tokens: int | None, cost: float | None) -> None:
+    def charge(
+        self,
+        tokens: int | None,
+        cost: float | None,
+        proxied: bool | None = None,
+        *,
+        priced: bool = True,
+    ) -> None:
+        """`proxied` is as for `SharedBudgets.charged_for`."""
         for work in self.works:
             if tokens is not None:
                 work.tokens = (work.tokens or 0) + tokens
             if cost is not None:
                 work.cost = (work.cost or 0.0) + cost
-        priced = None if cost is None else not math.isnan(cost)
+        known = None if cost is None else priced and not math.isnan(cost)
+        spent = Usage(0, tokens or 0, cost if cost and known else 0.0)
         for admission in self.admissions:
-            admission.charge(Usage(0, tokens or 0, cost if cost and priced else 0.0), priced=priced)
+            admission.charge(spent, priced=known, proxied=proxied)
 
 
 NOWHERE = Frame()
@@ -89,9 +102,13 @@ def is_cut_off() -> bool:
     return any(each.run.phase is Phase.CUT_OFF for each in frame.get().admissions)
 
 
-def refuse_to_block_a_run(what: str, admissions: tuple[Admission, ...] | None = None) -> None:
-    runs = (each.run for each in admissions or frame.get().admissions)
+def refuse_to_block_a_run(what: str) -> None:
+    runs = (each.run for each in frame.get().admissions)
     if any(run.phase < Phase.ENDED and run.loop.is_current for run in runs):
-        raise ConfigurationError(
-            f"{what} inside an async function would block the run around it. Use await instead."
-        )
+        raise blocking_error(what)
+
+
+def blocking_error(what: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{what} inside an async function would block the run around it. Use await instead."
+    )

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .._concurrency.loop import Latch
-from .._protocol import NOTHING, Usage
+from .._protocol import NOTHING, Remaining, Usage
+
+_ALL_BUT_CALLS = object()
 
 
 @dataclass(eq=False, slots=True)
@@ -23,8 +26,16 @@ class Ticket:
     """Whether only token and cost limits may refuse it."""
     reserves: bool
     thread: int
-    blocks_thread: bool
-    """Whether nothing else runs in its thread while it waits."""
+    """Where the work runs."""
+    blocked_thread: int | None
+    """The thread in which nothing else runs while this waits."""
+    proxied: bool | None
+    """As for `SharedBudgets.charged_for`."""
+    is_call: bool = False
+    """Whether it is one model call, which has no other work inside it."""
+    lost: bool = False
+    """Whether `enclosing` is unknown, so that any work but a call may be waiting for it."""
+    shrink: Callable[[Remaining], Usage | None] | None = None
     admitted: bool = False
     answered: Latch = field(default_factory=Latch)
 
@@ -57,12 +68,10 @@ class Reservations:
         if ticket not in self.line:
             self.line[ticket] = None
             self._held_up.update(_held_up_by(ticket))
-            if ticket.blocks_thread or any(work in self._holders for work in ticket.enclosing):
+            in_a_holder = ticket.lost or any(work in self._holders for work in ticket.enclosing)
+            if ticket.blocked_thread or in_a_holder:
                 self.line.move_to_end(ticket, last=False)
-        return any(
-            holder.work not in self._held_up and holder.thread not in self._held_up
-            for holder in self._holders.values()
-        )
+        return any(map(self._can_end, self._holders.values()))
 
     def leave_line(self, ticket: Ticket) -> None:
         if ticket in self.line:
@@ -72,6 +81,13 @@ class Reservations:
                 if not self._held_up[each]:
                     del self._held_up[each]
 
+    def _can_end(self, holder: Ticket) -> bool:
+        held_up = self._held_up
+        if _ALL_BUT_CALLS in held_up and not holder.is_call:
+            return False
+        return holder.work not in held_up and holder.thread not in held_up
+
 
 def _held_up_by(ticket: Ticket) -> tuple[object, ...]:
-    return (*ticket.enclosing, ticket.thread) if ticket.blocks_thread else ticket.enclosing
+    works = (_ALL_BUT_CALLS,) if ticket.lost else ticket.enclosing
+    return (*works, ticket.blocked_thread) if ticket.blocked_thread else works

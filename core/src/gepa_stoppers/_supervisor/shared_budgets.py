@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
+import os
 from collections.abc import Iterable
 
 import anyio
@@ -12,13 +14,22 @@ from .._policy.tree import NamedStopper, invoke, resolve
 from .._protocol import NOTHING, SPEND, Usage
 from .active import ActiveRun
 
+# `gepa-stoppers exec` sets these for its command: its proxy's address, and the `budget_id` of each
+# shared budget that the proxy charges, as a JSON list.
+_PROXY, _PROXY_BUDGETS = "GEPA_STOPPERS_PROXY", "GEPA_STOPPERS_PROXY_BUDGETS"
+
+
+def passes_the_proxy(url: str | None) -> bool | None:
+    proxy = os.environ.get(_PROXY)
+    return None if url is None else bool(proxy and url.startswith(proxy))
+
 
 class SharedBudgets:
     """What each budget has granted, plus the corrections that it is owed, is what the run used."""
 
     def __init__(self, run: ActiveRun) -> None:
         self.all: list[NamedStopper] = []
-        self.of_spend: list[NamedStopper] = []
+        self._of_the_proxy: list[NamedStopper] = []
         self._run = run
         self._owed: dict[NamedStopper, Usage] = {}
         self._alarm = Alarm(run.loop)
@@ -26,8 +37,29 @@ class SharedBudgets:
 
     def add(self, leaf: NamedStopper) -> None:
         self.all.append(leaf)
-        if leaf.needs & SPEND:
-            self.of_spend.append(leaf)
+        if leaf.budget_id in json.loads(os.environ.get(_PROXY_BUDGETS, "[]")):
+            self._of_the_proxy.append(leaf)
+
+    def asked_for(self, proxied: bool | None) -> list[NamedStopper]:
+        """The budgets that a piece of work claims from.
+
+        Those that the proxy of an enclosing `exec` charges are left to it, so that a call counts
+        once, unless the work is a call that is known not to pass through it: `proxied` is False.
+        """
+        return [leaf for leaf in self.all if proxied is False or leaf not in self._of_the_proxy]
+
+    def charged_for(self, proxied: bool | None) -> list[NamedStopper]:
+        """Those of `asked_for` that limit tokens or cost."""
+        return [leaf for leaf in self.asked_for(proxied) if leaf.needs & SPEND]
+
+    def warn_of_unproxied(self) -> None:
+        for leaf in self._of_the_proxy:
+            if leaf.needs & SPEND:
+                self._run.warn_once(
+                    (leaf, _PROXY),
+                    f"{leaf.name} is charged by `gepa-stoppers exec`, for the calls that pass "
+                    "through its proxy. It cannot see any other usage that this program reports.",
+                )
 
     async def claim(self, budgets: list[NamedStopper], usage: Usage) -> NamedStopper | None:
         """Claim from all of them or from none. Gives the one that refused."""

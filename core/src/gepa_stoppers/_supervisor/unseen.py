@@ -7,18 +7,25 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._policy.house import PREFIX
-from .._protocol import SPEND
+from .._policy.tree import HOUSE_PREFIX
+from .._protocol import NOTHING, SPEND
 from .active import ActiveRun
+from .admission import Admission
 from .context import Frame
+from .decision import Stop
 
 _IN_A_THREAD = (
     "usage that was reported outside its run. A thread or task that you start belongs to the run "
-    "only if it has the run's context: submit contextvars.copy_context().run to a pool, or use "
-    "asyncio.to_thread. If that usage is not this run's, ignore this."
+    "only if it has the run's context: submit contextvars.copy_context().run to a pool, use "
+    "asyncio.to_thread, or start it inside `with gepa_stoppers_meter.meter():`. "
+    "If that usage is not this run's, ignore this."
 )
 _IN_A_CHILD = (
     "usage that was reported in a forked process. Send it back to the parent, and report it there."
+)
+_IF_CALLED = (
+    "If a model was called, that limit did not hold. Calls are counted under `gepa-stoppers exec` "
+    "and inside `with gepa_stoppers_meter.meter():`, if they are in a format that the meter knows."
 )
 
 _not_yet_warned: set[ActiveRun] = set()
@@ -32,6 +39,21 @@ def watching_for_unseen_spend(run: ActiveRun) -> Iterator[None]:
         yield
     finally:
         _not_yet_warned.discard(run)
+
+
+def warn_if_nothing_was_seen(admission: Admission) -> None:
+    """For a run that has ended. Its program may have called a model that no limit knew of."""
+    run, counters = admission.run, admission.run.ledger.counters
+    if admission.saw_usage or counters.priced is not None or counters.settled.tokens:
+        return
+    if counters.reserved == NOTHING and not (run.error or (run.stop and _is_about_spend(run.stop))):
+        for leaf in run.policy.leaves:
+            if leaf.needs & SPEND:
+                run.warn_once(leaf, f"{leaf.name} saw no usage in this {run.kind}. {_IF_CALLED}")
+
+
+def _is_about_spend(stop: Stop) -> bool:
+    return any(leaf.needs & SPEND for leaf in stop.reasons)
 
 
 def warn_if_unseen(spender: Frame) -> None:
@@ -58,4 +80,4 @@ def _is_accounted_for(spender: Frame) -> bool:
         return True
     # A thread that has lost its context gets house limits afresh, so those prove nothing.
     leaves = (leaf for each in spender.admissions for leaf in each.run.policy.leaves)
-    return any(leaf.needs & SPEND and not leaf.name.startswith(PREFIX) for leaf in leaves)
+    return any(leaf.needs & SPEND and not leaf.name.startswith(HOUSE_PREFIX) for leaf in leaves)

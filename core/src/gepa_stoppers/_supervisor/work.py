@@ -13,8 +13,11 @@ from .._concurrency.loop import Latch
 from .._errors import ConfigurationError
 from .._protocol import Usage
 from .admission import Admission
-from .context import Frame, Stopped, Tally, frame, refuse_to_block_a_run, runs_left_by
+from .context import Frame, Stopped, Tally, blocking_error, frame, runs_left_by
+from .metering import Metering
 from .reservations import Ticket
+
+METER_HINT = ", or have the calls counted for you: `with gepa_stoppers_meter.meter():`"
 
 
 class Work(Tally):
@@ -38,6 +41,8 @@ class Work(Tally):
         self._reserved_cost = cost if _is_known(cost) else None
         self._closing = closing
         self._tickets: dict[Admission, Ticket] = {}
+        self._proxied: bool | None = None
+        self._has_begun = self._has_ended = False
 
     async def __aenter__(self) -> None:
         with closing(self._begin(blocking=False)) as steps:
@@ -60,8 +65,13 @@ class Work(Tally):
         for latch in self._leave(error, blocking=True):
             latch.block()
 
+    def _place(self) -> tuple[Frame, int]:
+        """What this is a part of, and the thread that a blocking wait for it holds up."""
+        return frame.get(), threading.get_ident()
+
     def _begin(self, *, blocking: bool) -> Generator[Latch, None, None]:
-        self._outside = frame.get()
+        self._before = frame.get()
+        self._outside, self._caller = self._place()
         unpriced = self._reserved_tokens and self._reserved_cost is None
         for admission in reversed(self.admissions) if unpriced else ():
             admission.run.require("cost", "this call has no known price")
@@ -70,8 +80,9 @@ class Work(Tally):
                 ticket = self._tickets[admission] = self._ticket(admission, blocking)
                 admission.request(ticket)
                 if not ticket.answered.is_open:
-                    if blocking and admission.consults:
-                        refuse_to_block_a_run("A plain `with`", (admission,))
+                    on_its_loop = admission.run.loop.thread == self._caller
+                    if blocking and admission.consults and on_its_loop:
+                        raise blocking_error("A plain `with`, or a blocking model call,")
                     yield ticket.answered
                 if not ticket.admitted:
                     self.refused_by = admission
@@ -86,37 +97,51 @@ class Work(Tally):
                 if refuser in work.admissions:
                     work.refused_by = refuser
             yield from self._leave(None, blocking=blocking)
-        self._inside = Frame(self.admissions, (*self._outside.works, self))
-        frame.set(self._inside)
+        self.inside = Frame(self.admissions, (*self._outside.works, self))
+        self._has_begun = True
+        frame.set(self.inside)
         for admission in self.admissions if unpriced else ():
             admission.charge(Usage(), priced=False)
 
     def _ticket(self, admission: Admission, blocking: bool) -> Ticket:
         own, enclosing = admission is self.admissions[-1], self._outside.works
-        nested = bool(enclosing) and self._is_nested_in(admission)
+        nested = self._is_nested_in(admission)
         evaluations = self._evaluations if own else 0
         usage = Usage(evaluations, self._reserved_tokens or 0, self._reserved_cost or 0.0)
         # A run's own evaluations always count, so they are always asked for.
         privileged = (nested and not evaluations) or (own and self._closing)
-        reserves = bool(usage.tokens or usage.cost)
-        thread = threading.get_ident()
-        return Ticket(self, usage, enclosing, nested, privileged, reserves, thread, blocking)
+        return Ticket(
+            self,
+            usage,
+            enclosing,
+            nested,
+            privileged,
+            reserves=bool(usage.tokens or usage.cost),
+            thread=threading.get_ident(),
+            blocked_thread=self._caller if blocking else None,
+            proxied=self._proxied,
+        )
 
     def _settle(self, error: BaseException | None) -> None:
-        if frame.get() is self._inside:  # As in `inside`.
-            frame.set(self._outside)
+        if frame.get() is self.inside:  # As in `context.inside`.
+            frame.set(self._before)
+        self._has_ended = True
+        self.completed = error is None and self.refused_by is None
         try:
             tokens = self._reserved_tokens if self.tokens is None else None
             cost = None if _is_known(self.cost) else self._reserved_cost
             if tokens is not None or cost is not None:
-                self._inside.charge(tokens, cost)
-            if error is None and self.refused_by is None:
+                self.inside.charge(tokens, cost, self._proxied)
+            if self.completed:
                 self._check_reports()
         finally:
             self._release()
 
     def _check_reports(self) -> None:
         """Only an evaluation has to report usage, but any tokens that are reported have a cost."""
+        reported = self.tokens is not None or self.cost is not None
+        if not (reported or self.elsewhere) and Metering.is_active():
+            return  # It made no call.
         unpriced = not _is_known(self.cost) and bool(self.tokens or self.cost)
         for admission, ticket in self._tickets.items():
             run = admission.run
@@ -128,9 +153,10 @@ class Work(Tally):
                 with run.failing():
                     if self._evaluations and not _is_known(getattr(self, need)):
                         how = f"Give it with Evaluation({need}=...) or report_usage({need}=...)"
-                        run.require(need, f"an evaluation reported none. {how}")
+                        hint = "" if self.elsewhere else METER_HINT
+                        run.require(need, f"an evaluation reported none. {how}{hint}")
                     elif need == "cost" and unpriced:
-                        how = "Give it with report_usage(cost=...)"
+                        how = "Give it with report_usage(cost=...)" + METER_HINT
                         run.require(need, f"a call reported usage with no known cost. {how}")
 
     def _release(self) -> None:
@@ -145,7 +171,7 @@ class Work(Tally):
         for admission in self.admissions:
             run = admission.run
             if (admission is refuser or run in left) and not self._is_nested_in(admission):
-                if blocking and threading.get_ident() in admission.in_flight.copy().values():
+                if blocking and self._caller in admission.in_flight.copy().values():
                     continue  # That work cannot end while its thread waits here.
                 yield admission.drained()
                 # If the cancellation came after the exception, it would land in `finally` blocks.

@@ -59,6 +59,7 @@ class RedisBudgetStopper(Stopper):
         self.needs = tuple(meter for meter in self._limits if meter != "evaluations")
         self._key = f"gepa-stoppers:budget:{name}"
         self._server = Server(url)
+        self.budget_id = f"redis:{self._server.database}/{name}"
         self._start_afresh()
 
     def spent(self) -> Usage:

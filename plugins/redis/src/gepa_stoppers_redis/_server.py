@@ -41,6 +41,7 @@ class Server:
         self._secrets = [options[key] for key in ("password", "ssl_password") if key in options]
         address = options.get("path") or f"{options['host']}:{options.get('port', 6379)}"
         self._label = f"Redis at {address}"
+        self.database = f"{address}/{options.get('db', 0)}"
 
     async def send(self, *command: str) -> Any:
         return await in_daemon_thread(partial(self._execute, *command))
