@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 
 from ._exit import exit_with
+from ._plugin_commands import WithPlugins
 
 app = typer.Typer(
-    help="Evolve prompts under a policy that decides when the run ends.",
+    cls=WithPlugins,
+    help="Evolve prompts, or run any command, under a policy that decides when the run ends.",
     epilog="Exit status: 0 finished, 1 failed, 2 bad input, 75 interrupted and resumable.",
     add_completion=False,
     no_args_is_help=True,

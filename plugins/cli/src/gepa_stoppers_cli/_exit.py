@@ -18,7 +18,8 @@ class Status(IntEnum):
     INTERRUPTED = 75  # EX_TEMPFAIL in sysexits.h: try again.
 
 
-def exit_with(command: Callable[P, Status], *args: P.args, **kwargs: P.kwargs) -> NoReturn:
+def exit_with(command: Callable[P, int], *args: P.args, **kwargs: P.kwargs) -> NoReturn:
+    """Exit with the status that `command` gives, or with a message for what it raises."""
     from gepa_stoppers import ConfigurationError, EvolutionError
 
     from ._shutdown import stop_waiting_for_threads, watch_exit

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable
 from dataclasses import fields
 
-from gepa_stoppers import EvolutionResult, Limit, Result
+from gepa_stoppers import EvolutionResult, Limit, Result, StopReason, Usage
 
 from ._terminal import columns, printable, say, show
 
@@ -38,14 +39,18 @@ def duration(seconds: float) -> str:
 
 
 def spend(evaluations: int, tokens: int, cost: float | None, seconds: float) -> str:
-    parts = [counted(evaluations, "evaluation")]
+    return f"{_used(counted(evaluations, 'evaluation'), tokens, cost)}, {duration(seconds)}"
+
+
+def _used(work: str, tokens: int, cost: float | None) -> str:
+    parts = [work]
     if tokens:
         parts.append(counted(tokens, "token"))
     if cost is None:
         parts.append("cost unknown")
     elif cost:
         parts.append(dollars(cost))
-    return ", ".join([*parts, duration(seconds)])
+    return ", ".join(parts)
 
 
 def standing(limit: Limit) -> str:
@@ -87,6 +92,22 @@ def _failures(result: EvolutionResult) -> list[tuple[str, str]]:
     if empty := sum(record.skip_reason == "empty_proposal" for record in history):
         rows.append(("Empty", f"{counted(empty, 'proposal')}: propose returned no text"))
     return rows
+
+
+def show_calls(result: Result, by_model: Iterable[tuple[str, Usage, bool]], reused: int) -> None:
+    label = "Interrupted" if result.interrupted else "Stopped"
+    if result.stop_reason in (StopReason.COMPLETED, StopReason.ERROR):
+        label = "Ended"
+    total = _used(counted(result.total_evaluations, "call"), result.total_tokens, result.cost)
+    rows = [(label, result.explanation), ("Spent", f"{total}, {duration(result.elapsed_seconds)}")]
+    for place, (model, usage, priced) in enumerate(by_model):
+        used = _used(
+            counted(usage.evaluations, "call"), usage.tokens, usage.cost if priced else None
+        )
+        rows.append(("" if place else "This attempt", f"{model}: {used}"))
+    if reused:
+        rows.append(("Reused", f"{counted(reused, 'answer')} from earlier, free"))
+    show(columns(rows), sys.stderr)
 
 
 def show_result(result: Result, rows: Iterable[tuple[str, str]]) -> None:

@@ -49,9 +49,9 @@ def note(text: object, style: str = "") -> None:
     console(sys.stderr).print(literal(text, style), soft_wrap=True)
 
 
-def show(layout: RenderableType) -> None:
+def show(layout: RenderableType, file: TextIO | None = None) -> None:
     """Print a table or a tree, without the spaces that pad its lines."""
-    output = console(sys.stdout)
+    output = console(file or sys.stdout)
     for segments in output.render_lines(layout, pad=False):
         line = Text.assemble(*((each.text, each.style or "") for each in segments))
         line.rstrip()

@@ -25,6 +25,8 @@ def check(file: Path, stop_flags: Sequence[str]) -> Status:
         ("Valset", _describe(job.valset) if job.valset else "the trainset"),
         ("Journal", _journal(config.run_dir)),
     ]
+    if job.meter:
+        rows.append(("Meter", "on: every model call is reserved and counted"))
     show(columns(rows))
     say()
     tree = draw("Stops on any of", policy)

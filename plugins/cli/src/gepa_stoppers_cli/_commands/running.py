@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import signal
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from gepa_stoppers import EvolutionResult, Run, StopperState, StopReason, evolve, run_sync
@@ -70,7 +71,8 @@ def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     resumption = _Resumption(job.config.run_dir)
     job.config.observers[:0] = [keeper, _ExitGuard(), resumption]
     try:
-        result = run_sync(evolve(job.task, job.trainset, job.valset, config=job.config))
+        with job.meter or nullcontext():
+            result = run_sync(evolve(job.task, job.trainset, job.valset, config=job.config))
     finally:
         if keeper.result is not None and answer is not None:
             answer(keeper.result.to_dict())

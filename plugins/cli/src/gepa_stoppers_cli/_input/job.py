@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import EvolutionConfig, NamedStopper, Policy, build_observers, build_policy
-from gepa_stoppers_system import SignalStopper
+from gepa_stoppers import ConfigurationError, EvolutionConfig
 
 from .datasets import check_same_columns, load_dataset
+from .governance import observers_of, policy_of
 from .places import refuse_misplaced
 from .run_file import enter_run_file
 from .stops import parse_stops
@@ -24,6 +26,7 @@ class Job:
     trainset: list[Any]
     valset: list[Any] | None
     config: EvolutionConfig
+    meter: AbstractContextManager[object] | None
 
 
 def load_job(path: Path, stop_flags: Sequence[str]) -> Job:
@@ -41,41 +44,20 @@ def load_job(path: Path, stop_flags: Sequence[str]) -> Job:
     plugins, stop, observe = config.plugins, settings.get("stop"), settings.get("observe")
     for place, entries in (("stop", stop), ("--stop", overrides), ("observe", observe)):
         refuse_misplaced(place, entries, plugins)
-    kept = build_policy(_without(stop, overrides), plugins=plugins, base_dir=folder)
-    added = build_policy(overrides, plugins=plugins, base_dir=invoked_in)
-    config.stop_callbacks = _heeding_signals(Policy("any", (*kept.children, *added.children)))
-
-    names_progress = _without(observe, ["progress"]) != observe
-    config.observers = [
-        *build_observers(None if names_progress else "progress"),
-        *build_observers(observe, plugins=plugins, base_dir=folder),
-    ]
-    return Job(task, trainset, valset, config)
+    signals = (signal.SIGINT, signal.SIGTERM)
+    config.stop_callbacks = policy_of(stop, folder, overrides, invoked_in, plugins, signals)
+    config.observers = observers_of(observe, folder, plugins, progress=True)
+    return Job(task, trainset, valset, config, _meter(settings.get("meter", False)))
 
 
-def _without(entries: object, names: Container[str]) -> object:
-    """A table, list or name of stoppers or observers, less these names at its top level."""
-    if isinstance(entries, Mapping):
-        return {name: options for name, options in entries.items() if name not in names}
-    if isinstance(entries, list):
-        items = ((item, _without(item, names)) for item in entries)
-        return [rest for item, rest in items if rest or rest == item]
-    return None if isinstance(entries, str) and entries in names else entries
-
-
-def _heeding_signals(policy: Policy) -> Policy:
-    """With a stopper for Ctrl+C and SIGTERM, unless one of its own already ends the run on them."""
-    own = [leaf.stopper for leaf in _decisive(policy) if isinstance(leaf.stopper, SignalStopper)]
-    heeded = {number for stopper in own for number in stopper.signals}
-    if missing := [each for each in (signal.SIGINT, signal.SIGTERM) if each not in heeded]:
-        return Policy("any", (*policy.children, NamedStopper("signal", SignalStopper(missing))))
-    return policy
-
-
-def _decisive(node: Policy | NamedStopper) -> Iterator[NamedStopper]:
-    """The stoppers that can end the run alone."""
-    if isinstance(node, NamedStopper):
-        yield node
-    elif node.mode == "any":
-        for child in node.children:
-            yield from _decisive(child)
+def _meter(setting: object) -> AbstractContextManager[object] | None:
+    if setting is False:
+        return None
+    if not (setting is True or isinstance(setting, dict)):
+        raise ConfigurationError("meter should be true, false, or a table of the meter's options")
+    try:
+        meter = import_module("gepa_stoppers_meter").meter
+    except ModuleNotFoundError:
+        raise ConfigurationError("meter needs a plugin: pip install gepa-stoppers-meter") from None
+    made: AbstractContextManager[object] = meter(**({} if setting is True else setting))
+    return made

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from gepa_stoppers import ConfigurationError, EvolutionConfig, list_plugins
 
 PATHS = ("trainset", "valset", "run_dir")
-TOP_KEYS = (*PATHS, "task", "evolution", "stop", "observe")
+TOP_KEYS = (*PATHS, "task", "meter", "evolution", "stop", "observe")
 RENAMED = {"stop_callbacks": "stop", "observers": "observe"}
 
 

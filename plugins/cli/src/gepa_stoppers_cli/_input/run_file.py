@@ -41,17 +41,21 @@ def read_run_file(path: Path) -> dict[str, Any]:
             nearby = filter(Path.is_file, (path / "run.toml", path.parent / "run.toml"))
             example = next((f", such as {file}" for file in nearby), "")
             raise ValueError(f"is a folder. Give a run file{example}")
-        if path.suffix.lower() not in _PARSERS:
-            raise ValueError("a run file's name ends in .toml, .yaml or .json")
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError("a run file may be 1 MiB at most")
-        document = _PARSERS[path.suffix.lower()](path.read_text(encoding="utf-8-sig"))
+        document = read_document(path, "run")
         if not (isinstance(document, dict) and document):
             raise ValueError("holds no settings. A run file needs at least trainset and task.")
         # In YAML, a section whose lines are all commented out is null.
         settings = {key: value for key, value in document.items() if value is not None}
         _check_keys(settings)
         return settings
+
+
+def read_document(path: Path, kind: str) -> object:
+    if path.suffix.lower() not in _PARSERS:
+        raise ValueError(f"a {kind} file's name ends in .toml, .yaml or .json")
+    if path.stat().st_size > _MAX_BYTES:
+        raise ValueError(f"a {kind} file may be 1 MiB at most")
+    return _PARSERS[path.suffix.lower()](path.read_text(encoding="utf-8-sig"))
 
 
 def _check_keys(settings: dict[Any, Any]) -> None:

@@ -1,0 +1,90 @@
+"""Turns `stop`, `observe` and the `--stop` flags into a policy and its observers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from pathlib import Path
+from signal import Signals
+from typing import Any
+
+from gepa_stoppers import NamedStopper, Policy, build_observers, build_policy
+from gepa_stoppers_system import SignalStopper
+
+from .documents import reading
+from .names import suggest
+from .places import TOP_KEYS
+from .run_file import read_document
+from .stops import parse_stops
+
+
+def from_policy_file(
+    path: Path | None, stop_flags: Sequence[str], signals: Collection[Signals], progress: bool
+) -> tuple[Policy, list[object]]:
+    settings = {} if path is None else _read_policy_file(path)
+    folder = path.absolute().parent if path else Path.cwd()
+    overrides = parse_stops(stop_flags)
+    policy = policy_of(settings.get("stop"), folder, overrides, Path.cwd(), (), signals)
+    return policy, observers_of(settings.get("observe"), folder, (), progress=progress)
+
+
+def policy_of(
+    stop: object,
+    folder: Path,
+    overrides: Mapping[str, object],
+    invoked_in: Path,
+    plugins: Sequence[object],
+    signals: Collection[Signals],
+) -> Policy:
+    kept = build_policy(_without(stop, overrides), plugins=plugins, base_dir=folder)
+    added = build_policy(overrides, plugins=plugins, base_dir=invoked_in)
+    return _heeding(signals, Policy("any", (*kept.children, *added.children)))
+
+
+def observers_of(
+    observe: object, folder: Path, plugins: Sequence[object], *, progress: bool
+) -> list[object]:
+    names_progress = _without(observe, ["progress"]) != observe
+    return [
+        *build_observers("progress" if progress and not names_progress else None),
+        *build_observers(observe, plugins=plugins, base_dir=folder),
+    ]
+
+
+def _read_policy_file(path: Path) -> dict[str, Any]:
+    """It has `stop` or `observe`, as a run file does, or else all of it is the policy."""
+    with reading(path):
+        if not (document := read_document(path, "policy")):
+            raise ValueError("holds no policy")
+        if not (isinstance(document, dict) and document.keys() & {"stop", "observe"}):
+            return {"stop": document}
+        for key in document.keys() - TOP_KEYS:
+            raise ValueError(f"unknown key {key!r}. {suggest(key, ('stop', 'observe'))}")
+        return document
+
+
+def _without(entries: object, names: Container[str]) -> object:
+    """A table, list or name of stoppers or observers, less these names at its top level."""
+    if isinstance(entries, Mapping):
+        return {name: options for name, options in entries.items() if name not in names}
+    if isinstance(entries, list):
+        items = ((item, _without(item, names)) for item in entries)
+        return [rest for item, rest in items if rest or rest == item]
+    return None if isinstance(entries, str) and entries in names else entries
+
+
+def _heeding(signals: Collection[Signals], policy: Policy) -> Policy:
+    """With a stopper for these signals, unless one of its own already ends the run on them."""
+    own = [leaf.stopper for leaf in _decisive(policy) if isinstance(leaf.stopper, SignalStopper)]
+    heeded = {number for stopper in own for number in stopper.signals}
+    if missing := [each for each in signals if each not in heeded]:
+        return Policy("any", (*policy.children, NamedStopper("signal", SignalStopper(missing))))
+    return policy
+
+
+def _decisive(node: Policy | NamedStopper) -> Iterator[NamedStopper]:
+    """The stoppers that can end the run alone."""
+    if isinstance(node, NamedStopper):
+        yield node
+    elif node.mode == "any":
+        for child in node.children:
+            yield from _decisive(child)

@@ -1,0 +1,42 @@
+"""For plugins that add a command, so that it reads policies, speaks and exits as the others do.
+
+Importing this is quick, since every such plugin is imported for `--help`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from signal import Signals
+from typing import TYPE_CHECKING
+
+from ._app import Stops
+from ._exit import exit_with
+
+if TYPE_CHECKING:
+    from gepa_stoppers import Policy, Result, Usage
+
+__all__ = ["Stops", "exit_with", "load_governance", "note", "summarize"]
+
+
+def note(text: str) -> None:
+    """Print a line on stderr, in which the terminal interprets nothing."""
+    from . import _terminal
+
+    _terminal.note(text)
+
+
+def load_governance(
+    file: Path | None, stop_flags: Sequence[str], signals: Collection[Signals], *, progress: bool
+) -> tuple[Policy, list[object]]:
+    """The policy and the observers of a policy file and `--stop`. `signals` stop the run too."""
+    from ._input.governance import from_policy_file
+
+    return from_policy_file(file, stop_flags, signals, progress)
+
+
+def summarize(result: Result, by_model: Sequence[tuple[str, Usage, bool]], reused: int) -> None:
+    """Say on stderr how a run of model calls ended, and each model's use and if it is priced."""
+    from ._summary import show_calls
+
+    show_calls(result, by_model, reused)

@@ -1,0 +1,1 @@
+"""How `meter()` comes upon the requests of each HTTP library."""

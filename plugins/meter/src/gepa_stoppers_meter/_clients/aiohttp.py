@@ -1,0 +1,105 @@
+"""aiohttp, with which google-genai sends when it is async."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from types import SimpleNamespace
+from typing import Any
+
+from .._http import Head, Request, Upstream
+from .intercept import Suspect
+from .patching import Patch
+from .relays import AsyncRelay
+
+
+def patches(aiohttp: Any) -> Iterator[Patch]:
+    """The meter is the innermost middleware, so it sees each retry that the others make."""
+
+    def metered(original: Any, session: Any, args: Any, kwargs: Any) -> Any:
+        given = kwargs.get("middlewares")
+        middlewares = (*((session._middlewares or ()) if given is None else given), _middleware)
+        return original(*args, **kwargs | {"middlewares": middlewares})
+
+    yield Patch(aiohttp.ClientSession, "_request", metered)
+
+
+async def _middleware(request: Any, handler: Any) -> Any:
+    import aiohttp
+
+    if not (suspect := Suspect.of(Request(request.method, str(request.url), request.headers))):
+        return await handler(request)
+    if not (call := suspect.call(await request.body.as_bytes() if request.body else b"")):
+        return await handler(request)
+    responses = []
+
+    @asynccontextmanager
+    async def send(content: bytes) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
+        request.headers["Accept-Encoding"] = "identity"  # The session may not decompress.
+        await request.update_body(content)
+        async with await handler(request) as response:
+            responses.append(response)
+            yield Head(response.status, [*response.headers.items()]), response.content.iter_any()
+
+    unsent = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+    relay = AsyncRelay(call, Upstream(send, unsent))
+    head = await relay.start()
+    return _response(responses[-1], head, relay)
+
+
+def _response(real: Any, head: Head, relay: AsyncRelay) -> Any:
+    """A copy of the real response, which the relay is still reading. SDKs check its class."""
+    from multidict import CIMultiDict, CIMultiDictProxy
+
+    response = copy.copy(real)
+    response._cache, response._closed, response._released = {}, True, False
+    response._headers = CIMultiDictProxy(CIMultiDict(head.headers))
+    if head.status != real.status:
+        response.status, response.reason = head.status, HTTPStatus(head.status).phrase
+    response._connection = connection = _Connection(relay)
+    response.content = connection.content
+    return response
+
+
+class _Connection:
+    """Has the members that a response uses, and feeds its content from the relay."""
+
+    protocol = None
+
+    def __init__(self, relay: AsyncRelay) -> None:
+        from aiohttp import StreamReader
+
+        self._relay = relay
+        # The relay has the reply in memory anyway, so there is no reading to pause.
+        protocol: Any = SimpleNamespace(
+            connected=True, _reading_paused=False, pause_reading=_ignore, resume_reading=_ignore
+        )
+        self.content = StreamReader(protocol, limit=2**26)
+        self._feeding = asyncio.create_task(self._feed())
+
+    def add_callback(self, on_release: Callable[[], None]) -> None:
+        """The session's total timeout ends with this."""
+        self._feeding.add_done_callback(lambda _: on_release())
+
+    def close(self) -> None:
+        self._feeding.cancel()
+        self._relay.close()
+
+    release = close
+
+    async def _feed(self) -> None:
+        try:
+            async for chunk in self._relay:
+                self.content.feed_data(chunk)
+            self.content.feed_eof()
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
+            self.content.set_exception(error)
+
+
+def _ignore(*_: object, **__: object) -> None:
+    pass
