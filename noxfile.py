@@ -109,7 +109,7 @@ def browser(session: nox.Session) -> None:
 
 @nox.session
 def model(session: nox.Session) -> None:
-    """The llm plugin against a small model on llama.cpp's server. Needs micromamba."""
+    """The llm plugin and exec against a small model on llama.cpp's server. Needs micromamba."""
     _install(session, *STANDARD, "llm[openai]")
     session.install("gguf", "huggingface-hub")
     _install_programs(session, "llama.cpp=*=cpu*")
@@ -138,6 +138,18 @@ def frameworks(session: nox.Session) -> None:
     """Each bridge inside its framework."""
     _install(session, *STANDARD, _with_extras("bridges"))
     _pytest(session, "tests/bridges/real")
+
+
+@nox.session(python=FRAMEWORKS_PYTHON)
+def clients(session: nox.Session) -> None:
+    """Unchanged programs on each model client, under the meter. Needs micromamba."""
+    _install(session, *STANDARD, group="clients")
+    _install_programs(session, "nodejs=24")
+    prefix = session.cache_dir.resolve() / "clients-npm"
+    quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+    session.run("npm", "install", *quietly, "--prefix", prefix, "openai@6", external=True)
+    session.env["NODE_PATH"] = str(prefix / "node_modules")
+    _pytest(session, "--numprocesses=auto", "--dist=worksteal", "tests/meter/real")
 
 
 @nox.session(python=FRAMEWORKS_PYTHON)
