@@ -18,4 +18,4 @@ def readme_command(ending):
 
 PLUGINS = sorted(file.parent.name for file in ROOT.glob("plugins/*/pyproject.toml"))
 MEMBERS = {"core": ROOT / "core", **{name: ROOT / "plugins" / name for name in PLUGINS}}
-STANDARD = {"cli", "core", "limits", "llm", "scores", "system"}
+STANDARD = {"cli", "core", "limits", "llm", "meter", "scores", "system"}

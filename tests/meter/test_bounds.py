@@ -1,0 +1,210 @@
+"""What a request reserves, which requests are refused, and how a reply is priced."""
+
+import json
+
+import httpx2
+import pytest
+
+from gepa_stoppers import ConfigurationError, Supervisor
+from gepa_stoppers_meter import Prices, meter
+from tests.meter.asking import asking
+from tests.meter.provider import KEY, Reply
+
+FAR = {"max_cost": 100}
+SDK = {"User-Agent": "OpenAI/Python 3.0.0", "Authorization": f"Bearer {KEY}"}
+
+
+def cost_of(client, provider, request, reply, **options):
+    provider.script(reply)
+    with meter(**options), Supervisor(FAR) as run:
+        request.post(client, provider.url)
+    return run.result.cost
+
+
+def tokens_reserved(client, provider, request):
+    """A call whose connection drops counts as what it reserved."""
+    provider.script(Reply(fault="drop"))
+    with meter(), Supervisor(FAR) as run, pytest.raises(httpx2.TransportError):
+        request.post(client, provider.url)
+    return run.result.total_tokens
+
+
+@pytest.mark.parametrize(
+    ("request_", "named"),
+    [
+        (asking("responses", tools=[{"type": "web_search"}]), "web_search"),
+        (asking("responses", tools=[{"type": "shell"}]), "shell"),
+        (asking("responses", background=True), "background"),
+        (asking("chat", web_search_options={}), "web_search_options"),
+        (asking("chat", modalities=["text", "audio"]), "audio"),
+        (asking("chat", model="my-model"), "'my-model' has no known price"),
+        (asking("messages", tools=[{"type": "code_execution_20250825"}]), "code_execution"),
+        (asking("messages", mcp_servers=[{"name": "x"}]), "mcp_servers"),
+        (asking("messages", speed="fast"), "no known price as .*fast"),
+        (asking("gemini", tools=[{"googleSearch": {}}]), "googleSearch"),
+        (asking()._replace(path="/v1/batches?key=secret", headers=SDK), "POST '/v1/batches'"),
+        (asking()._replace(path="/v1/images/generations", headers=SDK), "images/generations"),
+    ],
+)
+def test_a_request_with_no_bound_ends_the_run_by_name(client, provider, request_, named):
+    with pytest.raises(ConfigurationError, match=named), meter(), Supervisor(FAR):  # noqa: PT012
+        try:
+            request_.post(client, provider.url)
+        except Exception:  # As an SDK does, before it tries again.
+            pytest.fail("the client could catch the refusal")
+    assert not provider.requests
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [(b'{"model": ', "not valid JSON"), (b"[]", "not an object"), (None, "64 MiB at most")],
+)
+def test_a_body_that_cannot_be_read_is_refused(client, provider, content, problem):
+    with pytest.raises(ConfigurationError, match=problem), meter(), Supervisor(FAR):
+        client.post(provider.url + "/v1/chat/completions", content=content or b" " * (65 << 20))
+    assert not provider.requests
+
+
+@pytest.mark.parametrize("odd", [None, 1, "x", [], [None], {}, {"type": []}, [{"type": {}}], 1e999])
+def test_a_field_of_the_wrong_type_is_left_for_the_server_to_reject(odd):
+    names = "messages input contents tools n max_tokens generationConfig stream_options stream"
+    rejecting = httpx2.MockTransport(lambda request: httpx2.Response(400, json={}))
+    client = httpx2.Client(transport=rejecting)
+    with meter(allow_unbounded=True), Supervisor(FAR):
+        for format in ("chat", "responses", "messages", "gemini"):
+            for name in names.split():
+                request = asking(format)
+                body = json.dumps(request.body | {name: odd})
+                url = "http://localhost" + request.path
+                assert client.post(url, content=body, headers=SDK).status_code == 400
+
+
+def test_client_tools_and_free_endpoints_and_other_apis_are_let_through(client, provider):
+    tools = [{"type": "function", "name": "f"}, {"type": "shell", "environment": {"type": "local"}}]
+    with meter() as counted, Supervisor(FAR):
+        assert asking("responses", tools=tools).post(client, provider.url).status_code == 200
+        counting = asking("messages")._replace(path="/v1/messages/count_tokens")
+        assert counting.post(client, provider.url).status_code == 200
+        assert client.get(provider.url + "/v1/models", headers=SDK).status_code == 200
+        for path in ("/chat/messages", "/survey/responses", "/v1/batches"):
+            assert client.post(provider.url + path, content=b"to=me").status_code == 404
+    assert [usage.evaluations for usage in counted.spend.values()] == [1]
+
+
+def test_a_call_with_no_bound_can_be_allowed_and_is_counted_afterwards(client, provider):
+    request = asking("responses", tools=[{"type": "web_search"}])
+    searched = Reply(extra={"output": [{"type": "web_search_call"}] * 2})
+    cost = cost_of(client, provider, request, searched, allow_unbounded=True)
+    assert cost == pytest.approx(provider.cost + 2 * 0.01)
+
+
+def test_an_allowed_call_with_no_price_makes_the_cost_unknown_and_says_so(client, provider, caplog):
+    cost = cost_of(client, provider, asking(model="mine"), Reply(), allow_unbounded=True)
+    assert cost is None
+    assert "max_cost cannot see usage that has no known cost" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "prices", [{"input": 1, "output": 1}, {"mine": {"input": 1, "output": 1}}], ids=["all", "one"]
+)
+def test_given_prices_hold_whatever_name_the_server_answers_with(client, provider, prices):
+    cost = cost_of(client, provider, asking(model="mine"), Reply(model="gpt-5-mini"), prices=prices)
+    assert cost == pytest.approx(provider.tokens / 1e6)
+
+
+@pytest.mark.parametrize(
+    "prices", [{}, {"input": 1}, {"input": -1, "output": 1}, {"m": {"input": "1", "output": 1}}, 3]
+)
+def test_wrong_prices_are_refused(prices):
+    with pytest.raises(ConfigurationError, match="prices"):
+        meter(prices=prices)
+
+
+def test_a_token_limit_needs_no_price(client, provider):
+    with meter(), Supervisor({"max_tokens": 10_000}) as run:
+        asking(model="mine").post(client, provider.url)
+    assert (run.result.total_tokens, run.result.cost) == (provider.tokens, None)
+
+
+def test_a_reply_is_priced_by_its_own_model_and_is_reported_if_that_passes(
+    client, provider, caplog
+):
+    reply = Reply("word " * 50, model="claude-sonnet-4-6")
+    assert cost_of(client, provider, asking(), reply) == pytest.approx(provider.cost)
+    assert "more than the" in caplog.text
+
+
+def test_a_dearer_tier_that_was_served_is_reserved_for_from_then_on(client, provider):
+    provider.script(Reply("word " * 5000, extra={"service_tier": "priority"}))
+    with meter(), Supervisor({"max_cost": 0.06}) as run:
+        while True:
+            asking("responses", cap=5000).post(client, provider.url)
+    assert run.result.cost == pytest.approx(provider.cost * 1.8)
+    assert run.result.cost <= 0.06
+
+
+@pytest.mark.parametrize(
+    ("format", "usage", "dollars_more"),
+    [
+        ("messages", {"cache_creation_input_tokens": 10**6}, 3.75),
+        (
+            "messages",
+            {
+                "cache_creation_input_tokens": 10**5,
+                "cache_creation": {"ephemeral_1h_input_tokens": 10**5},
+            },
+            0.6,
+        ),
+        ("messages", {"server_tool_use": {"web_search_requests": 3}}, 0.03),
+        (
+            "messages",
+            {"iterations": [{"type": "compaction", "input_tokens": 1000, "output_tokens": 100}]},
+            0.0045,
+        ),
+    ],
+)
+def test_all_that_a_reply_says_it_used_is_charged(client, provider, format, usage, dollars_more):
+    cost = cost_of(client, provider, asking(format), Reply(extra_usage=usage))
+    assert cost == pytest.approx(provider.cost + dollars_more)
+
+
+def test_tokens_that_only_the_total_has_are_output(client, provider):
+    usage = {"prompt_tokens": 10, "completion_tokens": 10, "total_tokens": 50}
+    cost = cost_of(client, provider, asking(), Reply(extra_usage=usage))
+    assert cost == pytest.approx((10 * 0.15 + 40 * 0.6) / 1e6)
+
+
+def test_a_reply_with_no_usage_counts_as_its_worst_case(client, provider, caplog):
+    assert cost_of(client, provider, asking(), Reply(usage=False)) > provider.cost
+    assert "gave no usage" in caplog.text
+
+
+def test_several_answers_reserve_several_caps(client, provider):
+    assert tokens_reserved(client, provider, asking(cap=1000, n=8)) > 8000
+    assert tokens_reserved(client, provider, asking("gemini", cap=1000, n=8)) > 8000
+
+
+def test_an_image_is_bounded_by_what_one_can_cost_and_a_file_by_the_context(client, provider):
+    def with_part(part):
+        return asking(messages=[{"role": "user", "content": [part]}])
+
+    for url in ("https://example.com/a.png", "data:image/png;base64," + "A" * 10**6):
+        image = with_part({"type": "image_url", "image_url": {"url": url}})
+        assert 48_169 < tokens_reserved(client, provider, image) < 51_000
+    file = with_part({"type": "file", "file": {"file_id": "f"}})
+    assert tokens_reserved(client, provider, file) == 128_000 + 50
+
+
+def test_an_earlier_response_is_bounded_by_its_size_if_the_meter_saw_it(client, provider):
+    unseen = asking("responses", previous_response_id="resp_other")
+    assert tokens_reserved(client, provider, unseen) == 400_000 + 50
+    provider.script(Reply())
+    with meter(), Supervisor({"max_tokens": 1000}) as run:
+        earlier = asking("responses").post(client, provider.url).json()["id"]
+        asking("responses", previous_response_id=earlier).post(client, provider.url)
+    assert not run.stopped_by
+
+
+def test_a_gateways_name_for_a_model_has_that_models_price():
+    listed, named = (Prices().find(name) for name in ("gpt-4o-mini", "openai/gpt-4o-mini"))
+    assert listed.at_most(10**6, 10**6) == named.at_most(10**6, 10**6) == 0.75
