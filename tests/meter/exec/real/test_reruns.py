@@ -1,0 +1,109 @@
+"""What `--run-dir` keeps."""
+
+import itertools
+import subprocess
+import sys
+import threading
+
+import httpx2
+import pytest
+
+from gepa_stoppers import read_run
+from tests.meter.provider import Reply
+
+KEPT = ("--stop", "max_cost=100", "--run-dir", "run")
+
+
+@pytest.fixture(autouse=True)
+def _numbered_replies(provider):
+    numbers = itertools.count()
+    provider.respond = lambda request: Reply(f"answer{next(numbers)}")
+
+
+def test_a_rerun_gets_each_asking_its_own_reply_free_in_any_order(session, provider, tmp_path):
+    first = session(*KEPT)
+    same = [first.ask(prompt_cache_key="a").text for _ in range(2)]
+    streamed = first.ask("messages", stream=True).text
+    first.end()
+    assert len(set(same)) == 2
+
+    second = session(*KEPT, "--stop", "max_evaluations=4")
+    assert second.ask("messages", stream=True).text == streamed
+    assert [second.ask(prompt_cache_key="b").text for _ in range(2)] == same
+    assert provider.billed_calls == 3
+    assert "answer3" in second.ask().text
+    stderr = second.end()[1]
+    assert "old answers" in stderr
+    assert "3 answers from earlier" in stderr
+    result = read_run(tmp_path / "run").result
+    assert (result.total_evaluations, result.total_iterations) == (4, 4)
+    assert result.cost == pytest.approx(provider.cost)
+
+
+def test_kept_replies_are_given_even_when_the_budget_is_used_up(session, provider):
+    flags = ("--stop", "max_evaluations=1", "--run-dir", "run")
+    answers = []
+    for _ in range(2):
+        answers.append((command := session(*flags)).ask().text)
+        with pytest.raises(httpx2.TransportError):
+            command.ask()
+        assert command.wait()[0] == 124
+    assert (len(set(answers)), provider.billed_calls) == (1, 1)
+
+
+def test_only_whole_successful_replies_are_kept_or_shift_the_match(session, provider):
+    long = "word " * 30
+    provider.script(Reply(status=500), Reply(long, fault="cut"), Reply(long), Reply("good"))
+    first = session(*KEPT, "--max-output-tokens", 20)
+    assert first.ask(stream=True, cap=None).status_code == 500
+    with pytest.raises(httpx2.TransportError):
+        first.ask(stream=True, cap=None)
+    assert "--max-output-tokens" in first.ask(stream=True, cap=None).text
+    good = first.ask(stream=True, cap=None).text
+    first.end()
+    assert session(*KEPT).ask(stream=True, cap=None).text == good
+    assert len(provider.requests) == 4
+
+
+def test_a_reply_whose_client_gave_up_serves_its_retry(session, provider):
+    provider.script(Reply("slow", gate=(gate := threading.Event())), Reply("other"))
+    request, url = (command := session(*KEPT)).request()
+    with httpx2.Client(timeout=0.5) as impatient, pytest.raises(httpx2.ReadTimeout):
+        request.post(impatient, url)
+    threading.Timer(0.2, gate.set).start()
+    assert "slow" in command.ask().text
+    assert "other" in command.ask().text
+
+
+def test_a_call_that_hangs_does_not_hold_up_every_retry(session, provider):
+    provider.script(Reply(fault="hang"), Reply("other"))
+    request, url = (command := session(*KEPT)).request()
+    for _ in range(2):
+        with httpx2.Client(timeout=0.5) as impatient, pytest.raises(httpx2.ReadTimeout):
+            request.post(impatient, url)
+    assert "other" in command.ask().text
+
+
+def test_no_reuse_keeps_only_the_budget(session, tmp_path):
+    for number in range(2):
+        command = session(*KEPT, "--no-reuse")
+        assert f"answer{number}" in command.ask().text
+        command.end()
+    assert "answer" not in (tmp_path / "run" / "journal.jsonl").read_text()
+    assert read_run(tmp_path / "run").result.total_evaluations == 2
+
+
+def test_the_other_commands_work_on_its_folder(session, tmp_path):
+    def run(*words):
+        command = [sys.executable, "-m", "gepa_stoppers_cli", *words]
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
+
+    command = session(*KEPT)
+    for _ in range(3):
+        command.ask()
+    assert "running" in run("status", "run")
+    run("stop", "run")
+    status, stderr = command.wait()
+    assert (status, "stop_request" in stderr) == (124, True)
+    assert "1 of 3 iterations" in run("replay", "run", "--stop", "max_evaluations=1")
+    assert "stop_request" in (tmp_path / run("report", "run").strip()).read_text()
