@@ -92,6 +92,13 @@ def kills(session: nox.Session) -> None:
 
 
 @nox.session
+def proxy(session: nox.Session) -> None:
+    """`exec` around real processes, and under a terminal."""
+    _install(session, *STANDARD)
+    _pytest(session, "--numprocesses=auto", "tests/meter/exec/real")
+
+
+@nox.session
 def dask(session: nox.Session) -> None:
     """Evaluate on a Dask cluster."""
     _install(session, *BUILT_IN)
