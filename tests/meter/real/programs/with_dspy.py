@@ -1,4 +1,4 @@
-"""Asks questions through DSPy. Arguments: [CALLS] [sync|async] [chat|responses]."""
+"""Asks questions through DSPy. Arguments: [CALLS] [sync|async] [a key of MODELS]."""
 
 import asyncio
 import os
@@ -10,13 +10,21 @@ os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 
 import dspy
 
+MODELS = {
+    "chat": ("openai/gpt-4o-mini", "chat"),
+    "responses": ("openai/gpt-4o-mini", "responses"),
+    "anthropic": ("anthropic/claude-sonnet-4-6", "chat"),
+    "gemini": ("gemini/gemini-2.5-flash", "chat"),
+}
+
 
 class Ask(dspy.Module):
     """Calls the model with no adapter, so that a reply needs no particular layout."""
 
     def __init__(self, api):
         super().__init__()
-        self.lm = dspy.LM("openai/gpt-4o-mini", model_type=api, max_tokens=50, cache=False)
+        model, model_type = MODELS[api]
+        self.lm = dspy.LM(model, model_type=model_type, max_tokens=50, cache=False)
 
     def forward(self, number):
         return prediction(self.lm(f"What is {number} squared?"))

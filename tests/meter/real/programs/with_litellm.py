@@ -1,4 +1,4 @@
-"""Asks questions through litellm. Arguments: [CALLS] [sync|async|batch] [openai|anthropic]."""
+"""Asks questions through litellm. Arguments: [CALLS] [sync|async|batch] [a key of MODELS]."""
 
 import asyncio
 import os
@@ -13,7 +13,11 @@ import litellm
 
 litellm.telemetry = False
 
-MODELS = {"openai": "openai/gpt-4o-mini", "anthropic": "anthropic/claude-sonnet-4-6"}
+MODELS = {
+    "openai": "openai/gpt-4o-mini",
+    "anthropic": "anthropic/claude-sonnet-4-6",
+    "gemini": "gemini/gemini-2.5-flash",
+}
 
 
 def question(number):
