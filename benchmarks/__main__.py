@@ -4,7 +4,19 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from .rows import banking77, budget, concurrency, cpu, journal, scale, startup, stopping, tool_loop
+from .guards import AGENTBUDGET, SHEKEL
+from .rows import (
+    banking77,
+    budget,
+    concurrency,
+    cpu,
+    journal,
+    meter,
+    scale,
+    startup,
+    stopping,
+    tool_loop,
+)
 from .table import CONTESTANTS, heading
 
 ROWS = {
@@ -20,6 +32,10 @@ ROWS = {
     "idle": scale.idle_loops,
     "waiting": scale.waiting_calls,
     "memory": scale.memory,
+    "overspend": meter.overshoot,
+    "call-time": meter.latency,
+    "streams": meter.streams,
+    "exec-memory": meter.memory,
     "banking77": banking77.scores,
     "import": startup.imports,
     "plugins": startup.many_plugins,
@@ -29,7 +45,7 @@ ROWS = {
 def main() -> None:
     options = _parse_arguments()
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Else gepa-adk's import goes online.
-    peers = ", ".join(f"{name} {version(name)}" for name in CONTESTANTS[1:])
+    peers = ", ".join(f"{name} {version(name)}" for name in (*CONTESTANTS[1:], SHEKEL, AGENTBUDGET))
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, beside {peers}.")
     if options.quick:
         print("Quick mode: the sizes are smaller than those that the targets are set for.")

@@ -1,11 +1,13 @@
 """Keeps one measurement from disturbing another."""
 
 import multiprocessing
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, TypeVar
 
 K = TypeVar("K")
@@ -24,6 +26,11 @@ def isolated(function: Callable[..., T], *arguments: Any) -> T:
     """Call it in a new interpreter, where no other engine's heap slows the garbage collector."""
     with processes(1) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def peak_megabytes(pid: int) -> float:
+    """`getrusage` would give the parent's peak, if that is higher. Linux only."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1e3
 
 
 def median_run(measure: Callable[[], T]) -> T:

@@ -1,13 +1,12 @@
 """What it costs to have many runs, many waiting calls, or large outputs."""
 
 import asyncio
-import re
+import os
 import tempfile
 import time
 import zlib
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 
 from gepa_stoppers import (
     Evaluation,
@@ -21,7 +20,7 @@ from gepa_stoppers import (
 )
 
 from ..engines import OURS
-from ..measuring import in_turns, isolated
+from ..measuring import in_turns, isolated, peak_megabytes
 from ..table import Row, duration
 
 _WATCHED_SECONDS = 20
@@ -127,9 +126,4 @@ def _peak_megabytes(action: str, folder: str, count: int) -> float:
         config = EvolutionConfig(run_dir=folder, max_iterations=count, stop_callbacks=policy)
         result = run_sync(evolve(task, range(500), config=config))
     assert result.total_evaluations == count
-    return _own_peak_kilobytes() / 1e3
-
-
-def _own_peak_kilobytes() -> int:
-    """`getrusage` would give the parent's peak, if that is higher. Linux only."""
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return peak_megabytes(os.getpid())
