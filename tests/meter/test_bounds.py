@@ -208,3 +208,14 @@ def test_an_earlier_response_is_bounded_by_its_size_if_the_meter_saw_it(client, 
 def test_a_gateways_name_for_a_model_has_that_models_price():
     listed, named = (Prices().find(name) for name in ("gpt-4o-mini", "openai/gpt-4o-mini"))
     assert listed.at_most(10**6, 10**6) == named.at_most(10**6, 10**6) == 0.75
+
+
+def test_given_prices_may_charge_for_searches_and_long_cache_writes(client, provider):
+    usage = {
+        "server_tool_use": {"web_search_requests": 2},
+        "cache_creation_input_tokens": 1000,
+        "cache_creation": {"ephemeral_1h_input_tokens": 1000},
+    }
+    prices = {"input": 0, "output": 0, "cache_write": 1, "cache_write_1h": 2, "web_searches": 10}
+    cost = cost_of(client, provider, asking("messages"), Reply(extra_usage=usage), prices=prices)
+    assert cost == pytest.approx(0.022)

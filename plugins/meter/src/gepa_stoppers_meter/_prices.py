@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -18,16 +19,20 @@ from gepa_stoppers import ConfigurationError
 Rates = Mapping[str, float]
 GivenPrices = Rates | Mapping[str, Rates]
 
-_RATES = ("input", "output", "cache_read", "cache_write")
+_RATES = {
+    **{kind: f"{kind}_mtok" for kind in ("input", "output", "cache_read", "cache_write")},
+    "cache_write_1h": "cache_write_1h_mtok",
+    "web_searches": "web_searches_kcount",
+}
 _PREMIUM_TIERS = ("priority", "fast", "ultrafast")
 CACHE_WRITES = ("cache_write", "cache_write_1h")
 
 
+@dataclass(frozen=True)
 class Price:
     """A model's rates at one moment. Some change with the date or the hour."""
 
-    def __init__(self, rates: ModelPrice) -> None:
-        self._rates = rates
+    _rates: ModelPrice
 
     def of(self, usage: Any) -> float:
         """`usage` has genai-prices' counts. Raises ValueError if they contradict each other."""
@@ -53,8 +58,9 @@ class Price:
 class Prices:
     """The user's US dollars per million tokens, or else those that genai-prices lists.
 
-    `given` has `input`, `output`, and perhaps `cache_read` and `cache_write`, for every model. Or
-    it maps models' names to such rates.
+    `given` has `input` and `output`, for every model, and perhaps `cache_read`, `cache_write`,
+    `cache_write_1h` and `web_searches`, the last by the thousand. Or it maps models' names to such
+    rates.
     """
 
     def __init__(self, given: GivenPrices | None = None) -> None:
@@ -122,11 +128,11 @@ def _places(
 def _given(rates: Any, whose: str) -> Price:
     if not {"input", "output"} <= rates.keys() <= set(_RATES):
         raise ConfigurationError(
-            f"prices{whose}: give input and output, and perhaps cache_read and cache_write, in US "
-            f"dollars per million tokens, not {', '.join(map(str, rates)) or 'nothing'}"
+            f"prices{whose}: give input and output, in US dollars per million tokens, and "
+            f"perhaps {', '.join(list(_RATES)[2:])}, not {', '.join(map(str, rates)) or 'nothing'}"
         )
     for kind, usd in rates.items():
         is_number = isinstance(usd, int | float | Decimal) and not isinstance(usd, bool)
         if not (is_number and 0 <= float(usd) < math.inf):
             raise ConfigurationError(f"prices{whose}: {kind} is a number, 0 or more, not {usd!r}")
-    return Price(ModelPrice(**{f"{kind}_mtok": Decimal(str(usd)) for kind, usd in rates.items()}))
+    return Price(ModelPrice(**{_RATES[kind]: Decimal(str(usd)) for kind, usd in rates.items()}))

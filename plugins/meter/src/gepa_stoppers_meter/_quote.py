@@ -73,7 +73,7 @@ class Quote:
             return Amount(tokens, None)
         with contextlib.suppress(ValueError):
             cost = price.of(usage)
-            if reading.tier != self._tier and self._price and cost > self._price.of(usage):
+            if self._price and price != self._price and cost > self._price.of(usage):
                 self.habits.tier = reading.tier
             return Amount(tokens, cost)
         # Its counts contradict each other, as when cached tokens are left out of the input.

@@ -194,3 +194,10 @@ def test_a_house_limit_applies(session, provider, environment, house):
     status, stderr = command.wait()
     assert (status, "house:max_tokens" in stderr) == (124, True)
     assert 0 < provider.tokens <= 400
+
+
+def test_a_reply_ends_only_once_its_call_has_been_recorded(session, tmp_path):
+    command = session(*FAR, "--run-dir", "run")
+    for number in range(1, 20):
+        command.ask(stream=True)
+        assert read_run(tmp_path / "run").result.total_iterations == number

@@ -9,14 +9,16 @@ from types import ModuleType
 
 import wrapt
 
-from . import aiohttp, dspy, httpx, threads
+from . import aiohttp, dspy, httpx, quiet, threads
 from .patching import Patch
 
-_LIBRARIES: dict[str, Callable[[ModuleType], Iterable[Patch]]] = {
+_Change = Patch | quiet.StopFilter
+_LIBRARIES: dict[str, Callable[[ModuleType], Iterable[_Change]]] = {
     "httpx": httpx.patches,
     "httpx2": httpx.patches,
     "aiohttp": aiohttp.patches,
     "dspy._vendor.lm15.transports": dspy.patches,
+    "asyncio": quiet.patches,
     "threading": threads.thread_patches,
     "concurrent.futures.thread": threads.executor_patches,
     "multiprocessing.pool": threads.thread_pool_patches,
@@ -29,7 +31,7 @@ class _Installation:
         self._lock = threading.RLock()  # The garbage collector may uninstall at any moment.
         self._users = 0
         self._imported: dict[str, ModuleType] = {}
-        self._patches: list[Patch] = []
+        self._patches: list[_Change] = []
         for name in _LIBRARIES:
             wrapt.register_post_import_hook(self._on_import, name)
 

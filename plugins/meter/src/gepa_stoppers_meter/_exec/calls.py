@@ -108,23 +108,27 @@ class Calls:
             task.cancel()
 
     async def _make(self, exchange: Exchange) -> None:
+        ending: list[Part | Exception | None]
         try:
             try:
-                ending = await self._answer(exchange)
+                ending = [*await self._answer(exchange), None]
             except EvolutionError as error:
                 exchange.call.work.fail(error)
             except Exception as error:
-                exchange.put(error)
-            else:
-                for item in (*ending, None):
-                    exchange.put(item)
-            if (charged := exchange.call.charged) is not None:
-                number, model = self._run.state.iteration + 1, exchange.call.model
-                await self._run.record(
-                    CallRecord(iteration_number=number, model=model, **charged._asdict())
-                )
+                ending = [error]
+            # Before the reply ends, or a busy client would run ahead of the boundary stoppers.
+            await self._record(exchange.call)
         except Stopped:
             self.refused.set()
+        else:
+            for item in ending:
+                exchange.put(item)
+
+    async def _record(self, call: Call) -> None:
+        if call.charged is not None:
+            number, (tokens, cost) = self._run.state.iteration + 1, call.charged
+            record = CallRecord(iteration_number=number, model=call.model, tokens=tokens, cost=cost)
+            await self._run.record(record)
 
     async def _answer(self, exchange: Exchange) -> list[Part]:
         """Gives the end of the reply, once it is kept."""
