@@ -143,7 +143,7 @@ def redis(session: nox.Session) -> None:
 @nox.session(python=FRAMEWORKS_PYTHON)
 def frameworks(session: nox.Session) -> None:
     """Each bridge inside its framework."""
-    _install(session, *STANDARD, _with_extras("bridges"))
+    _install(session, *STANDARD, _with_extras("bridges"), group="hosts")
     _pytest(session, "tests/bridges/real")
 
 
