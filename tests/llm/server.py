@@ -33,6 +33,8 @@ class Reply:
     error_code: str | None = None
     usage: bool = True
     cached: bool = False
+    extra: dict = field(default_factory=dict)
+    """Replaces fields of a whole reply, of a Chat stream's usage event, or of an error."""
     delay: float = 0
     fault: str | None = None
     """Once it is billed: `drop` the connection, or `cut` or `stall` a stream halfway."""
@@ -52,6 +54,8 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.respond = lambda body: Reply("Hello there.")
         self.requests = []
+        self.connections = []
+        """For each, an event that is set when it has closed."""
         self.tokens = self.cost = self.billed_calls = self.in_flight = self.most_at_once = 0
         self.hold_until = 1
         """No reply is given before this many requests have been waiting at once."""
@@ -99,13 +103,21 @@ class Server(ThreadingHTTPServer):
         )
 
 
+def _amended(event, extra):
+    if not (extra and '"usage"' in event):
+        return event
+    return f"data: {json.dumps(json.loads(event.removeprefix('data: ')) | extra)}\n\n"
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def handle(self):
+        self.server.connections.append(closed := threading.Event())
         with contextlib.suppress(ConnectionError):  # A stop hangs up on a call.
             super().handle()
+        closed.set()
 
     def do_POST(self):
         server = self.server
@@ -126,13 +138,13 @@ class _Handler(BaseHTTPRequestHandler):
             server.in_flight -= 1
         if turn is None:
             problem = {"message": reply.text, "code": reply.error_code or reply.status}
-            self._send_json(reply, {"type": "error", "error": problem})
+            self._send_json(reply, {"type": "error", "error": problem | reply.extra})
         elif reply.fault == "drop":
             self.close_connection = True
         elif body.get("stream") or "streamGenerateContent" in self.path:
-            self._stream(reply, list(server.wire.events(turn)))
+            self._stream(reply, [_amended(each, reply.extra) for each in server.wire.events(turn)])
         else:
-            self._send_json(reply, server.wire.whole(turn))
+            self._send_json(reply, server.wire.whole(turn) | reply.extra)
 
     def _send_json(self, reply, data):
         payload = json.dumps(data).encode()

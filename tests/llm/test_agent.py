@@ -175,7 +175,7 @@ async def test_guidance_reaches_the_reflection_model_alone(server):
 
 
 async def test_a_loop_that_allows_no_call_is_not_scored(server):
-    agent = Agent(server.model(), "Help.", stop_when={"max_tokens": 1000})
+    agent = Agent(server.model(), "Help.", stop_when={"max_tokens": 1000}, max_output_tokens=999)
 
     with pytest.raises(EvolutionError, match=r"made no call.*Lower max_output_tokens"):
         await evolve(agent, EXAMPLES, config=EvolutionConfig(max_iterations=1))

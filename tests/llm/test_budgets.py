@@ -106,7 +106,7 @@ async def test_a_cache_write_is_reserved_at_its_own_rate(server):
 
 @pytest.mark.parametrize(
     ("policy", "settings", "cap"),
-    [(None, {}, None), ({"max_cost": 1}, {}, 4096), ({"max_tokens": 999}, {"max_tokens": 7}, 7)],
+    [(None, {}, None), ({"max_cost": 1}, {}, 16384), ({"max_tokens": 999}, {"max_tokens": 7}, 7)],
 )
 async def test_a_budget_always_has_an_output_cap(server, policy, settings, cap):
     await generate_text(server.model(settings=settings), "Hi.", stop_when=policy)
@@ -114,11 +114,17 @@ async def test_a_budget_always_has_an_output_cap(server, policy, settings, cap):
     assert server.wire.cap(server.requests[0]) == cap
 
 
-async def test_a_budget_too_small_for_one_call_says_what_to_do(server):
-    result = await generate_text(server.model(), "Hi.", stop_when={"max_tokens": 1000})
+@pytest.mark.parametrize(
+    ("cap", "advice"),
+    [(4096, "4,096 for the reply. Lower max_output_tokens."), (None, "Raise the limit.")],
+)
+async def test_a_budget_too_small_for_one_call_says_what_to_do(server, cap, advice):
+    policy = {"max_tokens": 100}
+
+    result = await generate_text(server.model(), "Hi.", stop_when=policy, max_output_tokens=cap)
 
     assert not server.requests
-    assert result.explanation.endswith("4,096 for the reply. Lower max_output_tokens.")
+    assert result.explanation.endswith(advice)
 
 
 async def test_an_unpriced_model_is_refused_under_max_cost(server):

@@ -51,7 +51,7 @@ async def test_a_name_from_pydantic_ai_speaks_the_responses_api(server, generate
 
     assert (result.steps[0].tool_results[0].result, result.text) == ("42", "It is 42.")
     assert result.cost == pytest.approx(server.cost)
-    assert server.wire.cap(server.requests[0]) == 4096
+    assert server.wire.cap(server.requests[0]) == 16384
 
 
 @both_ways

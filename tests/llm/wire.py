@@ -27,7 +27,7 @@ def _event(data, named=False):
 class OpenAI:
     @staticmethod
     def cap(body):
-        return body.get("max_completion_tokens")
+        return body.get("max_completion_tokens") or body.get("max_tokens")
 
     @staticmethod
     def pairs(body):

@@ -10,16 +10,15 @@ from typing import Any
 import anyio
 from pydantic_ai.messages import ModelResponse
 
-from gepa_stoppers import AsyncRun, report_usage
+from gepa_stoppers import AsyncRun, ModelCall
 
 from ._client import Client
 from ._conversation import Conversation, is_measured
 from ._errors import ModelError, ModelSetupError
 from ._failures import Failure, diagnose
-from ._policy import is_budgeted
+from ._quote import Charge, Quote
 from ._results import TokenUsage
 
-_DEFAULT_OUTPUT_CAP = 4096
 _LONGEST_WAIT_SECONDS = 120.0
 
 
@@ -36,8 +35,7 @@ class Caller:
         """The text that has arrived of a reply that is not yet whole."""
         self._client = client
         self._conversation = conversation
-        self._chosen_cap = max_output_tokens or client.settings.get("max_tokens")
-        self._cap: int = self._chosen_cap or _DEFAULT_OUTPUT_CAP
+        self._users_cap = max_output_tokens or client.settings.sent.get("max_tokens")
         self._on_text = on_text
 
     async def reply(self, run: AsyncRun, *, closing: bool, leave_room: bool) -> ModelResponse:
@@ -45,7 +43,7 @@ class Caller:
         client, attempt = self._client, 0
         while True:
             attempt += 1
-            outcome = await self._attempt(run, closing, leave_room)
+            outcome = await self._attempt(closing, leave_room)
             if isinstance(outcome, ModelResponse) or not outcome.unreachable:
                 client.reachable = True
             elif attempt > client.retries and not client.reachable:
@@ -62,58 +60,104 @@ class Caller:
 
     def advice(self) -> str:
         """For a budget that was too small for even one call."""
-        return (
-            f"A call reserves {self._input_bound:,} tokens for its input "
-            f"and {self._cap:,} for the reply. Lower max_output_tokens."
-        )
+        quote = self._quote(is_budgeted=True, leave_room=False)
+        reserves = f"A call reserves {quote.input_tokens:,} tokens for its input"
+        if quote.is_our_cap:
+            return f"{reserves}, and needs room for a reply. Raise the limit."
+        output = quote.worst_case().usage.output_tokens
+        return f"{reserves} and {output:,} for the reply. Lower max_output_tokens."
 
-    @property
-    def _input_bound(self) -> int:
-        return self._conversation.input_bound + self._client.added_tokens
+    def _quote(self, *, is_budgeted: bool, leave_room: bool) -> Quote:
+        tokens, cap = self._conversation.input_bound, self._users_cap
+        return Quote(self._client, tokens, cap, is_budgeted=is_budgeted, leave_room=leave_room)
 
-    async def _attempt(
-        self, run: AsyncRun, closing: bool, leave_room: bool
-    ) -> ModelResponse | Failure:
-        price = self._client.price()
-        worst = TokenUsage(self._input_bound, self._cap, unmeasured_calls=1)
-        worst_cost = price.at_most(worst.input_tokens, self._cap) if price else 0.0
-        tokens, cost = worst.total_tokens, worst_cost
-        if leave_room:  # The last call would read all of this one, and write as much again.
-            tokens += worst.total_tokens + self._cap
-            cost += price.at_most(worst.total_tokens, self._cap) if price else 0.0
-        async with run.work(tokens=tokens, cost=cost if price else None, closing=closing):
-            used, spent = worst, worst_cost
+    async def _attempt(self, closing: bool, leave_room: bool) -> ModelResponse | Failure:
+        call = ModelCall(self._client.connected.base_url or "")
+        quote = self._quote(is_budgeted=bool(call.needs), leave_room=leave_room)
+        tokens, cost = quote.reservation()
+        async with call.reserve(
+            tokens=tokens, cost=cost, evaluations=1, closing=closing, shrink=quote.shrink
+        ):
+            outcome = None
             try:
-                outcome = await self._send(run, closing)
-                if isinstance(outcome, Failure):
-                    if not outcome.maybe_billed:
-                        used, spent = TokenUsage(), 0.0
-                elif is_measured(outcome):
-                    # Counts that contradict each other have no price, and leave the worst standing.
-                    with contextlib.suppress(ValueError):
-                        spent = price.of(outcome.usage) if price else 0.0
-                    used = TokenUsage(outcome.usage.input_tokens, outcome.usage.output_tokens)
+                outcome = await self._send(quote, closing)
             finally:
+                used, spent = self._bill(outcome, quote.worst_case(), bool(call.needs))
                 self.usage += used
-                report_usage(tokens=used.total_tokens, cost=spent if price else None)
+                call.charge(tokens=used.total_tokens, cost=spent)
+        if isinstance(outcome, ModelResponse):
+            await self._refuse_if_cut(outcome, quote, call, closing)
+            self._refuse_if_unfinished(outcome)
+            self.streamed.clear()
         return outcome
 
-    async def _send(self, run: AsyncRun, closing: bool) -> ModelResponse | Failure:
-        conversation = self._conversation
+    async def _send(self, quote: Quote, closing: bool) -> ModelResponse | Failure:
+        """A cap that the server rejects is put right within the attempt, as that costs nothing."""
+        client, conversation = self._client, self._conversation
         settings: dict[str, Any] = {}
-        if self._chosen_cap or is_budgeted(run.needs):
-            settings["max_tokens"] = self._cap
         if closing and conversation.parameters.function_tools:
             settings["tool_choice"] = "none"
         on_text = self._hear if self._on_text else None
-        try:
-            reply = await self._client.send(
-                conversation.messages, conversation.parameters, settings, on_text
+        while True:
+            cap = quote.cap if quote.is_cap_sent else None
+            fields = client.cap_fields.current if cap else ()
+            try:
+                reply = await client.send(
+                    conversation.messages, conversation.parameters, cap, settings, on_text
+                )
+            except Exception as error:  # Not raised from: it may hold the request and its key.
+                failure = diagnose(error, client.address, client.secrets)
+            else:
+                quote.accept()
+                return reply
+            said = failure.message
+            if not (
+                failure.is_rejection
+                and (client.cap_fields.adapt(fields, said) or quote.lower(said))
+            ):
+                return failure
+
+    def _bill(
+        self, outcome: ModelResponse | Failure | None, worst: Charge, limited: bool
+    ) -> Charge:
+        """An attempt with no outcome was cancelled."""
+        if isinstance(outcome, Failure) and not outcome.maybe_billed:
+            return Charge(TokenUsage(), None if worst.cost is None else 0.0)
+        if not (isinstance(outcome, ModelResponse) and is_measured(outcome)):
+            return worst
+        used, cost = TokenUsage(outcome.usage.input_tokens, outcome.usage.output_tokens), worst.cost
+        # Counts that contradict each other have no price, and leave the worst standing.
+        with contextlib.suppress(ValueError):
+            cost = self._client.tariff.cost_of(outcome)
+        billed = Charge(used, cost)
+        if limited and billed.passes(worst):
+            self._client.warnings.once(
+                "over",
+                f"a reply of {self._client.name} used {billed}, more than the {worst} reserved for "
+                "it, so a limit can be passed. The server may ignore the output cap, add to the "
+                "prompt, or serve a dearer model or tier.",
             )
-        except Exception as error:  # Not raised from, since it may hold the request and its key.
-            return diagnose(error, self._client.address, self._client.secrets)
-        self.streamed.clear()
-        return reply
+        return billed
+
+    async def _refuse_if_cut(
+        self, reply: ModelResponse, quote: Quote, call: ModelCall, closing: bool
+    ) -> None:
+        if not quote.has_cut(reply):
+            return
+        if quote.is_shrunk:  # Asking for all that it needed has the limit end the run.
+            tokens, cost = quote.reservation()
+            async with call.reserve(tokens=tokens, cost=cost, closing=closing):
+                call.charge(tokens=0, cost=0.0)
+        raise ModelError(
+            f"the reply of {self._client.name} was cut at {quote.cap:,} tokens, the cap that it "
+            "was given so that a token or cost limit holds. Raise max_output_tokens, or "
+            "max_reflection_tokens for an Agent's reflection model."
+        )
+
+    def _refuse_if_unfinished(self, reply: ModelResponse) -> None:
+        is_pending = reply.state == "incomplete" and reply.finish_reason is None
+        if is_pending or reply.state == "suspended":
+            raise ModelError(f"{self._client.name} gave a reply that is still queued or paused")
 
     def _hear(self, text: str) -> None:
         self.streamed.append(text)

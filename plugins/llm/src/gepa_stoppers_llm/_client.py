@@ -1,12 +1,15 @@
-"""One model, ready to call: its pydantic-ai client, settings and price."""
+"""One model, ready to call: its pydantic-ai client, and what has been learned of its server."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from typing import Any, cast
+import os
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 
+import anyio
 from pydantic_ai.direct import model_request, model_request_stream
-from pydantic_ai.exceptions import ModelConnectionError
+from pydantic_ai.exceptions import ModelAPIError, ModelConnectionError
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
@@ -16,44 +19,47 @@ from pydantic_ai.messages import (
     TextPartDelta,
 )
 from pydantic_ai.models import ModelRequestParameters
-from pydantic_ai.settings import ModelSettings
 
 from gepa_stoppers import ConfigurationError
+from gepa_stoppers_meter import OutputCap
 
+from ._cap_fields import CapFields
+from ._connections import connected_to, keep_open
 from ._models import Model
 from ._policy import is_budgeted
-from ._prices import Price, given_price, listed_price
-from ._providers import address_of, connect, secrets_of
+from ._providers import address_of, secrets_of
+from ._sdk_retries import one_attempt, settings_without_retries, stop_botocore_retrying
+from ._settings import Settings
+from ._tariff import Tariff
+from ._totals import counted_in_full
+from ._warnings import Warnings
 
-_ANNOUNCEMENT_TOKENS = 512
+_ANSWER_AFTER_THINKING = 4096
+_SECONDS_TO_CANCEL = 1.0
 
 
 class Client:
     def __init__(self, model: Model) -> None:
-        self.connected = connect(model)
-        self.name = self.connected.model_name
-        self.address = address_of(self.connected)
+        self.pid = os.getpid()
+        self.connected = connected = connected_to(model)
+        self.name = connected.model_name
+        self.address = address_of(connected)
         self.reachable: bool | None = None
         """True for good once an attempt connects. False if a call ran out of retries first."""
-        self.secrets = secrets_of(model, self.connected)
+        self.secrets = secrets_of(model, connected)
         self.retries = model.retries
         self.retry_delay = model.retry_delay
-        self.settings: dict[str, Any] = {
-            # Else some models get a paragraph of pydantic-ai's before every system prompt.
-            "framing_announcement": "never",
-            **(self.connected.settings or {}),
-            **model.settings,
-            # The SDK must not retry unseen, since each attempt needs a reservation of its own.
-            "max_retries": 0,
-        }
-        announces = self.settings["framing_announcement"] != "never"
-        self.added_tokens = _ANNOUNCEMENT_TOKENS if announces else 0
-        """The most input that the client adds to a conversation."""
-        self._given_price = given_price(model.prices) if model.prices else None
-
-    def price(self) -> Price | None:
-        tier = self.settings.get("openai_service_tier") or self.settings.get("service_tier")
-        return self._given_price or listed_price(self.connected, tier)
+        self.settings = Settings(connected, model.settings | settings_without_retries(connected))
+        self.warnings = Warnings()
+        self.tariff = Tariff(connected, model.prices, self.settings.tier, self.warnings)
+        self.cap = OutputCap()
+        """For calls under a spend limit that have no cap of the user's."""
+        # Thinking counts towards the cap, and Anthropic rejects one that leaves no room to answer.
+        least = self.settings.thinking_budget + _ANSWER_AFTER_THINKING
+        self.cap.tokens = max(self.cap.tokens, least)
+        self.cap_fields = CapFields(connected)
+        self._is_named = isinstance(model.name, str)
+        stop_botocore_retrying(connected)
 
     def require(self, needs: Collection[str]) -> None:
         """Refuse a budget that could not hold with this model."""
@@ -62,39 +68,84 @@ class Client:
                 "a FallbackModel makes several calls under one reservation, so a token or cost "
                 "limit could not hold. Give one model."
             )
-        if "cost" in needs and self.price() is None:
+        if is_budgeted(needs) and self.settings.unbounded:
             raise ConfigurationError(
-                f"a cost limit needs a price, and none is known for {self.name}. Give the model "
-                'prices={"input": ..., "output": ...} in US dollars per million tokens, '
+                f"a token or cost limit could not hold with {self.name}, as nothing bounds the "
+                f"cost of {self.settings.unbounded}. Do without it, or limit steps or time instead."
+            )
+        if "cost" in needs and not self.tariff.prices():
+            raise ConfigurationError(
+                f"a cost limit needs a price, and none is known for {self.tariff.lacks()}. Give "
+                'the model prices={"input": ..., "output": ...} in US dollars per million tokens, '
                 "or limit tokens instead."
             )
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        if self._is_named:  # When a user's own model is opened and closed is up to them.
+            await keep_open(self.connected)
+        async with self.connected:
+            yield
 
     async def send(
         self,
         messages: list[ModelMessage],
         parameters: ModelRequestParameters,
+        cap: int | None,
         settings: dict[str, Any],
         on_text: Callable[[str], None] | None,
     ) -> ModelResponse:
         """Make one attempt. With `on_text`, the reply is streamed."""
-        options: dict[str, Any] = {
-            "model_settings": cast(ModelSettings, self.settings | settings),
-            "model_request_parameters": parameters,
-        }
-        if on_text is None:
-            return await model_request(self.connected, messages, **options)
+        settings = self.settings.sent | settings
+        if cap:
+            settings["max_tokens"] = cap
+            if self.cap_fields.current and not self.settings.cap_in_body:
+                settings["extra_body"] = {**self.settings.body, **self.cap_fields.extra_body(cap)}
+        options = {"model_settings": settings, "model_request_parameters": parameters}
+        with one_attempt():
+            return await counted_in_full(
+                self._stream(messages, options, on_text)
+                if on_text
+                else self._ask(messages, options)
+            )
+
+    async def _ask(self, messages: list[ModelMessage], options: dict[str, Any]) -> ModelResponse:
+        """A reply that was queued in the background is asked after until it is done."""
+        reply = await model_request(self.connected, messages, **options)
+        try:
+            while (seconds := self.connected.continuation_delay(reply)) is not None:
+                await anyio.sleep(seconds)
+                reply = await model_request(self.connected, [*messages, reply], **options)
+        except ModelAPIError as error:  # Whatever its status, the job may have been billed.
+            problem = f"a queued reply could not be fetched: {type(error).__name__}"
+            raise ModelConnectionError(self.name, problem, phase="read") from None
+        finally:
+            await self._cancel_if_queued(reply)
+        return reply
+
+    async def _stream(
+        self, messages: list[ModelMessage], options: dict[str, Any], on_text: Callable[[str], None]
+    ) -> ModelResponse:
         async with model_request_stream(self.connected, messages, **options) as stream:
-            async for event in stream:
-                match event:
-                    case (
-                        PartStartEvent(part=TextPart(content=text))
-                        | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
-                    ) if text:
-                        on_text(text)
-            response = stream.get()
+            try:
+                async for event in stream:
+                    match event:
+                        case (
+                            PartStartEvent(part=TextPart(content=text))
+                            | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+                        ) if text:
+                            on_text(text)
+            finally:
+                await self._cancel_if_queued(response := stream.get())
         if self._broke_off(response):
             raise ModelConnectionError(self.name, "the stream ended early", phase="read")
         return response
+
+    async def _cancel_if_queued(self, reply: ModelResponse) -> None:
+        """Hanging up does not end a job in the background."""
+        if reply.finish_reason is None and (reply.provider_details or {}).get("background"):
+            with anyio.move_on_after(_SECONDS_TO_CANCEL, shield=True), suppress(ModelAPIError):
+                await self.connected.cancel_suspended_response(reply)
 
     def _broke_off(self, response: ModelResponse) -> bool:
         """A stream that is closed halfway raises nothing, and may even be marked as finished."""

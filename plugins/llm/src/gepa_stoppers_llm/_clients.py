@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from ._models import Model
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 def client_of(model: Model) -> Client:
     from ._client import Client  # Takes over a second, for which only users of a model should wait.
 
-    client: Client = model._clients.client or Client(model)
-    model._clients.client = client
+    client: Client | None = model._clients.client
+    if client is None or client.pid != os.getpid():
+        model._clients.client = client = Client(model)
     return client

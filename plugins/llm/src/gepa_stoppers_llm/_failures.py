@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from pydantic_ai.exceptions import (
@@ -17,7 +18,25 @@ from pydantic_ai.exceptions import (
 _WRONG_SETUP = (401, 404)
 _TRANSIENT = (408, 409, 429)
 _TURNED_AWAY = (503, 529)
+_REJECTED = (400, 422)
 _LONGEST_MESSAGE = 600
+
+_ABOUT_CONTENT = re.compile(
+    r"guardrail|moderat|flagged|content.?(polic|filter|safety)|injection|firewall", re.I
+)
+_ABOUT_ACCESS = re.compile(
+    r"key(?!word)|credential|token|permission|auth|access|account|organi[sz]ation|billing"
+    r"|country|region|not allowed",
+    re.I,
+)
+# Google's RetryInfo, or words such as "Please try again in 1m12.5s" and "retry after 6 seconds".
+_UNIT_SECONDS = {"ms": 0.001, "millisecond": 0.001, "s": 1, "second": 1, "m": 60, "minute": 60}
+_UNIT_SECONDS |= {"h": 3600, "hour": 3600}
+_AMOUNT = r"(\d+(?:\.\d+)?) ?(millisecond|second|minute|hour|ms|s|m|h)s?(?![a-z])"
+_WAITS = [
+    re.compile(rf"{lead}((?:{_AMOUNT} ?)+)")
+    for lead in (r"retry_?delay\W+", "(?:try again|retry) (?:in|after) ")
+]
 
 
 @dataclass(frozen=True)
@@ -31,10 +50,15 @@ class Failure:
     unreachable: bool
     retry_after: float | None
 
+    @property
+    def is_rejection(self) -> bool:
+        """Whether the server found fault with the request, before any work was done."""
+        return self.status_code in _REJECTED and not self.maybe_billed
+
 
 def diagnose(error: Exception, address: str, secrets: list[str]) -> Failure:
     status = error.status_code if isinstance(error, ModelHTTPError) else None
-    wrong_setup = isinstance(error, ModelAuthenticationError | UserError) or status in _WRONG_SETUP
+    wrong_setup = _refuses_key(error) or isinstance(error, UserError) or status in _WRONG_SETUP
     unreachable = isinstance(error, ModelConnectionError) and error.phase == "connect"
     message = _describe(error, secrets)
     if address and isinstance(error, ModelConnectionError):
@@ -47,8 +71,28 @@ def diagnose(error: Exception, address: str, secrets: list[str]) -> Failure:
         transient=_is_transient(error),
         wrong_setup=wrong_setup,
         unreachable=unreachable,
-        retry_after=error.retry_after if isinstance(error, ModelAPIError) else None,
+        retry_after=_wait_asked_for(error),
     )
+
+
+def _refuses_key(error: Exception) -> bool:
+    """A gateway also answers 403 to one prompt that it dislikes, and only its words tell which."""
+    if isinstance(error, ModelHTTPError) and error.status_code == 403:
+        said = str(error.body)
+        if _ABOUT_CONTENT.search(said) or not _ABOUT_ACCESS.search(said):
+            return False
+    return isinstance(error, ModelAuthenticationError)
+
+
+def _wait_asked_for(error: Exception) -> float | None:
+    if not isinstance(error, ModelAPIError):
+        return None
+    if error.retry_after is None and _is_transient(error):
+        for pattern in _WAITS:
+            if found := pattern.search(str(error.body).lower()):
+                amounts = re.findall(_AMOUNT, found[1])
+                return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in amounts)
+    return error.retry_after
 
 
 def _maybe_billed(error: Exception) -> bool:
@@ -72,7 +116,7 @@ def _is_transient(error: Exception) -> bool:
 
 
 def _describe(error: Exception, secrets: list[str]) -> str:
-    if isinstance(error, ModelAuthenticationError):
+    if _refuses_key(error):
         # Servers quote the key, or a part of it, which no search for the whole would find.
         status = f" (HTTP {error.status_code})" if isinstance(error, ModelHTTPError) else ""
         return f"the provider refused the API key{status}. Check the key and what it may use."

@@ -73,7 +73,7 @@ class ToolLoop:
             kind="tool loop",
             summarize=self._summarize,
         )
-        async with supervisor as run, self._client.connected:
+        async with supervisor as run, self._client.opened():
             self._check(run)
             if self._run_dir is not None:
                 self._checkpoints = await Checkpoints.of(run, self._run_dir)

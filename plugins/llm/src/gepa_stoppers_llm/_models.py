@@ -17,8 +17,9 @@ def _has_both_rates(prices: dict[str, float]) -> dict[str, float]:
     return prices
 
 
+_Rate = Literal["input", "output", "cache_read", "cache_write", "cache_write_1h", "web_searches"]
 Prices = Annotated[
-    dict[Literal["input", "output", "cache_read", "cache_write"], Annotated[Number, Field(ge=0)]],
+    dict[_Rate, Annotated[Number, Field(ge=0)]],
     AfterValidator(_has_both_rates),
 ]
 

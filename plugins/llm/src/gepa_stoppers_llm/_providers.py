@@ -9,11 +9,11 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic_ai import models
 from pydantic_ai.exceptions import UserError
-from pydantic_ai.providers import infer_provider, infer_provider_class
 
 from gepa_stoppers import ConfigurationError
 
 from ._models import Model
+from ._sdk_retries import provider_factory
 
 _EXTRAS = ("openai", "anthropic", "google")
 _SHORTEST_SECRET = 4
@@ -25,7 +25,7 @@ def connect(model: Model) -> models.Model:
         return name
     if not isinstance(name, str):
         raise ConfigurationError(
-            'model: give a name such as "openai:gpt-4o-mini", a Model or a pydantic-ai model, '
+            'model: give a name such as "openai:gpt-5.4-mini", a Model or a pydantic-ai model, '
             f"not {type(name).__name__}"
         )
     options: dict[str, Any] = {}
@@ -36,10 +36,7 @@ def connect(model: Model) -> models.Model:
         if name.startswith("openai:"):  # That means the Responses API, which few servers copy.
             name = name.replace("openai:", "openai-chat:", 1)
     try:
-        return models.infer_model(
-            name,
-            (lambda kind: infer_provider_class(kind)(**options)) if options else infer_provider,
-        )
+        return models.infer_model(name, provider_factory(name, options))
     except ImportError as error:
         extra = next((extra for extra in _EXTRAS if name.startswith(extra)), None)
         advice = f'pip install "gepa-stoppers[{extra}]"' if extra else error
