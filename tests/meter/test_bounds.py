@@ -219,3 +219,26 @@ def test_given_prices_may_charge_for_searches_and_long_cache_writes(client, prov
     prices = {"input": 0, "output": 0, "cache_write": 1, "cache_write_1h": 2, "web_searches": 10}
     cost = cost_of(client, provider, asking("messages"), Reply(extra_usage=usage), prices=prices)
     assert cost == pytest.approx(0.022)
+
+
+def test_a_model_that_may_answer_with_an_image_reserves_that_rate():
+    price = Prices().find("gemini-2.5-flash-image")
+    assert price.at_most(0, 10**6) == 30
+
+
+def test_inference_in_one_region_costs_a_tenth_more(client, provider):
+    cost = cost_of(client, provider, asking("messages", inference_geo="us"), Reply())
+    assert cost == pytest.approx(provider.cost * 1.1)
+
+
+def test_reasoning_that_is_sent_back_by_id_is_bounded_by_what_it_used(client, provider):
+    thought = {"type": "reasoning", "id": "rs_1", "summary": []}
+    request = asking("responses", input=[thought])
+    assert tokens_reserved(client, provider, request) == 400_000 + 50
+    provider.script(Reply("word " * 500, extra={"output": [thought]}), Reply(fault="drop"))
+    with meter(), Supervisor(FAR) as run:
+        asking("responses", cap=500).post(client, provider.url)
+        before = run.state.total_tokens
+        with pytest.raises(httpx2.TransportError):
+            request.post(client, provider.url)
+    assert 500 < run.result.total_tokens - before < 1000

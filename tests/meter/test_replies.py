@@ -111,13 +111,11 @@ def test_a_server_that_cannot_be_reached_costs_nothing():
 
 def test_a_stream_that_its_client_leaves_is_still_charged_its_bill(client, provider):
     provider.script(Reply("one two three", gate=(gate := threading.Event())))
-    with meter() as counted, Supervisor(FAR) as run:
+    with meter(), Supervisor(FAR) as run:
         with asking(stream=True).stream(client, provider.url) as response:
             next(response.iter_bytes())
         gate.set()
-        while not counted.spend:
-            run.wait(0.01)
-    assert run.state.cost == pytest.approx(provider.cost)
+    assert run.result.cost == pytest.approx(provider.cost)
 
 
 @pytest.mark.parametrize("format", ["chat", "responses", "gemini"])
@@ -143,6 +141,7 @@ def test_a_cap_that_the_server_rejects_is_lowered_and_remembered(client, provide
         sent = len(provider.requests)
         assert asking(format, cap=None).post(client, provider.url).status_code == 200
     assert len(provider.requests) == sent + 1
+    assert str(most) in provider.requests[-1].raw.decode()
 
 
 @pytest.mark.parametrize(
@@ -197,3 +196,32 @@ def test_a_small_budget_buys_calls_with_a_smaller_cap_until_one_is_cut(client, p
     assert run.result.cost == pytest.approx(provider.cost)
     assert provider.cost <= policy.get("max_cost", 1)
     assert provider.tokens <= policy.get("max_tokens", 10_000)
+
+
+def test_a_reply_that_stopped_far_short_of_our_cap_is_not_blamed_on_it(client, provider):
+    short = Reply(extra={"choices": [{"finish_reason": "length"}]})
+    provider.script(short)
+    with meter(), Supervisor(FAR):
+        assert asking(cap=None).post(client, provider.url).status_code == 200
+
+
+def test_a_cap_of_zero_is_a_cap(client, provider):
+    with meter(), Supervisor(FAR):
+        asking("messages", cap=0).post(client, provider.url)
+    assert [each.body["max_tokens"] for each in provider.requests] == [0]
+
+
+def test_a_stream_is_whole_at_its_last_event_however_its_connection_ends():
+    whole = b'data: {"usage":{"prompt_tokens":3,"completion_tokens":4}}\n\ndata: [DONE]\n\n'
+
+    def events():
+        yield whole
+        raise httpx2.ReadError("reset")
+
+    def answer(request):
+        return httpx2.Response(200, headers={"Content-Type": "text/event-stream"}, content=events())
+
+    client = httpx2.Client(transport=httpx2.MockTransport(answer))
+    with meter(), Supervisor(FAR) as run:
+        assert asking(stream=True).post(client, "http://localhost").text == "data: [DONE]\n\n"
+    assert run.result.total_tokens == 7

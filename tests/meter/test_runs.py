@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import multiprocessing
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
@@ -16,6 +17,7 @@ import pytest
 from gepa_stoppers import (
     ConfigurationError,
     EvolutionConfig,
+    Stopped,
     Stopper,
     Supervisor,
     Task,
@@ -263,3 +265,37 @@ def test_a_call_outside_any_run_or_meter_is_untouched(client, provider):
     with Supervisor(BUDGET):
         asking(cap=None, stream=True).post(client, provider.url)
     assert [each.body for each in provider.requests] == [asking(cap=None, stream=True).body] * 2
+
+
+def test_jobs_that_a_stopped_run_left_with_its_workers_do_not_go_on_spending(provider, ask):
+    with meter(), ThreadPool(4) as pool:
+        with Supervisor(BUDGET) as run:
+            jobs = [pool.apply_async(ask) for _ in range(100)]
+            jobs[30].get()
+        late = pool.map_async(ask, range(20), 1)
+        with pytest.raises(Stopped):
+            late.get()
+        assert provider.cost <= LIMIT
+        assert ask().status_code == 200  # The program itself is outside the run now.
+    assert run.stopped_by
+
+
+def test_a_block_that_waits_for_workers_that_were_refused_is_cancelled(provider, monkeypatch):
+    monkeypatch.setattr("gepa_stoppers._supervisor.model_call._UNWINDING_SECONDS", 0.01)
+
+    async def main():
+        async with httpx2.AsyncClient() as client, meter(), Supervisor({"max_tokens": 1}) as run:
+            worker = asyncio.create_task(asking().post(client, provider.url))
+            await asyncio.Event().wait()
+        assert isinstance(worker.exception(), Stopped)
+        return run.result
+
+    assert asyncio.run(main()).stopped_by[0].name == "max_tokens"
+
+
+def test_a_plain_block_that_outlasts_its_stop_says_why(monkeypatch, caplog):
+    monkeypatch.setattr("gepa_stoppers._supervisor.attempt._STUCK_SECONDS", 0.01)
+    with Supervisor({"timeout": 0.01}):
+        while "has not been left" not in caplog.text:
+            time.sleep(0.01)
+    assert "run.call" in caplog.text

@@ -99,11 +99,15 @@ class ActiveRun:
             self.finished = self.finished or (reason, explanation)
             self._stop_by(math.inf)
 
+    def cut_off_within(self, seconds: float) -> None:
+        with self.lock:
+            self._stop_by(self.ledger.seconds() + seconds)
+
     def fail(self, error: EvolutionError) -> None:
         with self.lock:
             if self.error is None:
                 self.error = error
-                self._stop_by(self.ledger.seconds() + _GRACE_AFTER_ERROR)
+                self.cut_off_within(_GRACE_AFTER_ERROR)
                 self.on_phase()
 
     @contextmanager

@@ -40,6 +40,7 @@ class Admission:
         self._to_consult: OrderedDict[Ticket, None] = OrderedDict()
         self._consult_alarm = Alarm(run.loop)
         self._drained = Latch()
+        self._calls_settled: Latch | None = None
         run.on_phase = self._refuse_waiters
 
     @property
@@ -72,6 +73,8 @@ class Admission:
                     self.run.ledger.write_usage(reserved=self._reservations.total)
             if ticket.reserves:
                 self._serve_line()
+            if self._calls_settled and not self._reservations.has_calls:
+                self._calls_settled.open()
             self.land(ticket.work)
 
     def land(self, work: object) -> None:
@@ -89,6 +92,14 @@ class Admission:
             if not self.in_flight or self.run.phase >= Phase.CUT_OFF:
                 self._drained.open()
             return self._drained
+
+    def calls_settled(self) -> Latch:
+        """For a run whose block has ended. Opens when no model call holds a reservation."""
+        with self.run.lock:
+            self._calls_settled = Latch()
+            if not self._reservations.has_calls or self.run.phase >= Phase.CUT_OFF:
+                self._calls_settled.open()
+            return self._calls_settled
 
     def count(self, evaluations: int) -> None:
         """For work that has been done without asking."""

@@ -37,6 +37,12 @@ from .stoppers import POLL_SECONDS
 from .unseen import warn_if_nothing_was_seen, watching_for_unseen_spend
 
 _STRAGGLER_SECONDS = 1.0
+_LAST_CALLS_SECONDS = 1.0
+_STUCK_SECONDS = 5.0
+_STUCK = (
+    "This {} has stopped, but its block has not been left. Nothing can interrupt a blocking wait, "
+    "such as Queue.join() for workers that the stop has ended. Put it through run.call()."
+)
 
 
 class Attempt:
@@ -97,6 +103,9 @@ class Attempt:
             async with background() as spawn:
                 await self._open(spawn)
                 yield
+                # A stream that the block left just short of its end is about to say what it cost.
+                with anyio.move_on_after(_LAST_CALLS_SECONDS):
+                    await self._admission.calls_settled().wait()
         except BaseException as caught:
             error = self._without_own_stop(caught)
         if error is None or runs_left_by(error):
@@ -179,6 +188,8 @@ class Attempt:
                 stack.enter_context(enclosing.run.cut_off.cancelling())
             await self.active.until_grace_is_over()
             self._cut_off()
+            await anyio.sleep(_STUCK_SECONDS)  # As a rule the block is left, which cancels this.
+            self.active.warn_once("stuck", _STUCK.format(self.active.kind))
             return
         # As a rule the enclosing run's own cancellation reaches this one's tasks, given a moment.
         await anyio.sleep(POLL_SECONDS)

@@ -77,6 +77,10 @@ class _Scope:
 
 _scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("gepa_stoppers.scopes", default=())
 _open: dict[_Scope, None] = {}
+_last_payer: ContextVar[tuple[weakref.ref[_Scope], tuple[Admission, ...]] | None] = ContextVar(
+    "gepa_stoppers.last_payer", default=None
+)
+"""In a worker that has no context of a run's: the runs that paid for its last call."""
 
 
 class Place(NamedTuple):
@@ -113,9 +117,8 @@ def place_of_call() -> Place | None:
     # A worker thread keeps the context of whichever work started it, and goes on to serve others.
     if any(work.completed for work in present.works):
         return _place_of_lost_call()
-    for run in (each.run for each in present.admissions) if meterings else ():
-        if run.phase is Phase.ENDED and not _completed(run):
-            raise Stopped(run)
+    if meterings:
+        _refuse_if_abandoned(present.admissions)
     if live := tuple(each for each in present.admissions if each.run.phase < Phase.ENDED):
         return Place(Frame(live, present.works), meterings, lost=False) if meterings else None
     return _place_of_lost_call()
@@ -137,6 +140,9 @@ def _place_of_lost_call() -> Place | None:
             )
         found = {chain: scope for chain, scope in found.items() if chain not in inherited}
     if not found:
+        # The jobs that a stopped run left in a worker's queue are abandoned work too.
+        if (payer := _last_payer.get()) and payer[0]() is not None:
+            _refuse_if_abandoned(payer[1])
         return None
     parents = {chain[:length] for chain in found for length in range(1, len(chain))}
     levels = zip(*(chain for chain in found if chain not in parents), strict=False)
@@ -147,8 +153,15 @@ def _place_of_lost_call() -> Place | None:
             "contextvars.copy_context().run."
         )
     scope = found.get(shared) or next(iter(found.values()))
+    _last_payer.set((weakref.ref(scope), shared))
     meterings = tuple(each.metering for each in (*scope.outside, scope))
     return Place(Frame(shared), meterings, lost=True)
+
+
+def _refuse_if_abandoned(admissions: tuple[Admission, ...]) -> None:
+    for run in (each.run for each in admissions):
+        if run.phase is Phase.ENDED and not _completed(run):
+            raise Stopped(run)
 
 
 def _completed(run: ActiveRun) -> bool:

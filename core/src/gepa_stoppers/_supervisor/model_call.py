@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
+from .._concurrency.loop import Latch
 from .._errors import EvolutionError
 from .._protocol import Need, Remaining, Usage
 from .active import ActiveRun
@@ -18,6 +19,8 @@ from .metering import Metering, Place, place_of_call
 from .reservations import Ticket
 from .shared_budgets import passes_the_proxy
 from .work import Work, checked_usage
+
+_UNWINDING_SECONDS = 5.0
 
 Shrink = Callable[[Remaining], tuple[int, float | None] | None]
 
@@ -131,6 +134,7 @@ class _CallWork(Work):
     ) -> None:
         super().__init__(call._frame.admissions, evaluations, tokens, cost, closing)
         self._site = call._frame, call._caller if call._place else threading.get_ident()
+        self._is_intercepted = call._place is not None
         self._lost = bool(call._place and call._place.lost)
         self._shrink = shrink
         self._proxied = call._proxied
@@ -162,6 +166,16 @@ class _CallWork(Work):
             with admission.run.lock:
                 return any(not isinstance(work, _CallWork) for work in admission.in_flight)
         return super()._is_nested_in(admission)
+
+    def _leave(self, error: BaseException | None, *, blocking: bool) -> Iterator[Latch]:
+        try:
+            yield from super()._leave(error, blocking=blocking)
+        except Stopped:
+            # The program knows nothing of `Stopped`. If that only ends a worker, the block may be
+            # left waiting for it, under a budget whose grace has no end.
+            if self._is_intercepted and self.refused_by and not self._is_nested_in(self.refused_by):
+                self.refused_by.run.cut_off_within(_UNWINDING_SECONDS)
+            raise
 
     def _check_reports(self) -> None:
         """Whoever makes the call has refused it already if a limit could not count it."""

@@ -63,6 +63,10 @@ class Reservations:
         # Rounding errors must not add up, or leave a reservation that nobody holds.
         self.total = Usage(0, tokens, max(0.0, cost)) if self._holders else NOTHING
 
+    @property
+    def has_calls(self) -> bool:
+        return any(holder.is_call for holder in self._holders.values())
+
     def join_line(self, ticket: Ticket) -> bool:
         """Keep the ticket in line, if some holder can end meanwhile. False if none can."""
         if ticket not in self.line:

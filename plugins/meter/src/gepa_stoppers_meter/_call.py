@@ -43,6 +43,7 @@ class Call:
         self.charged: Amount | None = None
         self.whole_reply: Reply | None = None
         """Set if the model gave a whole answer."""
+        self._reply: Reply | None = None
         self._needs, self._format, self._content = work.needs, format, content
         self._options, self._books = options, books
         self._quote = Quote(request, format, self.body, self._needs, options, books[0])
@@ -60,6 +61,10 @@ class Call:
         """Once its client has left. If it were cut short, a limit would count its worst case."""
         return self.was_sent and bool(self._needs)
 
+    @property
+    def has_streamed_its_answer(self) -> bool:
+        return isinstance(self._reply, Stream) and self._reply.reading.finished
+
     async def relay(
         self,
         upstream: Upstream,
@@ -73,33 +78,45 @@ class Call:
         With `blocking`, and an upstream that blocks, this never yields to an event loop.
         """
         async with self._reserved(blocking, evaluations, may_shrink=True):
-            reply, ended = None, False
+            ended = False
             try:
                 while not ended:
-                    reply, self.was_sent = None, True
-                    async with upstream.send(self._ours.applied_to(self._content)) as (
-                        head,
-                        chunks,
-                    ):
-                        reply = self._reply_with(head)
-                        for part in reply.begin():
-                            deliver(part)
-                        async for chunk in chunks:
-                            for part in reply.feed(chunk):
-                                deliver(part)
+                    reply = await self._try(upstream, deliver)
                     rest = reply.end()
                     ended = not self._backs_off(reply)
-            except upstream.unsent_errors:
-                self.was_sent = False
-                raise
             finally:
-                self._charge(reply, ended)
-        assert reply is not None
-        if self._ours.cap is not None and reply.reading.hit_cap:
+                self._charge(self._reply, ended)
+        if self._ours.cap is not None and self._quote.reached(self._ours.cap, reply.reading):
             return await self._instead_of_cut(reply, blocking)
         if reply.head.status == 200 and reply.reading.finished and not reply.reading.failed:
             self.whole_reply = reply
         return rest
+
+    def learn_from(self, head: Head, body: bytes) -> None:
+        """For a reply that is reused, since later requests may refer to it by its id."""
+        reply = self._reply_with(head)
+        reply.feed(body)
+        reply.end()
+        self._quote.bill(reply.reading)
+
+    async def _try(self, upstream: Upstream, deliver: Callable[[Part], object]) -> Reply:
+        self._reply, self.was_sent = None, True
+        try:
+            async with upstream.send(self._ours.applied_to(self._content)) as (head, chunks):
+                self._reply = reply = self._reply_with(head)
+                for part in reply.begin():
+                    deliver(part)
+                async for chunk in chunks:
+                    for part in reply.feed(chunk):
+                        deliver(part)
+        except upstream.unsent_errors:
+            self.was_sent = False
+            raise
+        except Exception:
+            # An SDK stops at a stream's last event, and never learns how the connection ended.
+            if not (self._reply and self._reply.has_last_event):
+                raise
+        return reply
 
     @asynccontextmanager
     async def _reserved(

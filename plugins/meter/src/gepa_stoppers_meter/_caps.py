@@ -29,7 +29,8 @@ class OutputCap:
         """What to try after a 400 or 422 with this message. None if the cap was not its cause."""
         if rejected <= _LEAST_WHEN_REJECTED or not _ABOUT_THE_CAP.search(message):
             return None
-        named = (int(number.replace(",", "")) for number in _NUMBER.findall(message))
+        past = "exclusive" in message  # Gemini names the first number that is too large.
+        named = (int(number.replace(",", "")) - past for number in _NUMBER.findall(message))
         # The message often names the maximum. Too high a guess costs only another rejection.
         return max(_LEAST_WHEN_REJECTED, rejected // 2, *(n for n in named if n < rejected))
 

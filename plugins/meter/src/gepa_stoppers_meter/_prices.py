@@ -25,6 +25,9 @@ _RATES = {
     "web_searches": "web_searches_kcount",
 }
 _PREMIUM_TIERS = ("priority", "fast", "ultrafast")
+_US_ONLY = 1.1
+"""Anthropic's surcharge for `inference_geo="us"`, which genai-prices does not list."""
+_OUTPUT_KINDS = ("output_reasoning", "output_image", "output_audio")
 CACHE_WRITES = ("cache_write", "cache_write_1h")
 
 
@@ -33,10 +36,11 @@ class Price:
     """A model's rates at one moment. Some change with the date or the hour."""
 
     _rates: ModelPrice
+    _factor: float = 1.0
 
     def of(self, usage: Any) -> float:
         """`usage` has genai-prices' counts. Raises ValueError if they contradict each other."""
-        return float(self._rates.calc_price(usage)["total_price"])
+        return float(self._rates.calc_price(usage)["total_price"]) * self._factor
 
     def at_most(
         self, input_tokens: int, output_tokens: int, *, input_kinds: Collection[str] = CACHE_WRITES
@@ -47,8 +51,10 @@ class Price:
             if getattr(self._rates, f"{kind}_mtok") is not None:
                 counts = {kind, "cache_write"} if kind in CACHE_WRITES else {kind}
                 shapes.append({f"{each}_tokens": input_tokens for each in counts})
-        if self._rates.output_reasoning_mtok is not None:
-            shapes += [{**shape, "output_reasoning_tokens": output_tokens} for shape in shapes]
+        dearer = [
+            kind for kind in _OUTPUT_KINDS if getattr(self._rates, f"{kind}_mtok") is not None
+        ]
+        shapes += [{**each, f"{kind}_tokens": output_tokens} for each in shapes for kind in dearer]
         return max(
             self.of(Usage(input_tokens=input_tokens, output_tokens=output_tokens, **shape))
             for shape in shapes
@@ -98,7 +104,9 @@ class Prices:
         rates = listing.get_prices(datetime.now(UTC), dict(tier or {}))
         # A tier or a model that is listed without rates is not thereby free.
         is_known = rates.input_mtok is not None and listed.issuperset(premiums.items())
-        return Price(rates) if is_known and (rates.output_mtok is not None or not writes) else None
+        if not is_known or (writes and rates.output_mtok is None):
+            return None
+        return Price(rates, _US_ONLY if (tier or {}).get("inference_geo") == "us" else 1.0)
 
 
 def context_window(model: str, url: str, provider: str) -> int | None:

@@ -12,6 +12,9 @@ from ._formats.input_size import input_size
 from ._http import Refusal, Request
 from ._prices import CACHE_WRITES, Price, context_window
 
+_NEARLY = 0.9
+"""Servers count a few tokens either side of the cap."""
+
 
 class Amount(NamedTuple):
     tokens: int
@@ -69,6 +72,8 @@ class Quote:
             return None
         if reading.id:
             self._books.remember_size(reading.id, tokens)
+        for item in reading.reasoning_ids:
+            self._books.remember_size(item, int(usage.reported_value("output_tokens")))
         if (price := self._price_served(reading)) is None:
             return Amount(tokens, None)
         with contextlib.suppress(ValueError):
@@ -80,6 +85,14 @@ class Quote:
         counts = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
         *read, written = (int(usage.reported_value(name)) for name in counts)
         return Amount(sum(read) + written, price.at_most(sum(read), written))
+
+    def reached(self, cap: int, reading: Reading) -> bool:
+        """A server also says "length" when it stops at its own maximum, or at a full context."""
+        try:
+            written = self._format.usage(reading).reported_value("output_tokens")
+        except ValueError:
+            return reading.hit_cap
+        return reading.hit_cap and not 0 < written < cap * _NEARLY
 
     def _price_served(self, reading: Reading) -> Price | None:
         tier = self._tier | reading.tier

@@ -23,6 +23,7 @@ class Reply:
         self.reading = Reading()
         self.body = bytearray()
         """All that the client is to get."""
+        self.has_last_event = False
         self._format = format
 
     def begin(self) -> list[Part]:
@@ -60,8 +61,8 @@ class Stream(Reply):
     def feed(self, chunk: bytes) -> list[Part]:
         ready = self._passed
         for frame in self._frames(chunk):
-            is_last = self._read(frame)
-            if not (is_last or (self._our_cap and self.reading.hit_cap)):
+            self.has_last_event = self._read(frame)
+            if not (self.has_last_event or (self._our_cap and self.reading.hit_cap)):
                 ready = len(self.body)
         passing, self._passed = bytes(self.body[self._passed : ready]), ready
         return [passing] if passing else []

@@ -162,3 +162,10 @@ def test_ctrl_c_that_ends_the_command_interrupts_the_run(launch, tmp_path):
     terminal.expect("Interrupted")
     assert terminal.process.wait() == 75
     assert read_run(tmp_path / "run").result.interrupted
+
+
+def test_a_base_url_that_only_a_dotenv_file_has_is_refused(finish, environment, tmp_path):
+    (tmp_path / ".env").write_text("export OPENAI_BASE_URL = http://localhost:1/v1\n")
+    assert finish("--", "true").returncode == 0
+    del environment["OPENAI_BASE_URL"]
+    assert ".env sets OPENAI_BASE_URL" in finish("--", "true").stderr

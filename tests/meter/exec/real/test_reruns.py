@@ -107,3 +107,23 @@ def test_the_other_commands_work_on_its_folder(session, tmp_path):
     assert (status, "stop_request" in stderr) == (124, True)
     assert "1 of 3 iterations" in run("replay", "run", "--stop", "max_evaluations=1")
     assert "stop_request" in (tmp_path / run("report", "run").strip()).read_text()
+
+
+def test_a_client_that_leaves_a_stream_at_its_answers_end_gets_a_new_one_next(
+    session, client, provider
+):
+    numbers = itertools.count()
+    provider.respond = lambda request: Reply(f"answer{next(numbers)}", chunk_delay=0.05)
+    request, url = session(*KEPT).request(stream=True)
+    for number in range(3):
+        with request.stream(client, url) as response:
+            lines = itertools.takewhile(lambda line: '"stop"' not in line, response.iter_lines())
+            assert f"answer{number}" in "".join(lines)
+
+
+def test_a_rerun_carries_on_a_chain_of_responses(session):
+    for turns in (1, 2):
+        command, earlier = session("--stop", "max_tokens=2000", "--run-dir", "run"), {}
+        for _ in range(turns):
+            earlier = {"previous_response_id": command.ask("responses", **earlier).json()["id"]}
+        assert command.end()[0] == 0

@@ -27,6 +27,11 @@ def patches(aiohttp: Any) -> Iterator[Patch]:
     yield Patch(aiohttp.ClientSession, "_request", metered)
 
 
+def unsent_errors(aiohttp: Any) -> tuple[type[BaseException], ...]:
+    names = ("ClientConnectorError", "ConnectionTimeoutError", "ClientHttpProxyError", "InvalidURL")
+    return tuple(getattr(aiohttp, name) for name in names)
+
+
 async def _middleware(request: Any, handler: Any) -> Any:
     import aiohttp
 
@@ -44,8 +49,7 @@ async def _middleware(request: Any, handler: Any) -> Any:
             responses.append(response)
             yield Head(response.status, [*response.headers.items()]), response.content.iter_any()
 
-    unsent = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-    relay = AsyncRelay(call, Upstream(send, unsent))
+    relay = AsyncRelay(call, Upstream(send, unsent_errors(aiohttp)))
     head = await relay.start()
     return _response(responses[-1], head, relay)
 

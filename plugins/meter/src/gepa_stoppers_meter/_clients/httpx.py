@@ -11,6 +11,15 @@ from .intercept import Suspect
 from .patching import Patch
 from .relays import AsyncRelay, BlockingRelay
 
+_UNSENT = (
+    "ConnectError",
+    "ConnectTimeout",
+    "LocalProtocolError",
+    "PoolTimeout",
+    "ProxyError",
+    "UnsupportedProtocol",
+)
+
 
 def patches(httpx: Any) -> Iterator[Patch]:
     """A client picks a transport for each request, so those that were made earlier are covered."""
@@ -44,7 +53,7 @@ class _Transport:
 
     def __init__(self, transport: Any, httpx: Any, body_type: type) -> None:
         self._transport, self._httpx, self._body_type = transport, httpx, body_type
-        self._unsent = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+        self._unsent = tuple(getattr(httpx, name) for name in _UNSENT)
         self._extensions: dict[str, object] = {}
 
     def __getattr__(self, name: str) -> Any:

@@ -9,9 +9,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import math
 import queue
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager
@@ -46,7 +48,7 @@ class BlockingRelay:
     ) -> None:
         self._call, self._send = call, send
         self._items: queue.SimpleQueue[_Item] = queue.SimpleQueue()
-        self._wanted = True
+        self._wanted_until = math.inf
         upstream = Upstream(self._sending, unsent_errors)
         run = contextvars.copy_context().run
         name = "gepa-stoppers call"
@@ -57,7 +59,8 @@ class BlockingRelay:
         return iter(self._next, None)
 
     def close(self) -> None:
-        self._wanted = self._wanted and self._call.is_worth_finishing
+        seconds = READ_ON_SECONDS if self._call.is_worth_finishing else 0
+        self._wanted_until = min(self._wanted_until, time.monotonic() + seconds)
 
     def _next(self) -> Any:
         try:
@@ -79,19 +82,19 @@ class BlockingRelay:
 
     @asynccontextmanager
     async def _sending(self, content: bytes) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
-        if not self._wanted:
+        if time.monotonic() >= self._wanted_until:
             self._call.was_sent = False
             raise _HangUp
         with self._send(content) as (head, chunks):
             yield head, _as_async(chunks)
 
     def _deliver(self, part: Part) -> None:
-        if not self._wanted:
+        if time.monotonic() >= self._wanted_until:
             raise _HangUp
         self._items.put(part)
 
     def _abandon(self, stop: Stopped) -> None:
-        self._wanted = False
+        self._wanted_until = -math.inf
         self._items.put(stop)
 
 

@@ -38,7 +38,8 @@ class Exchange:
 
     def __init__(self, call: Call, route: Route, upstream: Upstream, key: Key | None) -> None:
         self.call, self.route, self.upstream, self.key = call, route, upstream, key
-        self.is_whole = False
+        self.was_answered = False
+        """Whether its client got a whole answer."""
         self._items: asyncio.Queue[Part | Exception | None] = asyncio.Queue()
 
     def put(self, item: Part | Exception | None) -> None:
@@ -90,11 +91,12 @@ class Calls:
         try:
             yield exchange
         except BaseException:
-            exchange.is_whole = False
+            # Many programs leave a stream at the end of its answer. That is not giving up.
+            exchange.was_answered = call.has_streamed_its_answer
             self._go_on_without_client(exchange, task)
             raise
         finally:
-            if askings and key and not exchange.is_whole:
+            if askings and key and not exchange.was_answered:
                 askings.give_back(key)
 
     async def drained(self) -> None:
@@ -147,11 +149,13 @@ class Calls:
             )
         except _NotKept:
             return ending
-        exchange.is_whole = True
+        exchange.was_answered = True
         if call.whole_reply:
             return ending
         self.reused += 1
-        return [Head(200, [("Content-Type", kept["type"])]), kept["body"].encode()]
+        head, body = Head(200, [("Content-Type", kept["type"])]), kept["body"].encode()
+        call.learn_from(head, body)
+        return [head, body]
 
     def _go_on_without_client(self, exchange: Exchange, task: asyncio.Task[None]) -> None:
         """The reply serves the client's retry. If that gives up too, the call is taken to hang."""

@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -108,6 +109,21 @@ def for_command(
         hosts = environment.get(name) or environment.get(other)
         changed[name] = "*" if hosts == "*" else ",".join(filter(None, [hosts, "127.0.0.1"]))
     return changed
+
+
+def refuse_urls_in_dotenv(environment: Mapping[str, str]) -> None:
+    """Our variable would win over the file's, and the file's key would go to the wrong server."""
+    try:
+        text = Path(".env").read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return
+    for names in (provider.url_variables for provider in _PROVIDERS):
+        found = re.search(rf"^\s*(?:export\s+)?({'|'.join(names)})[ \t]*=[ \t]*\S", text, re.M)
+        if found and not any(map(environment.get, names)):
+            raise ConfigurationError(
+                f".env sets {found[1]}, but the proxy forwards only to what the environment names. "
+                "Export that variable and its key first, as with: set -a; . ./.env"
+            )
 
 
 def unmetered_keys(environment: Mapping[str, str]) -> list[str]:

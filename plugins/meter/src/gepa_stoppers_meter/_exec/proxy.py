@@ -15,6 +15,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from .._clients.aiohttp import unsent_errors
 from .._formats.base import Format
 from .._formats.routes import format_of
 from .._http import MAX_BODY_BYTES, Head, Part, Refusal, Request, Upstream, too_large
@@ -27,7 +28,7 @@ _OF_ONE_CONNECTION = frozenset(
 )
 _SET_AFRESH = frozenset(["host", "accept-encoding", "expect", "transfer-encoding"])
 _OF_THE_BODY = frozenset(["content-length", "content-encoding"])
-_UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_UNSENT = unsent_errors(aiohttp)
 _CONNECT_SECONDS = 60.0
 
 

@@ -31,7 +31,7 @@ from gepa_stoppers_cli.commands import load_governance, note, summarize
 
 from .._books import Books, Options
 from .calls import Calls
-from .environment import for_command, routes_of, unmetered_keys
+from .environment import for_command, refuse_urls_in_dotenv, routes_of, unmetered_keys
 from .family import MARKER
 from .process import Command
 from .proxy import Proxy
@@ -148,6 +148,7 @@ def run(
     options: Options,
 ) -> int:
     command = Command(words)
+    refuse_urls_in_dotenv(os.environ)
     attempt = _Attempt(command, run_dir, reuse, options)
     if keys := unmetered_keys(os.environ):
         note(f"Calls that use {', '.join(keys)} do not pass the meter, and no limit sees them.")

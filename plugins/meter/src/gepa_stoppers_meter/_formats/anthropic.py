@@ -21,10 +21,11 @@ class Messages(Format):
         return on_vertex[1] if on_vertex else super().model(path, body)
 
     def tier(self, body: Json) -> dict[str, str]:
-        return tier_of(speed=body.get("speed"))
+        return tier_of(speed=body.get("speed"), inference_geo=body.get("inference_geo"))
 
     def cap(self, body: Json) -> int | None:
-        return count(body.get("max_tokens"))
+        """A cap of 0 fills the cache, and asks for no answer."""
+        return 0 if body.get("max_tokens") == 0 else count(body.get("max_tokens"))
 
     def may_write_cache(self, body: Json) -> bool:
         return '"cache_control"' in json.dumps(body)
@@ -49,6 +50,7 @@ class Messages(Format):
             model=message.get("model"),
             usage=usage,
             speed=usage.get("speed"),
+            inference_geo=usage.get("inference_geo"),
             service_tier=usage.get("service_tier"),
         )
         ending = table(document.get("delta")) or document

@@ -22,8 +22,10 @@ class Reading:
     usage: dict[str, Any] = field(default_factory=dict)
     """In the provider's own terms."""
     tier: dict[str, str] = field(default_factory=dict)
+    reasoning_ids: set[str] = field(default_factory=set)
+    """Of the items that a later request may send back by their ids alone."""
     finished: bool = False
-    """Whether the model has ended its answer, at its cap or not."""
+    """Whether the model has ended its answer, well or not."""
     hit_cap: bool = False
     failed: bool = False
 

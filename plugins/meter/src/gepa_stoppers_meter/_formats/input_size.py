@@ -18,7 +18,8 @@ _IMAGE = 50_000
 _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 _OTHER_MEDIA = ("file", "input_file", "input_audio", "audio_url", "video_url", "item_reference")
 _GEMINI_MEDIA = ("inlineData", "inline_data", "fileData", "file_data")
-_STORED = ("conversation", "cachedContent", "cached_content", "thread")
+_NESTED = ("content", "output", "parts", "functionResponse", "function_response")
+_STORED = ("conversation", "cachedContent", "cached_content", "thread", "resumption")
 
 
 class InputSize(NamedTuple):
@@ -29,7 +30,7 @@ class InputSize(NamedTuple):
 
 
 def input_size(body: Json, earlier_replies: Mapping[str, int]) -> InputSize:
-    """`earlier_replies` has the total tokens of each reply that the meter has seen, by its id."""
+    """`earlier_replies` has the tokens of each reply and reasoning item seen so far, by its id."""
     tokens = _AROUND_REQUEST + _bytes(body) + _tools(body)
     unsized = next(filter(body.get, _STORED), None)
     if earlier := body.get("previous_response_id"):
@@ -38,6 +39,8 @@ def input_size(body: Json, earlier_replies: Mapping[str, int]) -> InputSize:
     for kind, part in _media(body):
         if kind == "image":
             tokens += _IMAGE - _bytes(part)
+        elif (known := earlier_replies.get(str(part.get("id")))) is not None:
+            tokens += known
         else:
             unsized = f"input of the type {kind!r}"
     return InputSize(tokens, unsized)
@@ -61,13 +64,15 @@ def _media(body: Json) -> Iterator[tuple[str, Json]]:
             if kind := _kind_of_media(node):
                 yield kind, node
             else:  # Not into a tool call's arguments, which may be any JSON.
-                pending += (node.get(name) for name in ("content", "output", "parts"))
+                pending += (node.get(name) for name in _NESTED)
 
 
 def _kind_of_media(part: Json) -> str | None:
     kind = part.get("type")
     if kind == "document" and table(part.get("source")).get("type") != "text":
         return "document"
+    if kind == "reasoning" and part.get("id") and not part.get("encrypted_content"):
+        return "reasoning"
     if kind in _IMAGES or kind in _OTHER_MEDIA:
         return "image" if kind in _IMAGES else str(kind)
     for data in (table(part[name]) for name in _GEMINI_MEDIA if part.get(name)):

@@ -79,10 +79,14 @@ class Responses(Format):
         response = table(document.get("response")) or document
         _note(reading, response)
         reason = table(response.get("incomplete_details")).get("reason")
-        reading.finished |= response.get("status") in ("completed", "incomplete")
+        reading.finished |= response.get("status") in ("completed", "incomplete", "failed")
         reading.hit_cap |= reason == "max_output_tokens"
-        reading.failed |= document.get("type") == "error"
-        kinds = [item.get("type") for item in tables(response.get("output"))]
+        reading.failed |= document.get("type") in ("error", "response.failed")
+        items = tables(response.get("output"))
+        reading.reasoning_ids |= {
+            str(it.get("id")) for it in items if it.get("type") == "reasoning"
+        }
+        kinds = [item.get("type") for item in items]
         reading.usage |= {kind: kinds.count(kind) for kind in _CHARGED_CALLS if kind in kinds}
 
     def usage(self, reading: Reading) -> Usage:

@@ -23,7 +23,7 @@ _BY_PATH: dict[str, Format] = {
     r"/[^/]+:(streamG|g)enerateContent": GenerateContent(),
 }
 _FREE = re.compile(
-    r"(count_tokens|input_tokens|:co(unt|mpute)Tokens|/(de)?tokenize|/moderations|[/:]cancel)$"
+    r"(count_tokens|input_tokens|:co(unt|mpute)Tokens|/(de)?tokenize|/moderations|/oauth/token|[/:]cancel)$"
     r"|/(files|uploads?|conversations|traces)(/|$)"
 )
 _SDK = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic\w*)/|Agents/|google-genai-sdk/")
@@ -68,7 +68,9 @@ def format_of(request: Request, *, for_a_provider: bool) -> Format | None:
     for ending, found in _BY_PATH.items():
         if re.search(f"({ending})$", path) and "/threads/" not in path:
             return found
-    return Unknown(request) if for_a_provider and not _FREE.search(path) else None
+    # At Mistral, a conversation runs a model. At OpenAI it only stores items.
+    is_free = _FREE.search(path) and "mistral.ai/v1/conversations" not in request.url
+    return Unknown(request) if for_a_provider and not is_free else None
 
 
 def names_a_model(found: Format, body: Json) -> bool:
