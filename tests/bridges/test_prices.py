@@ -3,9 +3,15 @@ from types import SimpleNamespace
 import pytest
 
 from gepa_stoppers import ConfigurationError
-from gepa_stoppers_bridges._prices import ModelName, Prices, Tokens
+from gepa_stoppers_bridges._agent import AgentBridge
+from gepa_stoppers_bridges._prices import ModelName, counts
+from gepa_stoppers_meter import Prices
 
-MILLION = Tokens(input=1_000_000, output=1_000_000)
+MILLION = counts(1_000_000, 1_000_000)
+
+
+class Bridge(AgentBridge):
+    _kind = "run"
 
 
 @pytest.mark.parametrize(
@@ -24,20 +30,18 @@ def test_a_model_is_named_as_hosts_name_it(model, expected):
 
 
 def test_a_listed_model_has_its_listed_price():
-    assert Prices(None).cost(ModelName("gpt-4o", "openai"), MILLION) == pytest.approx(12.5)
+    assert ModelName("gpt-4o", "openai").price(Prices()).of(MILLION) == pytest.approx(12.5)
 
 
-@pytest.mark.parametrize("model", [ModelName("home-made"), ModelName("gpt-4o", "home-made")])
-def test_an_unknown_price_is_not_zero(model):
-    assert Prices(None).cost(model, MILLION) is None
+def test_an_unknown_price_is_not_zero():
     with pytest.raises(ConfigurationError, match="no known price"):
-        Prices(None).require(model)
+        ModelName("home-made").require_price(Prices())
 
 
 def test_given_prices_replace_listed_ones_and_cover_the_cache():
-    prices = Prices({"input": 2, "output": 4, "cache_read": 1})
+    price = ModelName("gpt-4o").price(Prices({"input": 2, "output": 4, "cache_read": 1}))
 
-    assert prices.cost(ModelName("gpt-4o"), MILLION._replace(cache_read=500_000)) == 5.5
+    assert price.of(counts(1_000_000, 1_000_000, cache_read=500_000)) == 5.5
 
 
 @pytest.mark.parametrize(
@@ -52,4 +56,4 @@ def test_given_prices_replace_listed_ones_and_cover_the_cache():
 )
 def test_bad_prices_are_refused(prices):
     with pytest.raises(ConfigurationError, match="prices"):
-        Prices(prices)
+        Bridge(None, prices=prices)

@@ -1,3 +1,5 @@
+import pytest
+
 from gepa_stoppers import Stopper
 
 
@@ -35,3 +37,13 @@ class SharedBudget(Stopper):
 
 def names(stopped):
     return [cause.name for cause in stopped.stopped_by]
+
+
+def assert_billed(result, provider):
+    assert (result.total_tokens, result.cost) == (provider.tokens, pytest.approx(provider.cost))
+
+
+def share_used(policy, provider):
+    """Of a policy's one limit, by the provider's own bill."""
+    ((name, limit),) = policy.items()
+    return {"max_tokens": provider.tokens, "max_cost": provider.cost}[name] / limit

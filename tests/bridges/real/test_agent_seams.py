@@ -183,14 +183,29 @@ def test_langchain_says_when_an_enclosing_run_stopped_it():
     assert state["messages"][-1].text == "Stopped by an enclosing run"
 
 
-async def test_langchain_runs_at_once_in_one_block_are_refused():
-    both = threading.Barrier(2, timeout=30)
-    stop = AGENTS["langchain"].bridge(TWO_STEPS)
-    agent = hosts.langchain_agent(stop, Script(answers_at=1, on_reply=lambda step: both.wait()))
+async def test_langchain_runs_at_once_in_one_block_share_its_budget():
+    together = threading.Barrier(3, timeout=30)
+    stop = AGENTS["langchain"].bridge({"max_evaluations": 3})
+    agent = hosts.langchain_agent(stop, Script(answers_at=1, on_reply=lambda step: together.wait()))
 
-    with pytest.raises(ConfigurationError, match="two runs at once"):
-        async with stop:
-            await asyncio.gather(*(agent.ainvoke({"messages": "Go."}) for _ in range(2)))
+    async with stop:
+        states = await agent.abatch([{"messages": "Go."}] * 20)
+
+    assert [state["messages"][-1].text for state in states].count("done") == 3
+    assert (stop.result.total_tokens, names(stop)) == (45, ["max_evaluations"])
+
+
+async def test_runs_at_once_in_one_block_show_every_step_with_its_answers():
+    together, watcher = threading.Barrier(3, timeout=30), Watcher()
+    stop = AGENTS["langchain"].bridge(None, observers=watcher)
+    scripts = [Script(answers_at=2, on_reply=lambda step: together.wait()) for _ in range(3)]
+
+    async with stop:
+        runs = (hosts.langchain_agent(stop, each).ainvoke({"messages": "Go."}) for each in scripts)
+        await asyncio.gather(*runs)
+
+    assert len(watcher.states) == 6
+    assert [each.result for step in watcher.states for each in step.tool_results] == ["worked"] * 6
 
 
 async def test_langchain_outside_the_right_block_is_refused_before_any_call():

@@ -171,6 +171,18 @@ def test_dspy_answers_from_its_cache_are_free(monkeypatch):
     assert (stop.result.total_tokens, stop.result.cost) == pytest.approx((7 * 15, 0.07))
 
 
+def test_dspy_says_when_only_its_cache_answers_under_a_budget(monkeypatch, caplog):
+    monkeypatch.setattr(dspy, "cache", dspy.cache)
+    dspy.configure_cache(enable_disk_cache=False)
+    lm = hosts.dspy_lm(hosts.Engine(0.01), cache=True)
+
+    for _ in range(2):
+        caplog.clear()
+        hosts.run_dspy(stop := DSPY.bridge({"max_cost": 99}), Problem(iterations=26), lm)
+
+    assert (stop.result.cost, caplog.text.count("come from a cache")) == (0, 1)
+
+
 def test_dspy_without_a_price_cannot_limit_cost():
     problem = Problem()
 

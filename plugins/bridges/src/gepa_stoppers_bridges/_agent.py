@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+import logging
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+
+from gepa_stoppers_meter import Prices
 
 from ._aside import aside
 from ._bridge import BaseBridge
-from ._prices import Prices, Rate
+from ._prices import Rates
 from ._tool_loop import ToolLoop
+
+_log = logging.getLogger("gepa_stoppers.bridges")
 
 
 class AgentBridge(BaseBridge):
     _supplies = ("tokens", "cost", "tool_calls")
+    _loop_type = ToolLoop
     _stop_error: type[Exception] | tuple[()] = ()
     """What the host is made to raise, where it cannot be made to return."""
+    _wraps_calls: ClassVar[bool] = True
+    """If it cannot, a meter would refuse an admitted step's calls once any stopper has fired.
+    So under one, the whole block is a step's work."""
 
     def __init__(
         self,
         policy: object,
         *,
-        prices: Mapping[Rate, float] | None = None,
+        prices: Rates | None = None,
         observers: object = None,
         plugins: Iterable[object] = (),
     ) -> None:
         super().__init__(policy, observers=observers, plugins=plugins)
-        self._prices = Prices(prices)
+        self._rates = prices
+        Prices(prices)  # For its errors.
         self._current: ContextVar[ToolLoop] = ContextVar("gepa_stoppers_bridges.loop")
 
     @property
@@ -44,22 +54,29 @@ class AgentBridge(BaseBridge):
 
     @asynccontextmanager
     async def _supervised(self) -> AsyncIterator[ToolLoop]:
-        loop = ToolLoop(self._prices)
-        async with aside(self._supervisor(loop)) as loop.run:
-            with self._hosting(loop) as raised:
-                yield loop
-            await loop.record()
-            loop.conclude()
+        loop = self._loop_type(self._rates)
+        with loop.watching():
+            async with aside(self._supervisor(loop)) as loop.run, AsyncExitStack() as stack:
+                if loop.metered and not self._wraps_calls:
+                    with loop.holding(errors=()):
+                        await stack.enter_async_context(loop.step_work())
+                with self._hosting(loop) as raised:
+                    yield loop
+                await loop.record(last=True)
+                loop.conclude()
         if raised:
             raise raised[0]
 
     @contextmanager
     def _supervised_sync(self) -> Iterator[ToolLoop]:
-        loop = ToolLoop(self._prices)
-        with self._supervisor(loop) as loop.run:
+        loop = self._loop_type(self._rates)
+        with loop.watching(), self._supervisor(loop) as loop.run, ExitStack() as stack:
+            if loop.metered and not self._wraps_calls:
+                with loop.holding(errors=()):
+                    stack.enter_context(loop.step_work())
             with self._hosting(loop) as raised:
                 yield loop
-            loop.record_sync()
+            loop.record_sync(last=True)
             loop.conclude()
         if raised:
             raise raised[0]
@@ -82,6 +99,8 @@ class AgentBridge(BaseBridge):
 class BlockBridge(AgentBridge):
     """For a host that may end, or fail, without a word: the user's block marks the run."""
 
+    _how_to_attach: ClassVar[str]
+
     def __enter__(self) -> Self:
         stack = ExitStack()
         stack.enter_context(self._supervised_sync()).block = stack
@@ -96,3 +115,15 @@ class BlockBridge(AgentBridge):
 
     async def __aexit__(self, *error: Any) -> Any:
         return await self._loop.block.__aexit__(*error)
+
+    @contextmanager
+    def _hosting(self, loop: ToolLoop) -> Iterator[list[Exception]]:
+        with super()._hosting(loop) as raised:
+            yield raised
+        if not loop.was_asked:  # No error, since the block may have had nothing to run.
+            _log.warning(
+                "The policy was never asked in this %s. If an agent ran, the bridge did not "
+                "govern it: %s.",
+                self._kind,
+                self._how_to_attach,
+            )

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from gepa_stoppers import (
     ConfigurationError,
+    Metering,
     Need,
     Result,
     StopCause,
@@ -15,12 +16,13 @@ from gepa_stoppers import (
     build_policy,
 )
 
-from ._session import Session
+from ._session import SPEND, Session
 
 
 class BaseBridge:
     _kind: ClassVar[str]
     _supplies: ClassVar[tuple[Need, ...]]
+    """What the host itself can show stoppers."""
 
     def __init__(
         self, policy: object, *, observers: object = None, plugins: Iterable[object] = ()
@@ -32,7 +34,7 @@ class BaseBridge:
         self._plugins = [plugins] if isinstance(plugins, str) else list(plugins)
         # Each run builds its own objects. These are for the errors, before anything is spent.
         self._checked = build_policy(policy, plugins=self._plugins)
-        self._checked.require(self._supplies, f"this {self._kind}")
+        self._checked.require(self._supplied(), f"this {self._kind}")
         if observers is not None:
             build_observers(observers, plugins=self._plugins)
 
@@ -40,6 +42,19 @@ class BaseBridge:
     def stopped_by(self) -> tuple[StopCause, ...]:
         """The stoppers that fired in the last run to end."""
         return self.result.stopped_by if self.result else ()
+
+    def _supplied(self) -> frozenset[Need]:
+        """A meter supplies what the host cannot. Without one, a limit on that is an error."""
+        if Metering.is_active():
+            return SPEND.union(self._supplies)
+        for leaf in self._checked.leaves:
+            if missing := (leaf.needs & SPEND).difference(self._supplies):
+                raise ConfigurationError(
+                    f"{leaf.name} needs {' and '.join(sorted(missing))}, which this {self._kind} "
+                    "does not supply, so it could never fire. To have its model calls counted, "
+                    "make and use the bridge inside `with gepa_stoppers_meter.meter():`."
+                )
+        return frozenset(self._supplies)
 
     def _supervisor(self, session: Session[Any]) -> Supervisor:
         def summarize(result: Result) -> Result:
@@ -50,7 +65,7 @@ class BaseBridge:
             self._policy,
             observers=self._observers,
             plugins=self._plugins,
-            supplies=self._supplies,
+            supplies=self._supplied(),
             kind=self._kind,
             summarize=summarize,
         )

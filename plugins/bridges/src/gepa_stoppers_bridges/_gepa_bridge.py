@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
+from gepa.core.result import GEPAResult
 from gepa.core.state import GEPAState
 
-from gepa_stoppers import ConfigurationError, Record
+from gepa_stoppers import ConfigurationError, Record, Stopped
 
 from ._optimizer import Optimization, OptimizerBridge, finite
 
@@ -16,8 +17,13 @@ class Bridge(OptimizerBridge):
     """`with Bridge(policy) as stop: gepa.optimize(..., stop_callbacks=stop)`"""
 
     _kind = "gepa run"
-    _state: GEPAState[Any, Any] | None
+    _state: GEPAState[Any, Any] | None = None
     _candidates: int
+
+    @property
+    def best(self) -> Any:
+        """The last run's best candidate, also if gepa never returned. None before a baseline."""
+        return self._state and GEPAResult.from_state(self._state).best_candidate
 
     def __call__(self, gepa_state: GEPAState[Any, Any]) -> bool:
         session = self._session
@@ -31,7 +37,7 @@ class Bridge(OptimizerBridge):
                 session.halted |= session.baseline(max(scores))
             else:
                 record = self._record(gepa_state, scores[self._candidates :])
-                session.halted |= session.run.record(record, candidates_count=len(scores))
+                session.record(record, candidates_count=len(scores))
             self._candidates = len(scores)
         return session.halted
 
@@ -39,7 +45,12 @@ class Bridge(OptimizerBridge):
     def _supervised(self) -> Iterator[Optimization]:
         self._state, self._candidates = None, 0
         with super()._supervised() as session:
-            yield session
+            try:
+                yield session
+            except Stopped:
+                if self._state is not None:
+                    session.count_up_to(self._state.total_num_evals)
+                raise
             if self._state is None:
                 raise ConfigurationError("the policy was never asked: give it as stop_callbacks")
 

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from genai_prices import Usage
+
 from gepa_stoppers import AsyncRun, ConfigurationError, StopperState, SyncRun, report_usage
 from gepa_stoppers_llm import StepResult, ToolCall, ToolResult
+from gepa_stoppers_meter import Meter, Prices
 
-from ._prices import ModelName, Prices, Tokens
-from ._session import Session
+from ._host_call import HostCall
+from ._prices import GIVE_PRICES, ModelName, Rates, tokens_in
+from ._session import SPEND, Session
+from ._sighting import inner_meter
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -20,11 +27,15 @@ T = TypeVar("T")
 UNFINISHED = "Error: the run stopped before this call finished. It may have had part of its effect."
 
 
-@dataclass
+@dataclass(eq=False)
 class _Step:
     text: str
     calls: tuple[ToolCall, ...]
     answers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_answered(self) -> bool:
+        return all(call.id in self.answers for call in self.calls)
 
     def view(self, state: StopperState) -> StepResult:
         results = (
@@ -44,39 +55,61 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
     block: Any
     """The exit stack whose closing ends this run."""
 
-    def __init__(self, prices: Prices) -> None:
+    def __init__(self, rates: Rates | None) -> None:
         super().__init__()
-        self._step: _Step | None = None
-        self._prices = prices
+        self.prices = Prices(rates)
+        self.calls: set[HostCall] = set()
+        """Those in flight."""
+        self.was_asked = False
+        self._rates = rates
+        self._meter: Meter | None = None
+        self._steps: list[_Step] = []
+        self._has_runs_at_once = False
+        self._lock = threading.Lock()
 
-    def spent(self, model: ModelName, tokens: Tokens | None) -> None:
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Around the run. Under a meter, this gives it the bridge's prices."""
+        try:
+            with inner_meter(self._rates) as self._meter:
+                yield
+        finally:
+            for call in list(self.calls):
+                call.end()
+
+    def spent(self, call: HostCall, usage: Usage | None) -> None:
+        call.end()
         # Hosts give zeros where a provider gave nothing.
-        if tokens is None or not tokens.total:
-            self.charge(model.name, None, None)
-        else:
-            tokens = tokens.with_cache_included()
-            self.charge(model.name, tokens.total, self._prices.cost(model, tokens))
+        tokens = (usage and tokens_in(usage)) or None
+        if not call.sighting.covers(tokens):
+            price = call.model.price(self.prices)
+            cost = price.of(usage) if price and tokens else None
+            self.charge(call.model.name, tokens, cost, GIVE_PRICES)
+            call.warn_if_not_alone()
 
     def replied(self, text: str, calls: Iterable[ToolCall]) -> None:
-        with self.holding():
-            if self._step is not None:
-                raise ConfigurationError("two runs at once share a bridge's block. Give each one.")
-            self._step = _Step(text, tuple(calls))
+        with self._lock:
+            self._has_runs_at_once |= bool(self._steps)
+            self._steps.append(_Step(text, tuple(calls)))
 
     def answered(self, call_id: str, result: object, *, failed: bool = False) -> None:
-        if self._step is not None and any(call.id == call_id for call in self._step.calls):
-            text = str(result)
-            unmarked = failed and not text.startswith("Error:")
-            self._step.answers[call_id] = f"Error: {text}" if unmarked else text
+        text = str(result)
+        if failed and not text.startswith("Error:"):
+            text = f"Error: {text}"
+        for step in self._steps.copy():
+            if any(call.id == call_id for call in step.calls):
+                step.answers[call_id] = text
 
-    async def record(self) -> None:
+    async def record(self, *, last: bool = False) -> None:
         with self.holding():
-            if inspect.isawaitable(recording := self._record()):
-                await recording
+            for step in self._ended_steps(last):
+                if inspect.isawaitable(recording := self.run.record(view=step.view)):
+                    await recording
 
-    def record_sync(self) -> None:
+    def record_sync(self, *, last: bool = False) -> None:
         with self.holding():
-            self._record()
+            for step in self._ended_steps(last):
+                self.run.record(view=step.view)
 
     async def should_stop(self) -> bool:
         """For a host that can end cleanly after a step, but not before the next."""
@@ -84,8 +117,8 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
         self.halted |= self.run.poll()
         return self.halted
 
-    async def admit(self, model: ModelName) -> bool:
-        """Whether the host may make its next model call, which is then counted."""
+    async def admit(self, model: ModelName) -> HostCall | None:
+        """The host's next model call, which is then counted. None if it may not be made."""
         if isinstance(self.run, SyncRun):
             return self.admit_sync(model)
         await self.record()
@@ -94,9 +127,9 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
                 self._require_price(model)
                 async with self.run.work():
                     self._defer_usage()
-        return not self.halted
+        return self._call_of(model)
 
-    def admit_sync(self, model: ModelName) -> bool:
+    def admit_sync(self, model: ModelName) -> HostCall | None:
         if not isinstance(self.run, SyncRun):
             raise ConfigurationError("a blocking call goes inside `with`, not `async with`")
         self.record_sync()
@@ -105,31 +138,55 @@ class ToolLoop(Session[SyncRun | AsyncRun]):
                 self._require_price(model)
                 with self.run.work():
                     self._defer_usage()
-        return not self.halted
+        return self._call_of(model)
+
+    def step_work(self) -> Any:
+        """For `with` or `async with`. A stop lets an admitted step go on, unless it overspends."""
+        return self.run.work(evaluations=0, closing=True)
 
     async def perform(self, handler: Callable[[A], Awaitable[T]], request: A) -> tuple[T] | None:
         """A call of an admitted step. None if its grace ran out, or it would overspend."""
         if isinstance(self.run, SyncRun):  # Its `call` would move the handler to another loop.
+            return await self.perform_here(handler, request)
+        with self.holding(errors=()):
+            async with self.step_work():
+                return (await self.run.call(handler, request),)
+        return None
+
+    async def perform_here(
+        self, handler: Callable[[A], Awaitable[T]], request: A
+    ) -> tuple[T] | None:
+        """`perform` for a call that must stay in its task, where only a meter can end it."""
+        if not self.metered:
             return (await handler(request),)
         with self.holding(errors=()):
-            async with self.run.work(evaluations=0, closing=True):
-                return (await self.run.call(handler, request),)
+            async with self.step_work():
+                return (await handler(request),)
         return None
 
     def perform_sync(self, handler: Callable[[A], T], request: A) -> tuple[T] | None:
         run = cast(SyncRun, self.run)
-        with self.holding(errors=()), run.work(evaluations=0, closing=True):
+        with self.holding(errors=()), self.step_work():
             return (run.call(copy_context().run, handler, request),)
         return None
 
-    def _record(self) -> object:
-        """A step that was cut short has no record."""
-        step, self._step = self._step, None
-        return None if step is None or self.halted else self.run.record(view=step.view)
+    def _call_of(self, model: ModelName) -> HostCall | None:
+        self.was_asked = True
+        if self.halted:
+            return None
+        return HostCall(model, self._meter, self.calls, limited=bool(self.run.needs & SPEND))
+
+    def _ended_steps(self, last: bool) -> list[_Step]:
+        """A step that was cut short has no record. Another run's may still be running its tools."""
+        with self._lock:
+            steps, waits = self._steps, self._has_runs_at_once and not last
+            self._steps = [step for step in steps if waits and not step.is_answered]
+            return [] if self.halted else [step for step in steps if step not in self._steps]
 
     def _require_price(self, model: ModelName) -> None:
-        if "cost" in self.run.needs:
-            self._prices.require(model)
+        """A meter may have prices of its own, and refuses a call that it cannot price."""
+        if "cost" in self.run.needs and not self.metered:
+            model.require_price(self.prices)
 
     def _defer_usage(self) -> None:
         """Work must report what it spent, but the host has yet to make the call."""

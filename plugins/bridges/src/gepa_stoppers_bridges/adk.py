@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from gepa_stoppers import ConfigurationError, Evaluation, Supervisor
+from gepa_stoppers import ConfigurationError, Evaluation, Metering, Supervisor
+from gepa_stoppers_meter import Prices
 
 from ._extras import needs_extra
 
@@ -24,7 +25,8 @@ with needs_extra("adk"):
     from google.genai.types import Content, Part
 
     from ._aside import aside
-    from ._prices import ModelName, Prices, Rate, Tokens
+    from ._host_call import HostCall
+    from ._prices import ModelName, Rates, counts
     from ._tool_loop import ToolLoop
 
 __all__ = ["AgentTask"]
@@ -45,7 +47,7 @@ class AgentTask:
         *,
         scorer: Any,
         propose: Callable[..., Any],
-        prices: Mapping[Rate, float] | None = None,
+        prices: Rates | None = None,
     ) -> None:
         if not (isinstance(agent, LlmAgent) and isinstance(agent.instruction, str)):
             raise ConfigurationError("AgentTask: agent is an LlmAgent whose instruction is text")
@@ -53,22 +55,23 @@ class AgentTask:
         self.propose = propose
         self._agent = agent
         self._scorer = _scoring_function(scorer)
-        self._prices = Prices(prices)
+        self._rates, self._prices = prices, Prices(prices)
 
     def preflight(self, examples: Sequence[object], needs: Collection[str]) -> None:
         """Refuse, before anything is spent, an example or a model that could not work."""
         for example in examples:
             if not (isinstance(example, Mapping) and isinstance(example.get("input"), str)):
                 raise ConfigurationError("AgentTask: each example is a mapping with an input text")
-        if "cost" in needs:
-            self._prices.require(ModelName.of(self._agent.canonical_model))
+        if "cost" in needs and not Metering.is_active():  # A meter may have prices of its own.
+            ModelName.of(self._agent.canonical_model).require_price(self._prices)
 
     async def evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
         # A run with no policy of its own: through it, the evolution's limits see each model call.
-        loop = ToolLoop(self._prices)
-        async with aside(Supervisor(kind="ADK run")) as loop.run:
-            events = await self._run(candidate["instruction"], example, _Meter(loop))
-            loop.conclude()
+        loop = ToolLoop(self._rates)
+        with loop.watching():
+            async with aside(Supervisor(kind="ADK run")) as loop.run:
+                events = await self._run(candidate["instruction"], example, _Counter(loop))
+                loop.conclude()
         output = _answer(events)
         async with Supervisor(kind="scorer") as run:  # So that a stop can abandon one that blocks.
             given = await run.call(self._scorer, output, example)
@@ -79,10 +82,10 @@ class AgentTask:
             trace=_trace(events) if scored.trace is None else scored.trace,
         )
 
-    async def _run(self, instruction: str, example: Any, meter: BasePlugin) -> list[Event]:
+    async def _run(self, instruction: str, example: Any, plugin: BasePlugin) -> list[Event]:
         agent = self._agent.clone(update={"instruction": instruction})
         # The runner is not closed, as that would close toolsets which other evaluations are using.
-        runner = InMemoryRunner(app=App(name=_NAME, root_agent=agent, plugins=[meter]))
+        runner = InMemoryRunner(app=App(name=_NAME, root_agent=agent, plugins=[plugin]))
         session = await runner.session_service.create_session(
             app_name=_NAME, user_id=_NAME, state=example.get("state")
         )
@@ -111,17 +114,17 @@ async def _score_as_gepa_adk(scorer: Any, output: str, example: Any) -> Evaluati
     return Evaluation(score, feedback=details.get("feedback"))
 
 
-class _Meter(BasePlugin):
+class _Counter(BasePlugin):
     def __init__(self, loop: ToolLoop) -> None:
         super().__init__(_NAME)
         self._loop = loop
-        self._models: dict[str, ModelName] = {}
+        self._calls: dict[str, HostCall] = {}
 
     async def before_model_callback(
         self, *, callback_context: Any, llm_request: LlmRequest
     ) -> LlmResponse | None:
-        self._models[callback_context.agent_name] = model = ModelName.of(llm_request.model)
-        if await self._loop.admit(model):
+        if call := await self._loop.admit(ModelName.of(llm_request.model)):
+            self._calls[callback_context.agent_name] = call
             return None
         return LlmResponse(
             content=Content(role="model", parts=[Part(text=self._loop.stop_message)])
@@ -130,13 +133,22 @@ class _Meter(BasePlugin):
     async def after_model_callback(
         self, *, callback_context: Any, llm_response: LlmResponse
     ) -> None:
-        tokens = None
+        call, usage = self._calls[callback_context.agent_name], None
         if used := llm_response.usage_metadata:
             # Only some models count their reasoning among the candidates, so go by the total.
             read = (used.prompt_token_count or 0) + (used.tool_use_prompt_token_count or 0)
             written = max(used.candidates_token_count or 0, (used.total_token_count or 0) - read)
-            tokens = Tokens(read, written, used.cached_content_token_count or 0)
-        self._loop.spent(self._models[callback_context.agent_name], tokens)
+            searches = _web_searches(llm_response, call.model)
+            usage = counts(
+                read, written, used.cached_content_token_count or 0, web_searches=searches
+            )
+        self._loop.spent(call, usage)
+
+
+def _web_searches(reply: LlmResponse, model: ModelName) -> int:
+    """Before Gemini 3, a grounded prompt is billed once, however many queries it made."""
+    queries = len((reply.grounding_metadata and reply.grounding_metadata.web_search_queries) or ())
+    return min(queries, 1) if model.name.startswith("gemini-2") else queries
 
 
 def _answer(events: list[Event]) -> str:

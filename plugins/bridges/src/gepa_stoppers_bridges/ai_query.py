@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
 from ._extras import needs_extra
@@ -10,11 +11,14 @@ from ._extras import needs_extra
 with needs_extra("ai-query", python="3.12"):
     from ai_query.model import LanguageModel
     from ai_query.types import StepControl, StepFinishEvent, StepStartEvent, StopDecision, Usage
+    from genai_prices import Usage as Counts
 
     from gepa_stoppers_llm import ToolCall
 
     from ._agent import BlockBridge
-    from ._prices import ModelName, Tokens
+    from ._ai_query_calls import MeteredProvider, MeteredTool
+    from ._host_call import HostCall
+    from ._prices import ModelName, counts
 
 __all__ = ["Bridge"]
 
@@ -23,6 +27,7 @@ class Bridge(BlockBridge):
     """`async with Bridge(policy) as stop: await generate_text(**stop.arguments(model=...))`"""
 
     _kind = "ai-query run"
+    _how_to_attach = "give ai-query stop.arguments(...)"
 
     def arguments(
         self,
@@ -38,16 +43,27 @@ class Bridge(BlockBridge):
         A condition alone would be asked neither before the first step nor after the last.
         """
         loop, name = self._loop, ModelName(model.model_id, model.provider.name)
+        admitted: list[HostCall] = []
+        if loop.metered:
+            provider: Any = MeteredProvider(model.provider, loop, lambda: admitted[-1])
+            model = replace(model, provider=provider)
+            if tools := others.get("tools"):
+                others["tools"] = {key: MeteredTool(each, loop) for key, each in tools.items()}
 
         async def start(event: StepStartEvent) -> StepControl | None:
             control: StepControl | None = await _call(on_step_start, event)
-            if (control and control.stop) or await loop.admit(name):
+            if control and control.stop:
+                return control
+            if call := await loop.admit(name):
+                admitted.append(call)
                 return control
             return StepControl(stop=True, stop_reason=loop.reason)
 
         async def finish(event: StepFinishEvent) -> None:
-            step = event.step
-            loop.spent(name, _tokens(step.usage, name) if step.usage else None)
+            step, call = event.step, admitted.pop()
+            if step.finish_reason == MeteredProvider.STOPPED:
+                return
+            loop.spent(call, _counts(step.usage, name) if step.usage else None)
             loop.replied(step.text, (ToolCall(c.id, c.name, c.arguments) for c in step.tool_calls))
             for each in step.tool_results:
                 loop.answered(each.tool_call_id, each.result, failed=each.is_error)
@@ -74,8 +90,8 @@ async def _call(hook: Any, event: object) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-def _tokens(used: Usage, model: ModelName) -> Tokens:
+def _counts(used: Usage, model: ModelName) -> Counts:
     # Gemini's reasoning is only in the total, and Anthropic's input leaves out the cache.
     output = max(used.output_tokens, used.total_tokens - used.input_tokens)
     left_out = used.cached_tokens + used.cache_write_tokens if model.provider == "anthropic" else 0
-    return Tokens(used.input_tokens + left_out, output, used.cached_tokens, used.cache_write_tokens)
+    return counts(used.input_tokens + left_out, output, used.cached_tokens, used.cache_write_tokens)

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ._extras import needs_extra
 from ._optimizer import Optimization
+from ._sighting import Sighting, inner_meter
 
 with needs_extra("dspy"):
     import dspy  # type: ignore[import-untyped]
+    from dspy.teleprompt.gepa.gepa_utils import DspyAdapter  # type: ignore[import-untyped]
     from dspy.utils.callback import BaseCallback  # type: ignore[import-untyped]
 
     from ._gepa_bridge import Bridge as GepaBridge
 
 __all__ = ["Bridge"]
+
+_GIVE_PRICES = (
+    "For a model that is called over HTTP, run it inside "
+    '`with gepa_stoppers_meter.meter(prices={"input": ..., "output": ...}):`.'
+)
 
 
 class Bridge(GepaBridge):
@@ -27,32 +34,52 @@ class Bridge(GepaBridge):
     _kind = "DSPy run"
     _supplies = ("score", "tokens", "cost")
 
+    @property
+    def best(self) -> Any:
+        """The last run's best program, also if DSPy never returned. None before a baseline."""
+        if (candidate := super().best) is None or (student := self._listener.student) is None:
+            return None
+        return DspyAdapter(student, None, {}).build_program(candidate)
+
     @contextmanager
     def _supervised(self) -> Iterator[Optimization]:
         with super()._supervised() as session:
-            callbacks = [*dspy.settings.callbacks, _Meter(session)]
+            self._listener = _Listener(session)
+            callbacks = [*dspy.settings.callbacks, self._listener]
             # Only the history has a call's usage and cost together.
             with dspy.context(callbacks=callbacks, disable_history=False):
                 yield session
 
 
-class _Meter(BaseCallback):  # type: ignore[misc]
+class _Listener(BaseCallback):  # type: ignore[misc]
     def __init__(self, session: Optimization) -> None:
+        self.student: Any = None
         self._session = session
-        self._models: dict[str, dspy.BaseLM] = {}
+        self._calls: dict[str, tuple[dspy.BaseLM, Sighting, ExitStack]] = {}
+
+    def on_compile_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        if isinstance(instance, dspy.GEPA):
+            self.student = inputs["student"]
 
     def on_lm_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
-        self._models[call_id] = instance
+        stack = ExitStack()
+        self._calls[call_id] = instance, Sighting(stack.enter_context(inner_meter())), stack
 
     def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
-        model = self._models.pop(call_id)
+        model, sighting, stack = self._calls.pop(call_id)
+        stack.close()
         if exception is not None:
             return
         entry = _entry_of(outputs, model.history)
-        if entry is None:
-            self._session.charge(model.model, None, None)
-        elif not _is_from_cache(entry):
-            self._session.charge(model.model, entry["usage"].get("total_tokens"), entry["cost"])
+        tokens, cost = (
+            (entry["usage"].get("total_tokens"), entry["cost"]) if entry else (None, None)
+        )
+        if sighting.covers(tokens):
+            return
+        if entry and _is_from_cache(entry):
+            self._session.used_a_cache = True
+        else:
+            self._session.charge(model.model, tokens, cost, _GIVE_PRICES)
 
 
 def _entry_of(outputs: object, history: list[dict[str, Any]]) -> dict[str, Any] | None:

@@ -40,6 +40,8 @@ class Bridge(OptimizerBridge):
                     'Set acceptance_metric="mean" in its config.'
                 )
         self._config = config
+        self.best: dict[str, str] | None = None
+        """The texts in which the last run's best differs from the seed. None before a baseline."""
 
     @property
     def config(self) -> EvolutionConfig:
@@ -54,8 +56,18 @@ class Bridge(OptimizerBridge):
     def _supervised(self) -> Iterator[Optimization]:
         self._unrecorded: IterationRecord | None = None
         self._config_taken = False
+        self._changes: dict[str | None, dict[str, str]] = {}
+        self.best = None
         with super()._supervised() as session:
-            yield session
+            try:
+                yield session
+            except AssertionError:
+                # gepa-adk gathers a meter's refusal as a result, and asserts that it is a tuple.
+                if not session.metered:
+                    raise
+                with session.run.work(evaluations=0):  # If there was one, this is refused too.
+                    pass
+                raise
             if not self._config_taken:
                 raise ConfigurationError("the policy was never asked: give gepa-adk stop.config")
             # On reaching max_iterations or patience, gepa-adk shows its stoppers nothing.
@@ -67,6 +79,11 @@ class Bridge(OptimizerBridge):
         if self._open is None:  # Here, since gepa-adk swallows what a stopper raises.
             raise self._outside_block()
         self._unrecorded = record
+        changes = self._changes.get(record.parent_ids[0], {}) if record.parent_ids else {}
+        changes = changes | {record.evolved_component: record.component_text}
+        self._changes.setdefault(candidate_id, changes)
+        if record.accepted:
+            self.best = changes
         own = self._config.on_iteration
         return own(record, candidate_id) if own else None
 
@@ -78,15 +95,14 @@ class Bridge(OptimizerBridge):
                 raise ConfigurationError("a bridge's block holds one optimization, not two")
             session.count_up_to(state.total_evaluations)
             if last is None:
+                self.best = {}
                 session.halted |= session.baseline(state.best_score)
             else:
                 # A merge can raise the best score in an iteration whose record does not show it.
                 record = _record(last)
                 if state.best_score > session.run.state.best_score:
                     record = replace(record, score=state.best_score, accepted=True)
-                session.halted |= session.run.record(
-                    record, candidates_count=state.candidates_count
-                )
+                session.record(record, candidates_count=state.candidates_count)
         return session.halted
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from ._extras import needs_extra
 
 with needs_extra("langchain"):
+    from genai_prices import Usage
     from langchain.agents.middleware import (
         AgentMiddleware,
         AgentState,
@@ -20,7 +21,8 @@ with needs_extra("langchain"):
     from gepa_stoppers_llm import ToolCall
 
     from ._agent import BlockBridge
-    from ._prices import ModelName, Tokens
+    from ._host_call import HostCall
+    from ._prices import ModelName, counts
     from ._tool_loop import UNFINISHED
 
 __all__ = ["Bridge"]
@@ -35,22 +37,27 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
     """
 
     _kind = "LangChain run"
+    _how_to_attach = "give create_agent middleware=[stop]"
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], _Reply]
     ) -> _Reply | AIMessage:
         self._hear_answers(request.state["messages"])
-        if not self._loop.admit_sync(ModelName.of(request.model)):
+        if not (call := self._loop.admit_sync(ModelName.of(request.model))):
             return self._last_word()
-        return self._hear_reply(request, self._loop.perform_sync(handler, request))
+        with call.sending():
+            done = self._loop.perform_sync(handler, request)
+        return self._hear_reply(call, done)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[_Reply]]
     ) -> _Reply | AIMessage:
         self._hear_answers(request.state["messages"])
-        if not await self._loop.admit(ModelName.of(request.model)):
+        if not (call := await self._loop.admit(ModelName.of(request.model))):
             return self._last_word()
-        return self._hear_reply(request, await self._loop.perform(handler, request))
+        with call.sending():
+            done = await self._loop.perform(handler, request)
+        return self._hear_reply(call, done)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         done = self._loop.perform_sync(handler, request)
@@ -63,15 +70,13 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
     def after_agent(self, state: AgentState[Any], runtime: Any) -> None:
         self._hear_answers(state["messages"])
 
-    def _hear_reply(
-        self, request: ModelRequest[Any], done: tuple[_Reply] | None
-    ) -> _Reply | AIMessage:
+    def _hear_reply(self, call: HostCall, done: tuple[_Reply] | None) -> _Reply | AIMessage:
         if done is None:
             self._loop.abandoned()
             return self._last_word()
         (response,) = done
         reply = next(each for each in response.result if isinstance(each, AIMessage))
-        self._loop.spent(ModelName.of(request.model), _tokens(reply))
+        self._loop.spent(call, _usage(reply))
         calls = (
             ToolCall(each["id"] or "", each["name"], each["args"]) for each in reply.tool_calls
         )
@@ -89,15 +94,31 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
         return AIMessage(self._loop.stop_message)
 
 
-def _tokens(reply: AIMessage) -> Tokens | None:
+def _usage(reply: AIMessage) -> Usage | None:
     if (used := reply.usage_metadata) is None:
         return None
-    cache = used.get("input_token_details", {})
-    return Tokens(
+    cache: Any = used.get("input_token_details", {})
+    # Where Anthropic's writes are given by their lifetime, `cache_creation` is 0.
+    for_an_hour = cache.get("ephemeral_1h_input_tokens", 0)
+    by_lifetime = for_an_hour + cache.get("ephemeral_5m_input_tokens", 0)
+    return counts(
         used["input_tokens"],
         used["output_tokens"],
         cache.get("cache_read", 0),
-        cache.get("cache_creation", 0),
+        by_lifetime or cache.get("cache_creation", 0),
+        cache_write_1h_tokens=for_an_hour,
+        web_searches=_web_searches(reply),
+    )
+
+
+def _web_searches(reply: AIMessage) -> int:
+    if billed := (reply.response_metadata.get("usage") or {}).get("server_tool_use"):
+        return billed.get("web_search_requests") or 0
+    return sum(
+        block["type"] == "server_tool_call"
+        and block["name"] == "web_search"
+        and block["args"].get("type", "search") == "search"  # To open a page is free.
+        for block in reply.content_blocks
     )
 
 

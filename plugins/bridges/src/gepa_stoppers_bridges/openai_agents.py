@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, Stopped
 
 from ._extras import needs_extra
 
@@ -17,8 +19,10 @@ with needs_extra("openai-agents"):
         MaxTurnsExceeded,
         ModelResponse,
         RunContextWrapper,
+        RunErrorDetails,
         Tool,
         ToolsToFinalOutputResult,
+        Usage,
         default_tool_error_function,
     )
     from agents.lifecycle import RunHooksBase
@@ -27,9 +31,23 @@ with needs_extra("openai-agents"):
     from gepa_stoppers_llm import ToolCall
 
     from ._agent import BlockBridge
-    from ._prices import ModelName, Tokens
+    from ._delegates import Delegates, Reading
+    from ._host_call import HostCall
+    from ._prices import ModelName, Rates, counts
+    from ._tool_loop import ToolLoop
 
 __all__ = ["Bridge"]
+
+
+class _Run(ToolLoop):
+    def __init__(self, rates: Rates | None) -> None:
+        super().__init__(rates)
+        self.call_in: dict[int, HostCall] = {}
+        """By the id of the SDK's context, which each of its runs has one of."""
+        self.delegates = Delegates(_reading)
+        self.delegates.loops.append(self)
+        self.so_far: RunErrorDetails | None = None
+        """The SDK attaches this only to its own errors, which a meter's refusal is not."""
 
 
 class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
@@ -40,7 +58,10 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
     """
 
     _kind = "OpenAI Agents run"
+    _how_to_attach = "give the Runner hooks=stop"
+    _loop_type = _Run
     _stop_error = MaxTurnsExceeded
+    _wraps_calls = False
 
     async def __call__(
         self, context: RunContextWrapper[Any], results: list[FunctionToolResult]
@@ -48,6 +69,7 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
         loop = self._loop
         if not loop.run.state.total_evaluations:
             raise ConfigurationError("the policy sees no model calls: give the Runner hooks=stop")
+        loop.delegates.settle(loop)
         if await loop.should_stop():
             return ToolsToFinalOutputResult(True, loop.stop_message)
         return ToolsToFinalOutputResult(False)
@@ -59,24 +81,37 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
         system_prompt: str | None,
         input_items: list[Any],
     ) -> None:
-        if not await self._loop.admit(ModelName.of(agent.model)):
-            raise MaxTurnsExceeded(self._loop.stop_message)
+        loop = self._loop
+        if failed := loop.call_in.pop(id(context), None):
+            failed.end()
+        loop.delegates.follow(context.usage)
+        loop.delegates.settle(loop)
+        if not isinstance(context, ToolContext):
+            same_run = loop.so_far and loop.so_far.context_wrapper is context
+            replies = loop.so_far.raw_responses if loop.so_far and same_run else []
+            loop.so_far = RunErrorDetails(list(input_items), [], replies, agent, context, [], [])
+        if not (call := await loop.admit(ModelName.of(agent.model))):
+            raise MaxTurnsExceeded(loop.stop_message)
+        loop.call_in[id(context)] = call
 
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
-        used, cache = response.usage, response.usage.input_tokens_details
-        tokens = Tokens(
-            used.input_tokens, used.output_tokens, cache.cached_tokens, cache.cache_write_tokens
-        )
-        self._loop.spent(ModelName.of(agent.model), tokens)
+        loop, used = self._loop, _reading(response.usage)
+        # To open a page, or to find something in it, is free.
+        actions = (item.action for item in response.output if item.type == "web_search_call")
+        searches = sum(getattr(action, "type", None) == "search" for action in actions)
+        loop.spent(loop.call_in.pop(id(context)), counts(**used, web_searches=searches))
+        loop.delegates.settle(loop)
+        if loop.so_far and loop.so_far.context_wrapper is context:
+            loop.so_far.raw_responses.append(response)
         text = "".join(ItemHelpers.extract_last_text(item) or "" for item in response.output)
         calls = (
             ToolCall(item.call_id, item.name, _arguments(item.arguments))
             for item in response.output
             if item.type == "function_call"
         )
-        self._loop.replied(text, calls)
+        loop.replied(text, calls)
 
     async def on_tool_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object
@@ -86,6 +121,38 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
             failure = default_tool_error_function(context, Exception())
             failed = isinstance(result, str) and result.startswith(failure)
             self._loop.answered(context.tool_call_id, result, failed=failed)
+
+    @property
+    def _loop(self) -> _Run:
+        return cast(_Run, super()._loop)
+
+    @contextmanager
+    def _hosting(self, loop: ToolLoop) -> Iterator[list[Exception]]:
+        run = cast(_Run, loop)
+        with super()._hosting(run) as raised:
+            try:
+                yield raised
+            except Stopped:
+                if not (run.metered and run.so_far):
+                    raise
+                with run.holding():
+                    raise
+                if run.calls:
+                    run.abandoned()
+                error = MaxTurnsExceeded(run.stop_message)
+                error.run_data = run.so_far
+                raise error from None
+            finally:
+                run.delegates.settle(run)
+
+
+def _reading(used: Usage) -> Reading:
+    return {
+        "read": used.input_tokens,
+        "written": used.output_tokens,
+        "cache_read": used.input_tokens_details.cached_tokens,
+        "cache_write": used.input_tokens_details.cache_write_tokens,
+    }
 
 
 def _arguments(text: str) -> dict[str, Any]:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, Stopped
 
 from ._extras import needs_extra
 from ._optimizer import Optimization, OptimizerBridge, finite
 
 with needs_extra("optuna"):
     from optuna.study import Study, StudyDirection
-    from optuna.trial import FrozenTrial, TrialState
+    from optuna.trial import FrozenTrial, Trial, TrialState
 
 __all__ = ["Bridge"]
 
@@ -53,14 +54,16 @@ class Bridge(OptimizerBridge):
             session.run.report(evaluations=1)
             score = self._score(trial) if trial.state == TrialState.COMPLETE else None
             trials = session.run.state.iteration + 1
-            session.halted |= session.run.record(score=finite(score), candidates_count=trials)
+            session.record(score=finite(score), candidates_count=trials)
         if session.halted:
             study.stop()
 
     @contextmanager
     def _supervised(self) -> Iterator[Optimization]:
         before = len(self._study.get_trials(deepcopy=False))
-        with super()._supervised() as session:
+        with super()._supervised() as session, ExitStack() as stack:
+            if session.metered:
+                stack.enter_context(_Trials(self._study).failed_at_a_stop())
             yield session
             asked = session.run.state.total_evaluations
             if not asked and len(self._study.get_trials(deepcopy=False)) > before:
@@ -70,3 +73,29 @@ class Bridge(OptimizerBridge):
         if len(self._directions) > 1 or trial.value is None:
             return None
         return -trial.value if self._directions[0] == StudyDirection.MINIMIZE else trial.value
+
+
+class _Trials:
+    """Optuna leaves a trial running if a meter refuses its call. Other workers' are not ours."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._numbers: list[int] = []
+
+    def ask(self, *args: Any, **kwargs: Any) -> Trial:
+        trial = type(self._study).ask(self._study, *args, **kwargs)
+        self._numbers.append(trial.number)
+        return trial
+
+    @contextmanager
+    def failed_at_a_stop(self) -> Iterator[None]:
+        vars(self._study)["ask"] = self.ask  # Nothing else tells of a trial before it ends.
+        try:
+            yield
+        except Stopped:
+            for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+                if trial.number in self._numbers:
+                    self._study.tell(trial.number, state=TrialState.FAIL)
+            raise
+        finally:
+            del vars(self._study)["ask"]
