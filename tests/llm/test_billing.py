@@ -69,6 +69,16 @@ async def test_fast_speed_is_reserved_and_charged_at_its_own_price(no_certificat
     assert (refused.cost, made.cost) == (0, pytest.approx(0.0501))
 
 
+async def test_inference_in_the_us_alone_has_its_surcharge(no_certificates):
+    usage = {"input_tokens": 10, "output_tokens": 1000, "inference_geo": "us"}
+    with Server("anthropic") as server:
+        server.script(Reply("Hi.", extra={"usage": usage}))
+        model = server.model("claude-opus-4-8", settings={"anthropic_inference_geo": "us"})
+        reply = await generate_text(model, "Hi.", max_output_tokens=1000)
+
+    assert reply.cost == pytest.approx(0.02505 * 1.1)
+
+
 @pytest.mark.parametrize(
     ("settings", "name"),
     [

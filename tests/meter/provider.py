@@ -23,6 +23,7 @@ KEY = "sk-loopback-7be41d09a6c2f358"
 PRICES = {
     "gpt-4o-mini": (0.15, 0.6),
     "gpt-5-mini": (0.25, 2),
+    "gpt-5.4-mini": (0.75, 4.5),
     "text-embedding-3-small": (0.02, 0),
     "claude-sonnet-4-6": (3, 15),
     "gemini-2.5-flash": (0.3, 2.5),

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import ExitStack
 from unittest import mock
 
 import aiohttp
@@ -70,12 +71,23 @@ def provider():
         yield provider
 
 
+@pytest.fixture(scope="module")
+def spies():
+    """Set once: the meter's patches lie over them, and stay while an abandoned call is alive."""
+    with ExitStack() as stack:
+        yield {
+            place: stack.enter_context(
+                mock.patch.object(*place, autospec=True, side_effect=getattr(*place))
+            )
+            for place in set(SENDS_WITH.values())
+        }
+
+
 @pytest.fixture(params=SENDS_WITH)
-def ask(request):
+def ask(request, spies):
     """Fails if a release of the client has moved to a transport that is not the one meant."""
-    owner, name = SENDS_WITH[request.param]
-    with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as spy:
-        yield request.param
+    (spy := spies[SENDS_WITH[request.param]]).reset_mock()
+    yield request.param
     assert spy.called
 
 
@@ -112,6 +124,9 @@ def test_an_error_is_the_same_as_without_the_meter_and_is_free(ask, status, prov
     expected, sent = failure_of(ask), len(provider.requests)
     with meter(), Supervisor({"max_cost": 1}) as run:
         assert failure_of(ask) == expected
+        assert len(provider.requests) == 2 * sent
+        provider.script(Reply())  # A meter that saw no call would also charge nothing for errors.
+        ask()
     assert status != 429 or float(expected[-1]) == 7
-    assert len(provider.requests) == 2 * sent
-    assert run.result.cost == 0
+    assert run.result.cost == pytest.approx(provider.cost)
+    assert provider.billed_calls == 1

@@ -101,7 +101,10 @@ class Settings:
         """As genai-prices names it."""
         if connected.system == "anthropic":  # No request can ask it for a dearer service tier.
             has_speeds = connected.profile.get("anthropic_supports_fast_speed")
-            tier = {"speed": self._get("speed", "anthropic_speed" if has_speeds else "speed")}
+            tier = {
+                "speed": self._get("speed", "anthropic_speed" if has_speeds else "speed"),
+                "inference_geo": self._get("inference_geo", "anthropic_inference_geo"),
+            }
         else:
             own = (name for name in self.sent if name.endswith("_service_tier"))
             named = self._get(*own, "service_tier")

@@ -68,5 +68,6 @@ def _tier_of(reply: ModelResponse) -> dict[str, str]:
     tier = {
         "service_tier": details.get("service_tier") or on_google_cloud,
         "speed": details.get("speed"),
+        "inference_geo": details.get("inference_geo"),
     }
     return {key: name.lower() for key, name in tier.items() if name and isinstance(name, str)}
