@@ -52,6 +52,7 @@ def test_a_plugin_loads_with_only_what_it_declares(wheels, tmp_path, name):
     environment = Environment(tmp_path)
     environment.install(*wheels.arguments(f"gepa-stoppers-{name}"))
     groups = read_pyproject(MEMBERS[name])["project"].get("entry-points", {})
+    groups.pop("gepa_stoppers.commands", None)  # Only the command line loads those.
     declared = [each for points in groups.values() for each in points]
     assert sorted(environment.evaluate(LOAD_EVERYTHING.format(name=name))) == sorted(declared)
 

@@ -27,10 +27,19 @@ elif os.fork() == 0:
 os.write(1, b"%d\\n" % os.getpid())
 time.sleep(600)
 """
-INTERACTIVE = """
+# Python's own `input` misses a Ctrl+C that comes between its prompt and its read.
+ASK = """
+import select
+def ask():
+    print("> ", end="", flush=True)
+    while not select.select([0], [], [], 0.01)[0]:
+        pass
+    return input()
+"""
+INTERACTIVE = f"""{ASK}
 while True:
     try:
-        line = input("> ")
+        line = ask()
     except KeyboardInterrupt:
         print("caught")
     else:
@@ -156,7 +165,7 @@ def test_an_interactive_command_has_its_terminal_and_may_survive_ctrl_c(launch):
 
 
 def test_ctrl_c_that_ends_the_command_interrupts_the_run(launch, tmp_path):
-    terminal = Terminal(launch, "--run-dir", "run", *PYTHON, "input('> ')")
+    terminal = Terminal(launch, "--run-dir", "run", *PYTHON, f"{ASK}ask()")
     terminal.expect("> ")
     terminal.type("\x03")
     terminal.expect("Interrupted")
