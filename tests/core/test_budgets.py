@@ -7,11 +7,14 @@ from gepa_stoppers import (
     CompositeStopper,
     ConfigurationError,
     Evaluation,
+    EvolutionConfig,
     Stopper,
     Supervisor,
     Task,
     Usage,
+    evolve,
     report_usage,
+    reserve,
     run_sync,
 )
 from gepa_stoppers_limits import MaxEvaluationsStopper
@@ -145,7 +148,8 @@ async def test_failed_work_and_proposers_count_what_they_reported():
         return Evaluation(1, cost=0)
 
     task = Task({"a": ""}, evaluate, lambda *_: report_usage(cost=1))
-    assert (await evolved(task, stop_callbacks={"max_cost": 99}, max_iterations=2)).cost == 12
+    result = await evolved(task, stop_callbacks={"max_cost": 99}, max_iterations=2)
+    assert result.cost == 10 + 10 + 1 + 1  # The failure, its retry, and two reflections.
 
 
 @pytest.mark.parametrize("usage", [{"tokens": -1}, {"tokens": 1.5}, {"cost": "1"}, {"cost": True}])
@@ -282,3 +286,43 @@ async def test_a_cost_that_is_partly_unknown_is_unknown(tmp_path):
         task = Task({"a": ""}, lambda c, e, cost=cost: Evaluation(1, tokens=5, cost=cost), print)
         result = await evolved(task, run_dir=tmp_path, stop_callbacks={"max_evaluations": cap})
     assert (result.total_tokens, result.cost) == (20, None)
+
+
+@pytest.mark.parametrize("at_once", [1, 32])
+@pytest.mark.parametrize("cap", [4000, 4150, 4250, 4350])
+async def test_little_goes_on_evaluations_that_cannot_finish_and_none_in_a_rerun(
+    at_once, cap, tmp_path
+):
+    bill, finished = [], []
+
+    async def evaluate(candidate, example):
+        for worst_case in (100, 200, 300):
+            async with reserve(tokens=worst_case):
+                await anyio.lowlevel.checkpoint()
+                bill.append(100)
+                report_usage(tokens=100)
+        finished.append(example)
+        return 1
+
+    settings = {"max_concurrent_evals": at_once, "stop_callbacks": {"max_tokens": cap}}
+    config, task = EvolutionConfig(run_dir=tmp_path, **settings), Task({"a": ""}, evaluate, print)
+    first = await evolve(task, range(40), config=config)
+    assert len(finished) == (cap - 200) // 300
+    again = await evolve(task, range(40), config=config)
+    assert sum(bill) == again.total_tokens == first.total_tokens
+    assert names(again) == names(first) == ["max_tokens"]
+
+
+async def test_what_a_refused_evaluation_needed_is_remembered(tmp_path):
+    bill = []
+
+    async def evaluate(candidate, example):
+        for worst_case in (10, 1000):
+            async with reserve(tokens=worst_case):
+                bill.append(worst_case)
+        return 1
+
+    task = Task({"a": ""}, evaluate, print)
+    for cap, calls in [(500, 1), (500, 1), (1020, 3)]:
+        await evolved(task, stop_callbacks={"max_tokens": cap}, run_dir=tmp_path)
+        assert len(bill) == calls

@@ -111,7 +111,7 @@ def test_an_exit_or_a_stray_cancellation_fails_one_evaluation(style, error):
         return blocking(*arguments)
 
     result = evolved_sync(task(blocking if style == "blocking" else asynchronous), max_iterations=0)
-    assert (result.failed_evaluations, result.final_score) == (1, 0.75)
+    assert (result.failed_evaluations, result.final_score) == (2, 0.75)  # With its retry.
 
 
 @pytest.mark.parametrize("at_once", [1, 3])

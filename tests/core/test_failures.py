@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 from gepa_stoppers import ConfigurationError, EvolutionError, StopReason, Task, read_run, replay
-from tests.core.helpers import TRAIN, VAL, Ladder, evolved, skips
+from tests.core.helpers import TRAIN, VAL, Ladder, Spy, evolved, skips
 
 pytestmark = pytest.mark.anyio
 
@@ -25,7 +25,7 @@ class Flaky(Ladder):
 async def test_a_score_that_is_not_a_finite_number_is_a_failure(bad):
     task = Task({"a": ""}, lambda c, example: bad if example == VAL[0] else 1, print)
     result = await evolved(task, max_iterations=0, failure_score=-1)
-    assert (result.original_score, result.total_evaluations) == (0.5, 4)
+    assert (result.original_score, result.total_evaluations) == (0.5, 5)  # With its retry.
 
 
 async def test_a_failure_is_counted_and_its_error_is_the_feedback():
@@ -160,7 +160,7 @@ async def test_a_replay_counts_the_failures_up_to_its_own_end(tmp_path):
     task = Flaky(lambda text, example: example == VAL[0])
     result = await evolved(task, max_iterations=3, max_concurrent_evals=1, run_dir=tmp_path)
     early = await anyio.to_thread.run_sync(replay, tmp_path, {"max_evaluations": 4})
-    assert (early.result.failed_evaluations, result.failed_evaluations) == (1, 4)
+    assert (early.result.failed_evaluations, result.failed_evaluations) == (1, 11)
 
 
 @pytest.mark.parametrize("function", ["evaluate", "propose"])
@@ -174,3 +174,27 @@ async def test_the_first_failure_is_logged_with_the_users_line(function, caplog)
     [message] = caplog.messages
     line = broken.__code__.co_firstlineno + 1
     assert message.startswith(f"{function} failed in test_failures.py, line {line}, with 'JSONDec")
+
+
+@pytest.mark.parametrize("search", ["gepa", "adaptive"])
+@pytest.mark.parametrize("outage", [1, 5], ids=["brief", "outlasts the retry"])
+async def test_a_rate_limit_cannot_make_a_worse_text_win(search, outage, tmp_path):
+    calls = []
+
+    def evaluate(candidate, example):
+        calls.append(example)
+        if example == VAL[0] and len(calls) <= outage:
+            raise ConnectionError("HTTP 429")
+        return (
+            0.9
+            if candidate["a"] == "seed" and example in VAL
+            else 0.7 + 0.1 * len(candidate["a"]) / 9
+        )
+
+    task, spy = Task({"a": "seed"}, evaluate, lambda *_: "much worse"), Spy()
+    options = {"max_iterations": 1, "max_concurrent_evals": 1, "run_dir": tmp_path}
+    result = await evolved(task, search=search, stop_callbacks=spy, **options)
+    assert result.iteration_history[0].skip_reason is None
+    assert (result.evolved_components, result.original_score) == ({"a": "seed"}, 0.9)
+    assert spy.states[-1].best_score == result.final_score == 0.9
+    assert read_run(tmp_path).result == result

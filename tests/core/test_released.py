@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,12 @@ def resumed(run_dir):
     return run_sync(evolve(resumable.make_task(), resumable.TRAIN, resumable.VAL, config=config))
 
 
+def without_retries(result):
+    history = [replace(each, failed_evaluations=0) for each in result.iteration_history]
+    counts = {"elapsed_seconds": 0, "total_evaluations": 0, "failed_evaluations": 0}
+    return replace(result, iteration_history=history, **counts)
+
+
 def test_a_killed_journal_with_merges_failures_and_usage_reads_and_resumes_as_it_did(tmp_path):
     shutil.copy(KILLED / "journal.jsonl", tmp_path)
     recorded = read_run(tmp_path)
@@ -32,8 +39,11 @@ def test_a_killed_journal_with_merges_failures_and_usage_reads_and_resumes_as_it
     assert any(len(record.parent_ids) == 2 for record in recorded.result.iteration_history)
     assert recorded.result.failed_evaluations > 0
     assert recorded.result.cost > 0
-    untimed = {"elapsed_seconds": 0}
-    assert resumed(tmp_path).to_dict() | untimed == stored("resumed.json").to_dict() | untimed
+    now, then = resumed(tmp_path), stored("resumed.json")
+    # That release ranked a candidate on its one failed row without trying it again.
+    assert now.total_evaluations - then.total_evaluations == 1
+    assert now.failed_evaluations - then.failed_evaluations == 1
+    assert without_retries(now) == without_retries(then)
 
 
 def settings_of(seed):

@@ -55,6 +55,12 @@ def digest(values: Iterable[object]) -> str:
     return sha256.hexdigest()
 
 
+def identity_of(value: object) -> object:
+    """Equal for values with the same contents. One whose contents can't be read equals no other."""
+    text, name = _content_as_text(value), type(value).__qualname__
+    return id(value) if text in (name, f'"{name}"') and type(value) is not str else text
+
+
 def _content_as_text(value: object) -> str:
     def content(each: object) -> object:
         # An object of an unknown class deeper down may be a client or a cache, which changes.

@@ -25,7 +25,7 @@ class StopperState:
     best_score: float
     """`-inf` until something is scored."""
     stagnation_counter: int
-    """Iterations since the last new best."""
+    """Iterations since the last new best, less those that were `deferred`."""
     total_evaluations: int
     """Evaluations started."""
     candidates_count: int
@@ -37,6 +37,9 @@ class StopperState:
     total_tokens: int = 0
     cost: float = 0.0
     """US dollars."""
+    deferred: bool = False
+    """Whether the loop has a candidate that it has yet to score. Until then, a `best_score` that
+    stays the same is no sign that progress has stalled."""
 
 
 UNSTARTED = StopperState(0, -math.inf, 0, 0, 0, 0.0)

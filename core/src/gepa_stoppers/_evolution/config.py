@@ -23,6 +23,7 @@ class EvolutionConfig(BaseModel):
         extra="forbid", arbitrary_types_allowed=True, validate_assignment=True, defer_build=True
     )
 
+    search: Literal["gepa", "adaptive"] = "gepa"
     max_iterations: Annotated[Integer, Field(ge=0)] = 50
     patience: Annotated[Integer, Field(ge=0)] = 0
     min_improvement_threshold: Annotated[Number, Field(ge=0)] = 0.0

@@ -10,18 +10,28 @@ from functools import cached_property
 from typing import Any
 
 from .._errors import ConfigurationError
-from .._json import canonical_json, digest
+from .._json import canonical_json, digest, identity_of
 
 
 class Data:
     """Each example is a numbered row. One that is in both sets is one row, and is paid for once."""
 
-    def __init__(self, trainset: Iterable[Any], valset: Iterable[Any] | None, seed: int) -> None:
+    def __init__(
+        self,
+        trainset: Iterable[Any],
+        valset: Iterable[Any] | None,
+        testset: Iterable[Any] | None,
+        seed: int,
+    ) -> None:
         self._train = _as_list(trainset, "trainset")
         self._val = None if valset is None else _as_list(valset, "valset")
         self._seed = seed
         self._epoch: tuple[int, list[int]] = (-1, [])
-        self.examples = self._train + (self._val or [])
+        self.seen_examples = self._train + (self._val or [])
+        """Those that the search may see."""
+        self._test, self.left_out = ([], 0) if testset is None else self._unseen(testset)
+        self.examples = self.seen_examples + self._test
+        self.test_rows = range(len(self.seen_examples), len(self.examples))
         self.train_rows = range(len(self._train))
         self.val_rows = self.train_rows if self._val is None else self._share_rows(self._val)
 
@@ -45,11 +55,23 @@ class Data:
 
     def digests(self) -> dict[str, str]:
         """These know its contents too."""
-        return {"trainset": digest(self._train), "valset": digest(self._val or ())}
+        digests = {"trainset": digest(self._train), "valset": digest(self._val or ())}
+        return digests | ({"testset": digest(self._test)} if self._test else {})
 
     @cached_property
     def _train_json(self) -> list[str | None]:
         return list(map(_as_json, self._train))
+
+    def _unseen(self, testset: Iterable[Any]) -> tuple[list[Any], int]:
+        """The test examples that are in neither of the other sets, and how many are."""
+        given, seen = _as_list(testset, "testset"), set(map(identity_of, self.seen_examples))
+        unseen = [example for example in given if identity_of(example) not in seen]
+        if len(unseen) < 2:
+            raise ConfigurationError(
+                "testset: give two or more examples that are in neither the trainset nor the "
+                f"valset. It has {len(unseen)}, of {len(given):,}."
+            )
+        return unseen, len(given) - len(unseen)
 
     def _share_rows(self, valset: list[Any]) -> Sequence[int]:
         # One to one, since an example that is repeated within a set is meant to be sampled again.

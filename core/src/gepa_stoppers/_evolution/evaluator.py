@@ -11,14 +11,15 @@ from typing import Any
 from .._concurrency.calls import IsolatedTasks
 from .._errors import ConfigurationError
 from .._json import nearest_json
-from .._supervisor.context import runs_left_by
+from .._supervisor.context import Tally, frame, runs_left_by
 from .._supervisor.run import AsyncRun, abort, leave_if_stopping
 from .._supervisor.usage import report_usage
+from .budget import Budget, used_by
 from .config import EvolutionConfig
 from .data import Data
 from .failures import Failure, FailureLog, error_of_the_run, is_failure
 from .history import History
-from .outage import OutageWatch
+from .outage import OutageWatch, mostly_failed
 from .outcome import Outcome
 from .pool import Draft
 from .remote import evaluate_on
@@ -39,6 +40,7 @@ class Evaluator:
         config: EvolutionConfig,
         history: History,
         run: AsyncRun,
+        budget: Budget,
         watch: OutageWatch,
     ) -> None:
         executor = config.executor
@@ -46,7 +48,9 @@ class Evaluator:
         self._at_once = config.max_concurrent_evals
         self._data = data
         self._history = history
+        self._paid = history.paid
         self._run = run
+        self._budget = budget
         self._watch = watch
         self._failures = FailureLog("evaluate")
 
@@ -54,11 +58,19 @@ class Evaluator:
         """A score for each row, or None where the evaluation failed."""
         return [outcome.score for outcome in await self._outcomes(candidate, rows)]
 
+    async def scores_with_retry(self, candidate: Draft, rows: Sequence[int]) -> list[float | None]:
+        """For scores that it is ranked on. If most fail, it is the text or an outage, not luck."""
+        scores = await self.scores(candidate, rows)
+        if None not in scores or mostly_failed(scores):
+            return scores
+        self._paid.allow_retry(candidate.id, rows)
+        return await self.scores(candidate, rows)
+
     async def mean(self, candidate: Draft, rows: Sequence[int]) -> float:
         return self._history.mean(await self.scores(candidate, rows))
 
     async def trials(self, candidate: Draft, rows: Sequence[int]) -> list[Trial]:
-        outcomes = map(self._history.in_full, await self._outcomes(candidate, rows))
+        outcomes = map(self._paid.in_full, await self._outcomes(candidate, rows))
         failure_score = self._history.failure_score
         return [
             Trial(self._data.examples[row], failure_score if score is None else score, *details)
@@ -66,57 +78,63 @@ class Evaluator:
         ]
 
     async def _outcomes(self, candidate: Draft, rows: Sequence[int]) -> list[Outcome]:
-        history = self._history
-        known, failures_before = history.outcomes(candidate.id), history.failure_count
-        if unknown := deque(row for row in rows if row not in known):
-            await self._pay_for(candidate, unknown)
-        if history.failure_count > failures_before:
+        paid, failure_score = self._paid, self._history.failure_score
+        unpaid, done, failures_before = paid.unpaid(candidate.id, rows), 0, paid.failure_count
+        while done < len(unpaid):
+            end = int(min(len(unpaid), done + self._budget.wave(candidate, done)))
+            await self._pay_for(candidate, deque(unpaid[done:end]))
+            done = end
+        if paid.failure_count > failures_before:
             leave_if_stopping(self._run)  # Ctrl+C, for one, also kills evaluations' subprocesses.
-        if history.failure_count and history.lowest_score < history.failure_score:
+        if paid.failure_count and paid.lowest_score < failure_score:
             raise ConfigurationError(
-                f"an evaluation failed, and failure_score ({history.failure_score:g}) would rank "
-                f"it above a real score of {history.lowest_score:g}. "
+                f"an evaluation failed, and failure_score ({failure_score:g}) would rank "
+                f"it above a real score of {paid.lowest_score:g}. "
                 "Set failure_score below every real score."
             )
-        outcomes = [known[row] for row in rows]
+        outcomes = paid.outcomes(candidate.id, rows)
         self._watch.saw_batch(candidate.id, outcomes)
         return outcomes
 
     async def _pay_for(self, candidate: Draft, rows: deque[int]) -> None:
         """A stop is raised once the other evaluations have ended, and any other error at once."""
         tasks, stops = IsolatedTasks(), []
+        cut_short: list[Tally] = []
 
         async def evaluate_next() -> None:
             if not rows:
                 return
             try:  # The row is taken here, since trio starts tasks in any order.
-                outcome = await self._evaluate(tasks, candidate, row := rows.popleft())
+                await self._evaluate(tasks, candidate, rows.popleft(), cut_short)
             except BaseException as error:
                 if not runs_left_by(error):
                     raise
                 stops.append(error)
                 rows.clear()
-                return
-            if outcome is not None:
-                self._watch.saw_evaluation(outcome)
-                self._history.add_outcome(candidate.id, row, outcome)
 
         await tasks.run((evaluate_next for _ in range(len(rows)) if rows), self._at_once)
+        self._budget.note_refusals("evaluation", cut_short)
         if stops:
             raise stops[0]
 
-    async def _evaluate(self, tasks: IsolatedTasks, candidate: Draft, row: int) -> Outcome | None:
-        components, example = dict(candidate.components), self._data.examples[row]
+    async def _evaluate(
+        self, tasks: IsolatedTasks, candidate: Draft, row: int, cut_short: list[Tally]
+    ) -> None:
+        components, example, tally = dict(candidate.components), self._data.examples[row], Tally()
         try:
             async with self._run.work():
+                tally = frame.get().works[-1]
                 outcome = self._outcome(row, await tasks.call(self._function, components, example))
         except BaseException as error:
             if tasks.cancelled or not is_failure(error):
+                cut_short.append(tally)
                 raise
             if fatal := error_of_the_run(error):
                 abort(self._run, fatal)
-            return Outcome(None, feedback=self._failures.note(error))
-        return None if tasks.cancelled else outcome
+            outcome = Outcome(None, feedback=self._failures.note(error))
+        if not tasks.cancelled:
+            self._watch.saw_evaluation(outcome)
+            self._paid.add(candidate.id, row, outcome, used_by(tally))
 
     def _outcome(self, row: int, returned: Any) -> Outcome:
         if not isinstance(returned, Evaluation):

@@ -1,20 +1,20 @@
-"""All that an evolution has learned and paid for."""
+"""All that an evolution has learned: its candidates, and how its iterations went."""
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from .._journal.lines import Fact
-from .._journal.writer import Journal
 from .._results import Result
-from .outcome import Outcome, Pair, as_fact, in_brief, in_full
-from .pool import Candidate, Pool, draft
+from .held_out import conclude_test
+from .paid import Paid
+from .pool import Candidate, Draft, Pool, draft
 from .result import EvolutionResult, IterationRecord
+from .trail import Trail
 
 
 class Proposal(NamedTuple):
@@ -24,39 +24,36 @@ class Proposal(NamedTuple):
     text: str
 
 
+class _Ranking(NamedTuple):
+    components: dict[str, str]
+    scores: Sequence[float | None]
+    parent_ids: tuple[str, ...]
+    iteration: int
+
+
 class History:
     """With a journal, all that is learned is written there, and `apply` learns it again."""
 
     def __init__(self, seed: Mapping[str, str], failure_score: float = 0.0) -> None:
-        self.seed = dict(seed)
+        self.seed: Draft = draft(dict(seed))
         self.failure_score = failure_score
-        self.journal: Journal | None = None
+        self.paid = Paid()
         self.pool = Pool()
         self.best: Candidate | None = None
+        self.trail = Trail()
         self.records: list[IterationRecord] = []
         self.tried: set[str] = set()
-        self.failures: dict[Pair, Outcome] = {}
-        """Of the iteration in progress only. A later one tries those pairs again."""
         self.proposal: Proposal | None = None
         """Of the iteration in progress."""
-        self.lowest_score = math.inf
-        self.failure_count = 0
-        self._last_failure: tuple[int, Pair, str] | None = None
-        self._outcomes: defaultdict[str, dict[int, Outcome]] = defaultdict(dict)
+        self._write = self.paid.write
         self._ranked: Fact | None = None
-        self._rankings: list[tuple[Fact, tuple[str, ...], int]] = []
+        self._rankings: dict[str, _Ranking] = {}
 
-    def outcomes(self, candidate_id: str) -> Mapping[int, Outcome]:
-        """A live view of the rows that need not be paid for now."""
-        return self._outcomes[candidate_id]
-
-    def in_full(self, outcome: Outcome) -> Outcome:
-        if self.journal is None or outcome.offset is None:
-            return outcome
-        return in_full(self.journal.read_at(outcome.offset))
+    def filled(self, scores: Sequence[float | None]) -> tuple[float, ...]:
+        return tuple([self.failure_score if score is None else score for score in scores])
 
     def mean(self, scores: Sequence[float | None]) -> float:
-        values, count = self._filled(scores), len(scores)
+        values, count = self.filled(scores), len(scores)
         try:
             rough = math.fsum(values) / count
             # With its rounding error taken out, equal scores give equal means at any count.
@@ -64,16 +61,17 @@ class History:
         except OverflowError:
             return statistics.mean(values)
 
-    def add_outcome(self, candidate_id: str, row: int, outcome: Outcome) -> None:
-        if self.journal is not None:
-            fact = as_fact(candidate_id, row, outcome)
-            outcome = in_brief(fact, self.journal.append(fact))
-        self._outcomes[candidate_id][row] = outcome
-        if outcome.score is None:
-            self.failures[candidate_id, row] = outcome
-            self._count_failure((candidate_id, row), outcome.feedback)
-        elif outcome.score < self.lowest_score:
-            self.lowest_score = outcome.score
+    def test_scores(self, candidate_id: str) -> dict[int, float]:
+        """By row. One that has failed only once has no score yet."""
+        paid, rows = self.paid, self.paid.held_out.rows
+        return {
+            row: self.failure_score if score is None else score
+            for row, score in zip(rows, paid.scores(candidate_id, rows), strict=True)
+            if score is not None or paid.test_failures[candidate_id, row] > 1
+        }
+
+    def has_failed_rows(self, candidate: Candidate) -> bool:
+        return None in self._rankings[candidate.id].scores
 
     def add_proposal(self, proposal: Proposal) -> None:
         self.proposal = proposal
@@ -84,21 +82,32 @@ class History:
         self._ranked = {"type": "ranked", "components": components, "scores": scores}
         self._write(self._ranked)
 
+    def rescore(self, best_id: str, scores: Sequence[float | None]) -> None:
+        """For the best, whose failed rows have been tried again."""
+        if scores != self._rankings[best_id].scores:
+            self._write({"type": "rescored", "candidate_id": best_id, "scores": scores})
+            self._rankings[best_id] = self._rankings[best_id]._replace(scores=scores)
+            self._rebuild_pool()
+            self.best = self.pool.members[best_id]
+
     def close(self, record: IterationRecord | None) -> None:
         """End an iteration, or with None the baseline."""
-        if self._ranked is not None:
-            origin = (record.parent_ids, record.iteration_number) if record else ((), 0)
-            self._rankings.append((self._ranked, *origin))
-            candidate = self._admit(self._ranked, *origin)
-            if record is None or record.accepted:
-                self.best = candidate
-        if record is not None:
+        parent_ids: tuple[str, ...] = ()
+        if record is not None and self.best is not None:
+            # A parent that was never validated is one of the steps from the best.
+            members, best_id = self.pool.members, self.best.id
+            parent_ids = tuple(each if each in members else best_id for each in record.parent_ids)
+            self.trail.follow(record, self.best)
             self.records.append(record)
             self.tried.add(record.candidate_id or "")
+        if (ranked := self._ranked) is not None:
+            candidate = self._admit(
+                _Ranking(ranked["components"], ranked["scores"], parent_ids, len(self.records))
+            )
+            if record is None or record.accepted:
+                self.best = candidate
         self._ranked = self.proposal = None
-        for candidate_id, row in self.failures:
-            del self._outcomes[candidate_id][row]
-        self.failures.clear()
+        self.paid.end_iteration()
 
     def note_outage(self, iterations: Sequence[int]) -> None:
         self._write({"type": "outage", "iterations": iterations})
@@ -109,24 +118,21 @@ class History:
             return
         self._write({"type": "failure_score", "value": failure_score})
         self.failure_score = failure_score
-        if any(None in ranked["scores"] for ranked, _, _ in self._rankings):
-            self.pool = Pool()
-            candidates = [self._admit(*ranking) for ranking in self._rankings]
-            self.best = max(candidates, key=lambda candidate: candidate.score)
+        if any(None in ranking.scores for ranking in self._rankings.values()):
+            self._rebuild_pool()
+            self.best = max(self.pool.members.values(), key=lambda candidate: candidate.score)
 
     def apply(self, fact: Fact, offset: int) -> None:
+        self.paid.apply(fact, offset)
         match fact["type"]:
-            case "evaluated" if fact["score"] is None:
-                # Counted but not kept: whatever ended the attempt may have caused it.
-                self._count_failure((fact["candidate_id"], fact["row"]), fact.get("feedback"))
-            case "evaluated":
-                self.add_outcome(fact["candidate_id"], fact["row"], in_brief(fact, offset))
             case "header":
-                self.seed = fact["components"]
+                self.seed = draft(fact["components"])
             case "proposal":
                 self.add_proposal(Proposal(*(fact[key] for key in Proposal._fields)))
             case "ranked":
                 self.rank(fact["components"], fact["scores"])
+            case "rescored":
+                self.rescore(fact["candidate_id"], fact["scores"])
             case "failure_score":
                 self.use_failure_score(fact["value"])
             case "baseline":
@@ -138,38 +144,36 @@ class History:
                 self._ranked = None
 
     def summarize(self, result: Result) -> EvolutionResult:
-        seed = self.pool.members.get(draft(self.seed).id)
+        seed, best = self.pool.members.get(self.seed.id), self.best
+        before = self.test_scores(self.seed.id)
+        after = self.test_scores(best.id) if best and best is not seed else before
+        test, test_skipped = conclude_test(self.paid.held_out, before, after, result)
         return EvolutionResult(
-            **vars(replace(result, final_score=self.best.score if self.best else None)),
+            **vars(replace(result, final_score=best.score if best else None)),
             original_score=seed.score if seed else None,
-            evolved_components=dict(self.best.components if self.best else self.seed),
-            failed_evaluations=self.failure_count,
-            last_failure=self._last_failure[-1] if self._last_failure else None,
+            evolved_components=dict((best or self.seed).components),
+            failed_evaluations=self.paid.failure_count,
+            last_failure=self.paid.last_failure,
             iteration_history=tuple(self.records),
+            test=test,
+            test_skipped=test_skipped,
         )
 
-    def _count_failure(self, pair: Pair, error: str | None) -> None:
-        self.failure_count += 1
-        # Within an iteration the pair decides, so that the order in which rows end does not.
-        failure = (len(self.records), pair, error or "")
-        self._last_failure = max(failure, self._last_failure or failure)
+    def _rebuild_pool(self) -> None:
+        self.pool = Pool()
+        for ranking in list(self._rankings.values()):
+            self._admit(ranking)
 
-    def _admit(self, ranked: Fact, parent_ids: tuple[str, ...], iteration: int) -> Candidate:
-        components, scores = ranked["components"], ranked["scores"]
+    def _admit(self, ranking: _Ranking) -> Candidate:
+        components, scores, parent_ids, iteration = ranking
         candidate = Candidate(
             draft(components).id,
             components,
             parent_ids,
             iteration,
             self.mean(scores),
-            self._filled(scores),
+            self.filled(scores),
         )
+        self._rankings[candidate.id] = ranking
         self.pool.add(candidate)
         return candidate
-
-    def _filled(self, scores: Sequence[float | None]) -> tuple[float, ...]:
-        return tuple([self.failure_score if score is None else score for score in scores])
-
-    def _write(self, fact: Fact) -> None:
-        if self.journal is not None:
-            self.journal.append(fact)

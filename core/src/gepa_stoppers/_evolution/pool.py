@@ -23,6 +23,7 @@ class Candidate(Draft):
     """A version of the components that was scored on the whole valset."""
 
     parent_ids: tuple[str, ...]
+    """Its nearest ancestors among the candidates."""
     iteration: int
     """0 for the seed."""
     score: float
@@ -31,6 +32,10 @@ class Candidate(Draft):
 
 def draft(components: dict[str, str]) -> Draft:
     return Draft(hashlib.sha256(canonical_json(components).encode()).hexdigest()[:16], components)
+
+
+def rewritten(parent: Draft, component: str, text: str) -> Draft:
+    return draft({**parent.components, component: text})
 
 
 Wins = dict[Candidate, int]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import anyio
 
 from .._concurrency.calls import call_isolated
-from .._supervisor.context import frame
 from .._supervisor.metering import Metering
 from .._supervisor.run import AsyncRun, leave_if_stopping, warn_of_unseen
 from .._supervisor.work import METER_HINT
+from .budget import Budget
 from .failures import FailureLog, error_of_the_run, is_failure
-from .pool import Candidate
+from .pool import Draft
 from .result import SkipReason
 from .task import Propose, Trial
 
@@ -31,19 +31,19 @@ class NoProposal(NamedTuple):
 class Reflector:
     """Each reflection is one piece of the run's work. A failure during a stop is not recorded."""
 
-    def __init__(self, propose: Propose, timeout: float | None, run: AsyncRun) -> None:
+    def __init__(
+        self, propose: Propose, timeout: float | None, run: AsyncRun, budget: Budget
+    ) -> None:
         self._propose = propose
         self._timeout = timeout
         self._run = run
+        self._budget = budget
         self._failures = FailureLog("propose")
 
-    async def reflect(
-        self, component: str, parent: Candidate, trials: list[Trial]
-    ) -> str | NoProposal:
+    async def reflect(self, component: str, parent: Draft, trials: list[Trial]) -> str | NoProposal:
         seconds, components = self._timeout, dict(parent.components)
         try:
-            async with self._run.work(evaluations=0):
-                usage = frame.get().works[-1]
+            async with self._budget.reflection(parent) as usage:
                 with anyio.move_on_after(seconds) if seconds else nullcontext() as timeout:
                     text = await call_isolated(self._propose, component, components, trials)
         except BaseException as error:

@@ -10,7 +10,12 @@ from .._errors import ConfigurationError
 from .._policy.options import configuration_error
 from .._results import Record, Result
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SINCE_VERSION_2 = (
+    "validation_deferred",
+    "validation_partial",
+    "validation_abandoned",
+)
 
 SkipReason = Literal[
     "empty_proposal",
@@ -20,6 +25,9 @@ SkipReason = Literal[
     "duplicate",
     "minibatch_rejected",
     "minibatch_perfect",
+    "validation_deferred",
+    "validation_partial",
+    "validation_abandoned",
 ]
 
 
@@ -34,12 +42,29 @@ class IterationRecord(Record):
     """None for a merge."""
     parent_ids: tuple[str, ...] = ()
     skip_reason: SkipReason | None = None
-    """Why no candidate was scored on the valset."""
+    """Why no candidate was scored on the whole valset."""
     rejection_reason: str | None = None
     """What the validator said, or the error that reflection raised."""
     rows_evaluated: int = 0
     """How many rows `score` was measured on in this iteration."""
     failed_evaluations: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOutTest:
+    """How the seed and the best did on the same examples, which the search never saw."""
+
+    seed_score: float
+    best_score: float
+    gain: float
+    low: float
+    high: float
+    """With `low`, a paired 95% interval for the gain."""
+    examples: int
+    unfinished: int = 0
+    """How many more there are, which a limit or an outage left without both scores."""
+    left_out: int = 0
+    """How many of the testset were not used, since they are in the trainset or the valset."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +78,9 @@ class EvolutionResult(Result):
     last_failure: str | None = None
     """The error of one of the last of those."""
     iteration_history: tuple[IterationRecord, ...] = field(default=(), repr=False)
+    test: HeldOutTest | None = None
+    test_skipped: str | None = None
+    """Why a run with a testset has no `test`."""
 
     @property
     def improvement(self) -> float | None:
@@ -62,8 +90,10 @@ class EvolutionResult(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which `from_dict` of this and every later release reads."""
-        return {
-            "format_version": FORMAT_VERSION,
+        reasons = {record.skip_reason for record in self.iteration_history}
+        values = {
+            # The oldest version that can hold it, so that older releases read what they can.
+            "format_version": 1 if reasons.isdisjoint(_SINCE_VERSION_2) else 2,
             **{each.name: getattr(self, each.name) for each in fields(self)},
             "improvement": self.improvement,
             "stop_reason": self.stop_reason.value,
@@ -73,7 +103,11 @@ class EvolutionResult(Result):
                 {**vars(record), "parent_ids": list(record.parent_ids)}
                 for record in self.iteration_history
             ],
+            "test": self.test and dict(vars(self.test)),
         }
+        if not (self.test or self.test_skipped):  # The run has no testset.
+            del values["test"], values["test_skipped"]
+        return values
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> EvolutionResult:

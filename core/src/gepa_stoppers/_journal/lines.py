@@ -33,8 +33,8 @@ def header(fields: Fact) -> Fact:
 
 
 def _version_for(header: Fact) -> int:
-    """Version 2 names its kind of loop. An evolution needs only 1, which every release reads."""
-    return 2 if "kind" in header else 1
+    """The oldest that can hold the run. Version 2 names a kind of loop, and version 3 a search."""
+    return 3 if "search" in header else 2 if "kind" in header else 1
 
 
 def encode(fact: Fact, crc: int) -> tuple[bytes, int]:

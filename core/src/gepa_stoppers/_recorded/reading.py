@@ -67,10 +67,10 @@ def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Past], None]) -
     result = _result(past, status)
     return RecordedRun(
         status=status,
-        result=history.summarize(result) if history.seed else result,
+        result=history.summarize(result) if history.seed.components else result,
         best=history.best,
         candidates=tuple(history.pool.members.values()),
-        seed=history.seed,
+        seed=history.seed.components,
         states=tuple(past.boundaries),
         limits=past.limits,
         attempts=tuple(datetime.fromisoformat(start["at"]) for start in past.starts),

@@ -29,6 +29,8 @@ class Replay:
     fired: bool
     not_replayed: tuple[str, ...]
     """Stoppers that depend on the world outside the journal. They were taken never to fire."""
+    approximate: bool = False
+    """Whether the run looked ahead to its limits, and so would have gone otherwise under others."""
 
     @property
     def saved_iterations(self) -> int:
@@ -87,6 +89,7 @@ def replay(
         actual=actual,
         fired=ending is not None,
         not_replayed=tuple(leaf.name for leaf in tree.leaves if leaf not in asked),
+        approximate=timeline.looks_ahead,
     )
 
 
@@ -96,9 +99,11 @@ class _Timeline:
     def __init__(self) -> None:
         self.moments: list[Moment] = []
         self.failures: list[_Failure] = []
+        self.looks_ahead = False
         self._state = UNSTARTED
 
     def add(self, fact: Fact, past: Past) -> None:
+        self.looks_ahead |= "search" in past.header or fact["type"] == "testset"
         if "t" in fact:
             before = replace(self._state, elapsed_seconds=fact["t"])
             starts = fact["type"] in ("work", "stop")

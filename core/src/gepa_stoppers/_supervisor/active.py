@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from .._concurrency.loop import Alarm, Latch, Loop
 from .._concurrency.tasks import concurrently
 from .._errors import ConfigurationError, EvolutionError
-from .._policy.tree import NamedStopper, Policy, blaming, invoke, resolve
+from .._policy.tree import NamedStopper, Policy, blaming, invoke, resolve, verdict
 from .._protocol import SPEND, Need, StopperState
 from .._results import Result, StopReason
 from .decision import Fired, Stop, decide
@@ -62,10 +62,12 @@ class ActiveRun:
         self.stopping, self.cut_off = Latch(), Latch()
         """Each opens when the run reaches that phase."""
         self.on_phase: Callable[[], None] = lambda: None
-        """Called under the lock when the phase moves, or an error closes the run."""
+        """Called under the lock when the phase moves, or an ending or an error closes the run."""
         self.hooks_running = 0
         self.stop: Stop | None = None
         self.finished: tuple[StopReason, str] | None = None
+        self.postponed: list[Callable[[], None]] | None = None
+        """While the loop has last work to do: the endings that wait until it is done."""
         self.error: EvolutionError | None = None
         self.result: Result | None = None
         self._deadline = math.inf
@@ -76,11 +78,15 @@ class ActiveRun:
     def grace_is_over(self) -> bool:
         return self.ledger.seconds() >= self._deadline
 
+    @property
+    def is_ending(self) -> bool:
+        return self.phase >= Phase.STOPPING or bool(self.postponed)
+
     def poll(self) -> bool:
         """Ask the sync live stoppers now. True if the run is stopping."""
         with self.lock:
             self.decide(self.stoppers.ask_live(self.ledger.state()))
-        return self.phase >= Phase.STOPPING
+        return self.is_ending
 
     def decide(self, fired: Fired, note: str = "") -> None:
         """Stop the run if the policy says so."""
@@ -98,6 +104,15 @@ class ActiveRun:
         with self.lock:
             self.finished = self.finished or (reason, explanation)
             self._stop_by(math.inf)
+
+    def end(self, ending: Callable[[], None]) -> None:
+        """For a stop that can wait for the loop's last work, since no limit has been reached."""
+        with self.lock:
+            if self.postponed is None or self.phase > Phase.RUNNING:
+                ending()
+            else:
+                self.postponed.append(ending)
+                self.on_phase()
 
     def cut_off_within(self, seconds: float) -> None:
         with self.lock:
@@ -194,10 +209,19 @@ class ActiveRun:
 
     async def ask_at_boundary(self, state: StopperState) -> None:
         stoppers = self.stoppers
+        withheld: Fired = {}
 
         def on_yes(leaf: NamedStopper) -> None:
-            stoppers.last_answers[leaf] = state
+            at_once = leaf.live or self.postponed is None
+            (stoppers.last_answers if at_once else withheld)[leaf] = state
             self.poll()
+
+        def conclude() -> None:
+            if withheld:
+                stoppers.last_answers.update(withheld)
+                self.poll()
+            for limit in reached:
+                self.finish(limit.reason, limit.ending)
 
         stoppers.last_boundary = state
         for leaf in stoppers.boundary:
@@ -208,9 +232,12 @@ class ActiveRun:
             with self.stopping.cancelling():
                 await concurrently(pending)
         now = self.ledger.state()  # After an outage, `state` is that of an earlier iteration.
-        for limit in (leaf.stopper for leaf in stoppers.loop_limits):
-            if limit(now):
-                self.finish(limit.reason, limit.ending)
+        reached = [leaf.stopper for leaf in stoppers.loop_limits if leaf.stopper(now)]
+        with self.lock:
+            if reached or (withheld and verdict(self.policy, stoppers.ask_live(now) | withheld)):
+                self.end(conclude)
+            else:
+                conclude()
 
     def _stop_by(self, deadline: float) -> None:
         if deadline < self._deadline or self.phase is Phase.RUNNING:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from .._concurrency.loop import Alarm, Latch
@@ -81,7 +82,7 @@ class Admission:
         """It is no longer in flight."""
         with self.run.lock:
             self.in_flight.pop(work, None)
-            if not self.in_flight and self.run.phase > Phase.RUNNING:
+            if not self.in_flight and self.run.is_ending:
                 self._drained.open()
 
     def drained(self) -> Latch:
@@ -116,6 +117,20 @@ class Admission:
             self.budgets.correct(self.budgets.charged_for(proxied), spent)
             self.run.ledger.write_usage(spent=spent, priced=priced)
         self.run.wake(POLL_SECONDS)
+
+    def would_refuse(self, usage: Usage) -> Fired:
+        """What the sync live stoppers would say to this, once nothing else is reserved."""
+        with self.run.lock:
+            return self.run.stoppers.ask_live(self._just_before(usage, NOTHING))
+
+    def stop_short(self, fired: Fired, note: str) -> None:
+        """Stop for what was asked for, but explain the stop by what was really used."""
+        run = self.run
+        with run.lock:
+            run.poll()
+            actual = run.ledger.state()
+            shown = {leaf: actual if leaf.live else state for leaf, state in fired.items()}
+            run.end(partial(run.decide, shown, note))
 
     async def keep_consulting(self) -> None:
         """Ask the async stoppers and claim the shared budgets, for one ticket at a time."""
@@ -225,14 +240,10 @@ class Admission:
         ticket.admitted = True
 
     def _stop_for(self, ticket: Ticket, fired: Fired) -> None:
-        run, note = self.run, ""
         if ticket.reserves or ticket.usage.evaluations > 1:
-            # Stop for what was asked for, but explain the stop by what was really used.
-            run.poll()
-            actual = run.ledger.state()
-            fired = {leaf: actual if leaf.live else state for leaf, state in fired.items()}
-            note = f", and the next call might not fit ({_most(ticket.usage)})"
-        run.decide(fired, note)
+            self.stop_short(fired, f", and the next call might not fit ({_most(ticket.usage)})")
+        else:
+            self.run.decide(fired)
 
     def _must_ask(self, ticket: Ticket) -> bool:
         return not ticket.privileged or bool(self.run.limited_spend)
@@ -240,18 +251,20 @@ class Admission:
     def _is_closed_to(self, ticket: Ticket) -> bool:
         if ticket.privileged and self.run.error is None:
             return self.run.phase >= Phase.CUT_OFF
-        return self.run.phase >= Phase.STOPPING
+        return self.run.is_ending
 
     def _shown(self, ticket: Ticket) -> StopperState:
-        """The state just before the ticket's last evaluation, token and cent would be used.
+        return self._just_before(ticket.usage, self._reservations.total)
+
+    def _just_before(self, usage: Usage, reserved: Usage) -> StopperState:
+        """The state just before the last evaluation, token and cent of `usage` would be used.
 
         A limit fires once it is reached, so work that fits exactly has to be shown a little less.
         """
-        usage, ledger = ticket.usage, self.run.ledger
-        evaluations = max(0, usage.evaluations - 1)
-        if not ticket.reserves:
+        ledger, evaluations = self.run.ledger, max(0, usage.evaluations - 1)
+        if not (usage.tokens or usage.cost):
             return ledger.state(Usage(evaluations) if evaluations else NOTHING)
-        reserved, spent = self._reservations.total, ledger.counters.settled.cost
+        spent = ledger.counters.settled.cost
         tokens = reserved.tokens + max(0, usage.tokens - 1)
         cost = max(reserved.cost, (spent + reserved.cost + usage.cost) * _JUST_UNDER - spent)
         return ledger.state(Usage(evaluations, tokens, cost))

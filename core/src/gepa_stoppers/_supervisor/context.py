@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from .._errors import ConfigurationError
-from .._protocol import Usage
+from .._protocol import NOTHING, Usage
 from .active import ActiveRun, Phase
 from .admission import Admission
 
@@ -38,6 +38,8 @@ class Tally:
     cost: float | None = None
     """NaN if some of it is unknown."""
     refused_by: Admission | None = None
+    refused: Usage = NOTHING
+    """What the call inside it that was refused had asked for."""
     completed = False
     """Whether it has run to its end, as opposed to being under way, failed or abandoned."""
     elsewhere = False

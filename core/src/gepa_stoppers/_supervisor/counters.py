@@ -11,7 +11,7 @@ from .._protocol import NOTHING, UNSTARTED, StopperState, Usage
 
 @dataclass
 class Counters:
-    """Only `apply` changes these, so a live run and a reader of its journal always agree."""
+    """A live run and a reader of its journal both `apply` the same facts, so they agree."""
 
     boundary: StopperState = UNSTARTED
     """The state at the baseline, or at the end of the last iteration."""
@@ -40,7 +40,7 @@ class Counters:
                 self.settled, self.reserved = self.settled + self.reserved, NOTHING
             case "outage":  # Iterations that failed in an outage do not use up patience.
                 stagnation = self.boundary.stagnation_counter - len(fact["iterations"])
-                self.boundary = replace(self.boundary, stagnation_counter=stagnation)
+                self.boundary = replace(self.boundary, stagnation_counter=max(0, stagnation))
 
     def state(self, seconds: float, plus: Usage = NOTHING) -> StopperState:
         last = self.boundary
@@ -54,7 +54,12 @@ class Counters:
             last.latest_score,
             total_tokens=self.settled.tokens + plus.tokens,
             cost=self.settled.cost + plus.cost,
+            deferred=last.deferred,
         )
+
+    def correct_best_score(self, score: float) -> None:
+        """For a loop that has scored its best again. Its next boundary puts that on record."""
+        self.boundary = replace(self.boundary, best_score=score)
 
     @property
     def total_cost(self) -> float | None:
@@ -65,7 +70,10 @@ class Counters:
 
 def state_as_json(state: StopperState) -> Fact:
     best = state.best_score
-    return {**vars(state), "best_score": None if best == -math.inf else best}
+    fields = {**vars(state), "best_score": None if best == -math.inf else best}
+    if not state.deferred:  # Release 0.1.0 refuses a state with this field.
+        del fields["deferred"]
+    return fields
 
 
 def read_state(fields: Fact) -> StopperState:

@@ -63,20 +63,27 @@ class Ledger:
         return state
 
     def write_iteration(
-        self, record: Record, candidates_count: int | None, view: View | None, closing: bool
+        self,
+        record: Record,
+        candidates_count: int | None,
+        view: View | None,
+        *,
+        deferred: bool,
+        closing: bool,
     ) -> StopperState:
         """Gives the new state, as `view` shows it. `closing` follows a boundary stopper's stop."""
         last = self.state()
         state = StopperState(
             last.iteration + 1,
             record.score if record.accepted and record.score is not None else last.best_score,
-            0 if record.accepted else last.stagnation_counter + 1,
+            0 if record.accepted else last.stagnation_counter + (not deferred),
             last.total_evaluations,
             last.candidates_count if candidates_count is None else candidates_count,
             last.elapsed_seconds,
             record.score,
             total_tokens=last.total_tokens,
             cost=last.cost,
+            deferred=deferred,
         )
         shown = view(state) if view else state
         details: dict[str, object] = {}

@@ -74,7 +74,7 @@ class Past:
 
     def correct_best_score(self, score: float) -> None:
         """For a loop that has scored its candidates again, under new settings."""
-        self.counters.boundary = replace(self.counters.boundary, best_score=score)
+        self.counters.correct_best_score(score)
         self.boundaries[-1] = replace(self.boundaries[-1], best_score=score)
 
 
@@ -106,7 +106,8 @@ class Identity:
             raise ConfigurationError(
                 f"{folder.path} holds another kind of run ({past.kind}). Use a new run_dir."
             )
-        changed = [key for key, value in self.header.items() if past.header.get(key) != value]
+        keys = dict.fromkeys((*self.header, "search"))  # A header leaves the default search out.
+        changed = [key for key in keys if past.header.get(key) != self.header.get(key)]
         if past.has_results:
             changed += [
                 k for k, value in self.digests.items() if past.digests.get(k, value) != value

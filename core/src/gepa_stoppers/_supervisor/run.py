@@ -193,11 +193,13 @@ class AsyncRun(DrivenRun):
         score: float | EllipsisType | None = ...,
         candidates_count: int | None = None,
         view: View | None = None,
+        deferred: bool = False,
     ) -> bool:
         """End an iteration: tell the observers, then ask the stoppers. True if the run is stopping.
 
         Give a `score`, or a loop's own kind of `record`. `view` turns the state into the subclass
-        that this loop shows to observers and boundary stoppers.
+        that this loop shows to observers and boundary stoppers. `deferred` says that a candidate
+        has yet to be scored, so that this iteration does not count as one without progress.
         """
         if candidates_count is not None:
             candidates_count = checked_count("candidates_count", candidates_count)
@@ -205,7 +207,9 @@ class AsyncRun(DrivenRun):
             record = self._completed(record, score)
             stop = self._active.stop
             closing = stop is not None and not all(leaf.live for leaf in stop.reasons)
-            state = self._active.ledger.write_iteration(record, candidates_count, view, closing)
+            state = self._active.ledger.write_iteration(
+                record, candidates_count, view, deferred=bool(deferred), closing=closing
+            )
         return await self._boundary(state, record)
 
     def _keep(self, key: str, result: object, work: Work) -> None:
@@ -256,6 +260,11 @@ def leave_if_stopping(run: Run) -> None:
     for active in (each.run for each in run._admissions):
         if active.poll() and (active is run._active or (active.stop and active.stop.interrupts)):
             raise Stopped(active)
+
+
+def correct_best_score(run: Run, score: float) -> None:
+    with run._active.lock:
+        run._active.ledger.counters.correct_best_score(score)
 
 
 def warn_of_unseen(run: Run, spend: str) -> None:

@@ -14,7 +14,7 @@ from .._results import Result
 from .attempt import Attempt
 from .context import inside, refuse_to_block_a_run
 from .past import OpenRunDir
-from .plan import make_plan
+from .plan import Plan, make_plan
 from .run import AsyncRun
 from .sync_block import SyncBlock
 from .sync_run import SyncRun
@@ -53,7 +53,10 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
     @asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[AsyncRun]:
         plan = self._make_plan()
-        with plan.opened_run_dir() as run_dir, (attempt := Attempt(plan, run_dir)).accounted_for():
+        with (
+            plan.opened_run_dir() as run_dir,
+            (attempt := self._attempt(plan, run_dir)).accounted_for(),
+        ):
             try:
                 attempt.set_up()
                 async with attempt.supervised():
@@ -68,3 +71,6 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
         refuse_to_block_a_run("`with Supervisor(...)`")
         with SyncBlock(self._make_plan()) as run:
             yield run
+
+    def _attempt(self, plan: Plan, run_dir: OpenRunDir | None) -> Attempt:
+        return Attempt(plan, run_dir)

@@ -73,11 +73,11 @@ class SyncRun(DrivenRun):
         score: float | EllipsisType | None = ...,
         candidates_count: int | None = None,
         view: View | None = None,
+        deferred: bool = False,
     ) -> bool:
+        options: dict[str, Any] = {"candidates_count": candidates_count, "view": view}
         return self._on_loop(
-            partial(
-                self._run.record, record, score=score, candidates_count=candidates_count, view=view
-            )
+            partial(self._run.record, record, score=score, deferred=deferred, **options)
         )
 
     def _on_loop(self, function: Callable[[], Awaitable[T]]) -> T:

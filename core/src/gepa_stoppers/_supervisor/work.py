@@ -91,11 +91,12 @@ class Work(Tally):
             self._release()
             raise
         if refuser := self.refused_by:
+            asked = self._tickets[refuser].usage
             self._release()
             # Marked, so that work which swallows the exception still doesn't count as done.
             for work in self._outside.works:
                 if refuser in work.admissions:
-                    work.refused_by = refuser
+                    work.refused_by, work.refused = refuser, asked
             yield from self._leave(None, blocking=blocking)
         self.inside = Frame(self.admissions, (*self._outside.works, self))
         self._has_begun = True

@@ -32,7 +32,7 @@ class PlateauStopper(Stopper):
         self._bests.clear()
 
     def __call__(self, state: StopperState) -> bool:
-        if state.best_score > -math.inf:
+        if state.best_score > -math.inf and not state.deferred:
             self._bests.append(state.best_score)
         return self._flat_for() >= self.window
 

@@ -33,6 +33,8 @@ class RegressionStopper(Stopper):
         self._scores.clear()
 
     def __call__(self, state: StopperState) -> bool:
+        if state.deferred:  # The score is of a few examples, which were chosen for being hard.
+            return False
         self._scores.append(state.best_score if state.latest_score is None else state.latest_score)
         if len(self._scores) <= self.window:
             return False
