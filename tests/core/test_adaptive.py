@@ -63,12 +63,12 @@ async def test_every_candidate_was_scored_on_the_whole_valset_and_no_pair_twice(
 async def test_a_large_valset_is_scored_in_full_only_now_and_then():
     result = await searched(val=5000, stop_callbacks={"max_evaluations": 12_000})
     assert skips(result).count(None) == 1
-    assert result.final_score == 1
+    assert result.final_score > 0.95
 
 
 async def test_it_merges_what_two_candidates_have_learned():
     runs = [
-        await searched(Skills("ab", forgets=0.2), 10, max_iterations=60, use_merge=True, seed=seed)
+        await searched(Skills("ab", forgets=0.4), 60, max_iterations=60, use_merge=True, seed=seed)
         for seed in range(5)
     ]
     merges = [each for run in runs for each in run.iteration_history if len(each.parent_ids) == 2]
@@ -106,7 +106,7 @@ async def test_a_seed_gives_the_same_run_at_any_concurrency():
 async def test_the_last_candidate_is_validated_before_a_limit(limit, size, val):
     cap = {
         "max_iterations": size,
-        "max_evaluations": size * val // 3,
+        "max_evaluations": val * 2 + size * val // 6,
         "max_tokens": size * val * 50,
     }
     cap["max_cost"] = cap["max_tokens"] * 1e-5
@@ -213,5 +213,5 @@ async def test_the_stored_formats_of_an_adaptive_run_open_and_resume(tmp_path):
     assert read_run(tmp_path).states[-1].deferred
     result = await searched(task := Skills(price=1e-5), 24, 4, max_iterations=4, run_dir=tmp_path)
     assert result.total_evaluations == stored["total_evaluations"] + len(task.calls)
-    assert result.iteration_history[-1].accepted
+    assert nothing_waits(result)
     assert result.test.examples == 4

@@ -17,7 +17,7 @@ class Priced(Skills):
         return Usage(tokens=100, cost=0.001), Usage(tokens=300, cost=0.003)
 
     async def propose(self, *arguments):
-        return await super().propose(*arguments)
+        return f"{await super().propose(*arguments)} #{len(self.reflections)}"  # Never a repeat.
 
     propose.usage_range = lambda *_: [Usage(tokens=500, cost=0.005)] * 2
 
@@ -88,9 +88,6 @@ def test_for_a_resumed_run_it_is_of_the_rest(tmp_path):
     journal = (tmp_path / "journal.jsonl").read_bytes()
     config.max_iterations = 10
     rest = estimate(Skills(), *SETS, testset=TEST, config=config)
-    assert (rest.baseline_evaluations, rest.proposals, rest.test_evaluations) == (
-        0,
-        (6, 6),
-        (0, 15),
-    )
+    assert rest.baseline_evaluations == 0
+    assert (rest.proposals, rest.test_evaluations) == ((6, 6), (0, 15))
     assert (tmp_path / "journal.jsonl").read_bytes() == journal

@@ -33,7 +33,7 @@ class Skills:
             async with reserve(tokens=1000, cost=1000 * self.price):
                 report_usage(tokens=500, cost=500 * self.price)
         self.reflections.append(trials)
-        rng = random.Random(f"{candidate} {trials}")
+        rng = random.Random(f"{candidate} {[trial.example for trial in trials]}")
         kept = [each for each in candidate[component].split() if rng.random() >= self.forgets]
         learned = [str(zlib.crc32(trial.example.encode()) % 60) for trial in trials]
         return " ".join(sorted({*kept, *learned}))

@@ -33,6 +33,9 @@ async def test_the_bill_never_passes_the_budget(seed, provider, limit, drops):
     rng = random.Random(seed)
 
     def respond(body):
+        if len(server.requests) == 20:  # Not at once: the first evaluation is made alone.
+            server.hold_until = 16
+            server.crowded.clear()
         return Reply(
             "word " * rng.randint(1, CAP + 20),
             cached=provider == "anthropic" and rng.random() < 0.5,
@@ -48,7 +51,6 @@ async def test_the_bill_never_passes_the_budget(seed, provider, limit, drops):
     config = EvolutionConfig(stop_callbacks={limit: budget}, max_concurrent_evals=16)
     with Server(provider) as server:
         server.respond = respond
-        server.hold_until = 16
         agent = Agent(server.model(retries=20), "Answer.", max_output_tokens=CAP)
         result = await evolve(agent, examples, config=config)
 

@@ -15,6 +15,7 @@ DRAWS = 4
 """How many minibatches' worth of training rows may be tried, to find one of failures."""
 FIRST_LAP = 10
 _STANDARD_ERRORS = 1.0
+_MISSES_IN_A_STALL = 20
 
 
 class AdaptiveSearch:
@@ -45,7 +46,7 @@ class AdaptiveSearch:
         drawn = list(steps.data.minibatch(number, self._size and self._size * DRAWS))
         if not trail.is_waiting:
             self._require_room_to_validate(drawn)
-        if merge := steps.due_merge(rng):
+        if merge := steps.due_merge(rng, including=steps.best):
             verdict = await steps.merge_rejection(merge, rng)
             verdict = verdict or await self._defeat(merge.child, self._val_rows)
             return origin_of(merge) | (verdict or await steps.validate(merge.child))
@@ -111,8 +112,10 @@ class AdaptiveSearch:
         return history.filled(history.paid.scores(rival.id, rows))
 
     def _validation_is_due(self, number: int, head: Draft) -> bool:
-        """A large valset is scored in full once the search has scored as many rows."""
-        return self._trail.rows >= len(self._val_rows) or not self._can_wait(number, head)
+        """A large valset is scored in full once the search has scored as many rows, or stalls."""
+        if self._trail.rows >= len(self._val_rows) or self._trail.misses >= _MISSES_IN_A_STALL:
+            return True
+        return not self._can_wait(number, head)
 
     def _can_wait(self, number: int, head: Draft) -> bool:
         """Whether iteration `number` can be a step, and leave room to validate all that waits."""
@@ -127,7 +130,7 @@ class AdaptiveSearch:
     def _require_room_to_validate(self, drawn: list[int]) -> None:
         """A child that cannot be validated can never be returned, so it is not worth proposing."""
         steps = self._steps
-        gate_only = set(drawn[: self._size]).difference(self._val_rows)
+        gate_only = set(drawn[: self._size or 0]).difference(self._val_rows)
         evaluations = len(steps.history.paid.unpaid(steps.best.id, drawn)) + len(gate_only)
         evaluations += self._validation_size()
         steps.budget.require_room_for_a_child(steps.best, evaluations)

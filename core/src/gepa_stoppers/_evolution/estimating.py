@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -76,12 +77,14 @@ def estimate_of(job: Job, history: History, past: Past) -> Estimate:
         first_limits.append(name)
         fewest = max(0, count - (name != "max_iterations"))
         least.append(price.of(baseline + test[0] + fewest * size, fewest))
-        begun = min(iterations, count + 1)
-        most.append(price.of(baseline + test[1] + begun * size, begun))
+        begun = [iterations, *(min(fits + 1, sys.maxsize) for fits, _ in allowed)]
+        most.append([price.of(baseline + test[1] + each * size, each) for each in begun])
 
     def total(amount: str) -> tuple[float, float]:
         cap = getattr(left, amount)
-        return min(cap, *(a[amount] for a in least)), min(cap, max(a[amount] for a in most))
+        # Limit by limit, since a run between two extremes may get further than either.
+        ceilings = [max(use[amount] for use in uses) for uses in zip(*most, strict=True)]
+        return min(cap, *(use[amount] for use in least)), min(cap, *ceilings)
 
     few = 0 if state.iteration else min(_A_FEW, iterations)
     needs = [price.of(baseline + test[1] + few * sizes[1], few) for price in prices]

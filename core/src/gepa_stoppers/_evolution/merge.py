@@ -16,12 +16,15 @@ class Merge(NamedTuple):
     child: Draft
 
 
-def find_merge(pool: Pool, tried: Container[str], rng: random.Random) -> Merge | None:
+def find_merge(
+    pool: Pool, tried: Container[str], rng: random.Random, including: Candidate | None
+) -> Merge | None:
     frontier = pool.frontier
     if len(frontier) < 2 or len(frontier[0].components) < 2:
         return None
     for _ in range(_PAIRS_TO_TRY):
-        weaker, stronger = sorted(rng.sample(frontier, 2), key=lambda parent: parent.score)
+        pair = rng.sample(frontier, 2) if including is None else [rng.choice(frontier), including]
+        weaker, stronger = sorted(pair, key=lambda parent: parent.score)
         ancestor = _common_ancestor(pool, weaker, stronger)
         components = {
             name: weaker.components[name] if text == ancestor.components[name] else text

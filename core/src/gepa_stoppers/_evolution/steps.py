@@ -93,12 +93,12 @@ class Steps:
                 return skipped("minibatch_rejected", score=after, rows_evaluated=len(proposal.rows))
         return None
 
-    def due_merge(self, rng: random.Random) -> Merge | None:
+    def due_merge(self, rng: random.Random, including: Candidate | None = None) -> Merge | None:
         """After each mutation that reached the pool, as that is when the frontier has news."""
         if self.config.use_merge and self.history.records:
             last = self.history.records[-1]
             if last.skip_reason is None and len(last.parent_ids) == 1:
-                return find_merge(self.history.pool, self.history.tried, rng)
+                return find_merge(self.history.pool, self.history.tried, rng, including)
         return None
 
     async def merge_rejection(self, merge: Merge, rng: random.Random) -> Fields | None:

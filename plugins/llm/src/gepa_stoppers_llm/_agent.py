@@ -6,7 +6,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
-from gepa_stoppers import ConfigurationError, Count, Evaluation, StopReason, Supervisor, validated
+from gepa_stoppers import (
+    ConfigurationError,
+    Count,
+    Evaluation,
+    StopReason,
+    Supervisor,
+    Usage,
+    validated,
+)
 
 from ._clients import client_of
 from ._errors import ModelError, check_arguments
@@ -18,9 +26,12 @@ from ._proposer import Proposer
 from ._results import TextResult
 from ._scorers import Critic, Match, match
 from ._tools import tools_by_name
+from ._usage_range import GROWTH, Tokens, call, reply, tokens_in, total
 
 Scorer = Match | Critic | Callable[[str, Any], Any]
 _DELIVERY_SETTINGS = ("timeout", "extra_headers", "max_tokens", "service_tier")
+_LIKELY_TOOL_STEPS = 4
+_LIKELY_TOOL_RESULT_TOKENS = 500
 
 
 class Agent:
@@ -86,6 +97,24 @@ class Agent:
         client_of(self.model).require({*needs, *self._own_needs})
         if isinstance(self._scorer, Critic):
             client_of(self._scorer.model).require(needs)
+
+    def usage_range(self, examples: Sequence[object]) -> tuple[Usage, Usage]:
+        """The least and the most that an evaluation is likely to use, on average."""
+        from ._token_bounds import preamble_bound  # Slow to import.
+
+        tools, inputs = self._loop_options["tools"], tokens_in(map(self._input, examples))
+        written = reply(self.model, self._loop_options["max_output_tokens"])
+        described = Tokens(0, preamble_bound(None, tools) if tools else 0)
+        read = total(tokens_in(self.components.values()), GROWTH, described, inputs)
+        low, high = call(self.model, read, written)
+        for _ in range(_LIKELY_TOOL_STEPS if tools else 0):
+            read = total(read, written, Tokens(0, _LIKELY_TOOL_RESULT_TOKENS))
+            high += call(self.model, read, written)[1]
+        if isinstance(self._scorer, Critic):
+            expected = tokens_in(column(each, self._expected_key) or "" for each in examples)
+            least, most = self._scorer._usage_range(total(inputs, expected, written))
+            return low + least, high + most
+        return low, high
 
     async def evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
         result = await generate_text(

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from operator import attrgetter
 
-from gepa_stoppers import Count, Trial, validated
+from gepa_stoppers import Count, Trial, Usage, validated
 
 from ._clients import client_of
 from ._errors import ModelError
 from ._generate import generate_text
 from ._models import as_model
 from ._text import as_text, tagged
+from ._usage_range import GROWTH, Tokens, call, reply, tokens_in, total
 
 _MOST_TRIALS = 20
 _LONGEST_FIELD = 2000
@@ -46,6 +47,16 @@ class Proposer:
 
     def preflight(self, examples: Sequence[object], needs: Collection[str]) -> None:
         client_of(self.model).require(needs)
+
+    def usage_range(
+        self, components: Mapping[str, str], examples: Sequence[object], trials: int
+    ) -> tuple[Usage, Usage]:
+        """The least and the most that a reflection on this many trials is likely to use."""
+        brief = tokens_in([_PROMPT + self.guidance + "".join(components.values())])
+        example = tokens_in(_clipped(as_text(each)) for each in examples)
+        trial = total(example, Tokens(0, _LONGEST_FIELD))  # With its output, trace and feedback.
+        read = total(brief, *[GROWTH] * len(components), *[trial] * min(trials, _MOST_TRIALS))
+        return call(self.model, read, reply(self.model, self.max_output_tokens))
 
     async def __call__(self, component: str, candidate: dict[str, str], trials: list[Trial]) -> str:
         others = [

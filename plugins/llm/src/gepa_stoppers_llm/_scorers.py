@@ -8,12 +8,13 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from gepa_stoppers import Count, Evaluation, Number, validated
+from gepa_stoppers import Count, Evaluation, Number, Usage, validated
 
 from ._errors import ModelError
 from ._generate import generate_text
 from ._models import as_model
 from ._text import tagged
+from ._usage_range import Tokens, call, reply, tokens_in, total
 
 Match = Literal["exact", "contains"]
 _MATCHES: dict[Match, tuple[Callable[[str, str], bool], str]] = {
@@ -57,6 +58,10 @@ class Critic:
         self.model = as_model(model)
         self.rubric = rubric
         self.max_output_tokens = max_output_tokens
+
+    def _usage_range(self, graded: Tokens) -> tuple[Usage, Usage]:
+        read = total(tokens_in([_CRITIC + self.rubric]), graded)
+        return call(self.model, read, reply(self.model, self.max_output_tokens))
 
     async def grade(self, question: str, output: str, expected: str | None = None) -> Evaluation:
         result = await generate_text(
