@@ -192,6 +192,8 @@ def test_the_demo_learns_from_feedback_and_keeps_its_users_changes(cli, tmp_path
     assert cli("demo").status == 0
     result = read_run(folder / "run").result
     assert result.original_score < 0.1 < 0.7 < result.final_score
+    assert result.test.low > 0
+    assert "validation_deferred" in {each.skip_reason for each in result.iteration_history}
     assert cli("demo").status == 0
     assert read_run(folder / "run").result.total_evaluations == result.total_evaluations
 
@@ -202,8 +204,8 @@ def test_the_demo_learns_from_feedback_and_keeps_its_users_changes(cli, tmp_path
     assert "task.py would be overwritten" in refused.err
 
     (folder / "run" / "journal.jsonl").unlink()
-    deaf = cli("run", folder / "run.toml", "--json", "--stop", "max_evaluations=60").json
-    assert deaf["improvement"] == 0
+    deaf = cli("run", folder / "run.toml", "--json", "--stop", "max_evaluations=200").json
+    assert (deaf["improvement"], bool(deaf["total_iterations"])) == (0, True)
 
 
 def test_help_imports_neither_core_nor_rich():

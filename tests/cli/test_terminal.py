@@ -141,7 +141,7 @@ def test_large_figures_read_well():
 
 def test_a_log_gets_a_plain_line_at_each_end_and_for_each_new_best(cli, project):
     lines = cli("run", project.file, "--stop", "max_evaluations=14").err.splitlines()
-    lines = [line for line in lines if not line.startswith("Stopping")]  # On a slow machine.
+    lines = [line for line in lines if line.startswith("iteration")]
     assert [line.split(" | ")[:2] + line.split(" | ")[3:4] for line in lines] == [
         ["iteration 0", "best none", "max_evaluations 0%"],
         ["iteration 1", "best 0.0200", "max_evaluations 57%"],
@@ -155,7 +155,7 @@ def test_a_log_gets_a_plain_line_at_each_end_and_for_each_new_best(cli, project)
 )
 def test_a_run_file_that_names_progress_replaces_the_default(cli, project, observe, lines):
     project.replace("run.toml", "[task]", f"observe = {observe}\n[task]")
-    assert len(cli("run", project.file).err.splitlines()) == lines
+    assert cli("run", project.file).err.count(" | best ") == lines
 
 
 def test_lines_keep_coming_while_any_loops_work_is_slow(capsys):

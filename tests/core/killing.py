@@ -51,9 +51,9 @@ def check(folder, settings, kills):
     needed = Counter()
     task = resumable.make_task(lambda *call: needed.update([call]))
     config = EvolutionConfig(**settings)
-    whole = run_sync(evolve(task, resumable.TRAIN, resumable.VAL, config=config))
+    whole = run_sync(evolve(task, **resumable.data_for(settings), config=config))
     assert result.iteration_history == whole.iteration_history
-    assert result.evolved_components == whole.evolved_components
+    assert (result.evolved_components, result.test) == (whole.evolved_components, whole.test)
     assert calls.keys() == needed.keys()
     facts = [json.loads(line) for line in (folder / "run/journal.jsonl").read_text().splitlines()]
     evaluated = [fact for fact in facts if fact["type"] == "evaluated"]

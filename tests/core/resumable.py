@@ -18,6 +18,14 @@ TRAIN = [f"train {n}" for n in range(12)]
 VAL = [f"val {n}" for n in range(8)]
 
 
+def data_for(settings):
+    """The adaptive search puts off and gives up validations only if the valset is larger."""
+    if settings.get("search") != "adaptive":
+        return {"trainset": TRAIN, "valset": VAL}
+    valset, testset = [f"val {n}" for n in range(36)], [f"test {n}" for n in range(6)]
+    return {"trainset": TRAIN, "valset": valset, "testset": testset}
+
+
 def make_task(on_call=lambda kind, key: None):
     async def evaluate(candidate, example):
         key = f"{candidate} {example}"
@@ -48,7 +56,7 @@ def main(folder, settings, die_at=-1):
         calls += 1
 
     config = EvolutionConfig(run_dir=folder / "run", **settings)
-    run_sync(evolve(make_task(on_call), TRAIN, VAL, config=config))
+    run_sync(evolve(make_task(on_call), **data_for(settings), config=config))
 
 
 if __name__ == "__main__":

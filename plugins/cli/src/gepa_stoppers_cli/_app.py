@@ -33,6 +33,14 @@ Stops = Annotated[
         help="Add a stopper, or replace the file's of that name. May be repeated.",
     ),
 ]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a setting of the file, as in max_iterations=200. May be repeated.",
+    ),
+]
 
 
 def main() -> None:
@@ -73,19 +81,19 @@ def demo(
 
 
 @app.command()
-def run(file: File, stops: Stops = None, as_json: AsJson = False) -> None:
+def run(file: File, stops: Stops = None, sets: Sets = None, as_json: AsJson = False) -> None:
     """Run an evolution, or resume it from its run_dir."""
     from ._commands import running
 
-    exit_with(running.run, file, stops or [], as_json)
+    exit_with(running.run, file, stops or [], sets or [], as_json)
 
 
 @app.command()
-def check(file: File, stops: Stops = None) -> None:
-    """Validate a run file and show its policy, spending nothing."""
+def check(file: File, stops: Stops = None, sets: Sets = None) -> None:
+    """Validate a run file and show its policy and an estimate, spending nothing."""
     from ._commands import checking
 
-    exit_with(checking.check, file, stops or [])
+    exit_with(checking.check, file, stops or [], sets or [])
 
 
 @app.command("list")
@@ -107,6 +115,19 @@ def status(run: Recorded, as_json: AsJson = False) -> None:
     from ._commands import recorded
 
     exit_with(recorded.status, run, as_json)
+
+
+@app.command()
+def export(
+    run: Recorded,
+    component: Annotated[
+        str | None, typer.Argument(metavar="[COMPONENT]", help="Needed if there are several.")
+    ] = None,
+) -> None:
+    """Print the best text exactly, and nothing else."""
+    from ._commands import recorded
+
+    exit_with(recorded.export, run, component)
 
 
 @app.command()

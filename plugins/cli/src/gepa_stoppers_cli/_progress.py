@@ -13,8 +13,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from gepa_stoppers import Duration, Record, Run, validated
+from gepa_stoppers import Duration, IterationRecord, Record, Run, validated
 
+from ._forecast import Projection
 from ._summary import score, spend, standing
 from ._terminal import console, literal, note
 
@@ -38,9 +39,12 @@ class Progress:
     def on_run_start(self, run: Run) -> None:
         # A terminal is asked for as well, since CI systems force colour into their logs.
         redraws = sys.stderr.isatty() and console(sys.stderr).is_interactive
-        self._display = _Bars(run) if redraws else _Lines(run, self._interval)
+        self._projection = ahead = Projection(run)
+        self._display = _Bars(run, ahead) if redraws else _Lines(run, ahead, self._interval)
 
     def on_iteration(self, record: Record) -> None:
+        if isinstance(record, IterationRecord):
+            self._projection.update()
         if record.accepted:
             self._display.update()
 
@@ -50,8 +54,9 @@ class Progress:
 
 
 class _Bars:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, projection: Projection) -> None:
         self._run = run
+        self._projection = projection
         self._live = Live(
             console=console(sys.stderr),
             get_renderable=self._render,
@@ -72,12 +77,14 @@ class _Bars:
             bar = "" if limit.used is None else ProgressBar(1.0, limit.used, width=20)
             limits.add_row(literal(limit.name, "cyan"), bar, literal(standing(limit)))
         notices = [literal(notice, "yellow")] if (notice := _stopping(self._run)) else []
-        return Group(literal(_headline(self._run), "bold"), limits, *notices)
+        ahead = map(literal, _ahead(self._run, self._projection))
+        return Group(literal(_headline(self._run), "bold"), limits, *ahead, *notices)
 
 
 class _Lines:
-    def __init__(self, run: Run, interval: float) -> None:
+    def __init__(self, run: Run, projection: Projection, interval: float) -> None:
         self._run = run
+        self._projection = projection
         self._closed = threading.Event()
         self.update()
         self._ticker = threading.Thread(
@@ -88,7 +95,7 @@ class _Lines:
     def update(self) -> None:
         limits = self._run.limits
         shares = [f"{each.name} {each.used:.0%}" for each in limits if each.used is not None]
-        note(" | ".join([_headline(self._run), *shares]))
+        note(" | ".join([_headline(self._run), *shares, *_ahead(self._run, self._projection)]))
 
     def close(self) -> None:
         self._closed.set()
@@ -109,6 +116,10 @@ def _headline(run: Run) -> str:
     now = run.state
     spent = spend(now.total_evaluations, now.total_tokens, now.cost, now.elapsed_seconds)
     return f"iteration {now.iteration:,} | best {score(now.best_score)} | {spent}"
+
+
+def _ahead(run: Run, projection: Projection) -> list[str]:
+    return [projection.text] if projection.text and not run.stopped_by and not run.result else []
 
 
 def _stopping(run: Run) -> str:

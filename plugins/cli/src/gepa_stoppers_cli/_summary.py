@@ -7,9 +7,11 @@ import sys
 from collections.abc import Iterable
 from dataclasses import fields
 
-from gepa_stoppers import EvolutionResult, Limit, Result, StopReason, Usage
+from gepa_stoppers import EvolutionResult, HeldOutTest, Limit, Result, StopReason, Usage
 
 from ._terminal import columns, printable, say, show
+
+UNTESTED = "The same examples chose the best and scored it, so the gain may be noise."
 
 
 def counted(count: int, noun: str) -> str:
@@ -70,7 +72,8 @@ def figures(result: Result) -> list[tuple[str, str]]:
     )
     totals = [("Iterations", f"{result.total_iterations:,}"), ("Spent", spent)]
     if isinstance(result, EvolutionResult):
-        return [("Score", _change(result)), *totals, *_failures(result)]
+        caveat = [("", UNTESTED)] if result.improvement and result.test is None else []
+        return [("Score", _change(result)), *caveat, *totals, *_failures(result)]
     return totals if result.final_score is None else [("Score", score(result.final_score)), *totals]
 
 
@@ -78,7 +81,39 @@ def _change(result: EvolutionResult) -> str:
     if result.improvement is None:
         return "none: the baseline was not finished"
     before, after = score(result.original_score), score(result.final_score)
-    return f"{before} -> {after} ({_decimal(result.improvement, '+')})"
+    where = " on the valset" if result.test else ""
+    return f"{before} -> {after} ({_decimal(result.improvement, '+')}){where}"
+
+
+def _test_rows(result: Result) -> list[tuple[str, str]]:
+    if not isinstance(result, EvolutionResult):
+        return []
+    if (test := result.test) is None:
+        return [("Test", f"not made: {result.test_skipped}")] if result.test_skipped else []
+    gain, low, high = (_decimal(each, "+") for each in (test.gain, test.low, test.high))
+    measured = (
+        f"{score(test.seed_score)} -> {score(test.best_score)} ({gain}, 95% interval {low} to "
+        f"{high}) on {counted(test.examples, 'example')}"
+    )
+    return [("Test", measured), *(("", remark) for remark in remarks_on(test))]
+
+
+def remarks_on(test: HeldOutTest) -> list[str]:
+    """What the interval means, and which examples are not in it."""
+    if test.low > 0:
+        remarks = ["The gain is unlikely to be noise."]
+    elif test.high < 0:
+        remarks = ["The best did worse than the seed, by more than noise explains."]
+    elif test.low == test.high:
+        remarks = ["The seed is still the best."]
+    else:
+        remarks = ["The gain may be noise." if test.gain > 0 else "The test shows no gain."]
+    if test.unfinished:
+        remarks.append(f"A limit or an outage left {counted(test.unfinished, 'example')} unscored.")
+    if test.left_out:
+        seen = counted(test.left_out, "example")
+        remarks.append(f"It leaves out {seen} that the trainset or the valset also has.")
+    return remarks
 
 
 def _failures(result: EvolutionResult) -> list[tuple[str, str]]:
@@ -111,8 +146,8 @@ def show_calls(result: Result, by_model: Iterable[tuple[str, Usage, bool]], reus
 
 
 def show_result(result: Result, rows: Iterable[tuple[str, str]]) -> None:
-    """The rows, then each component's best text, unwrapped so that it can be copied."""
-    show(columns(rows))
+    """Any test, the rows, then each component's best text, unwrapped so that it can be copied."""
+    show(columns([*_test_rows(result), *rows]))
     texts = result.evolved_components if isinstance(result, EvolutionResult) else {}
     for name, text in texts.items():
         say()

@@ -6,23 +6,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import preflight
+from gepa_stoppers import estimate, preflight
 
 from .._exit import Status
+from .._forecast import estimate_rows
 from .._input.job import load_job
 from .._policy_tree import draw
 from .._summary import counted
-from .._terminal import columns, literal, say, show
+from .._terminal import columns, literal, note, say, show
 
 
-def check(file: Path, stop_flags: Sequence[str]) -> Status:
-    job = load_job(file, stop_flags)
+def check(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) -> Status:
+    job = load_job(file, stop_flags, set_flags)
     config = job.config
-    policy = preflight(job.task, job.trainset, job.valset, config=config)
+    policy = preflight(job.task, **job.sets, config=config)
+    expected = estimate(job.task, **job.sets, config=config)
     rows = [
         ("Components", ", ".join(job.task.components)),
-        ("Trainset", _describe(job.trainset)),
-        ("Valset", _describe(job.valset) if job.valset else "the trainset"),
+        ("Trainset", _describe(job.sets["trainset"])),
+        ("Valset", _describe(job.sets.get("valset")) or "the trainset"),
+        ("Testset", _describe(job.sets.get("testset")) or "none, so a gain will not be tested"),
         ("Journal", _journal(config.run_dir)),
     ]
     if job.meter:
@@ -34,11 +37,17 @@ def check(file: Path, stop_flags: Sequence[str]) -> Status:
     if config.patience:
         tree.add(literal(f"patience: {config.patience:,}"))
     show(tree)
+    say()
+    show(columns(estimate_rows(expected)))
+    for warning in expected.warnings:
+        note(f"Warning: {warning}", "yellow")
     say(f"\n{file} is valid. Nothing was spent.", "green")
     return Status.FINISHED
 
 
-def _describe(examples: list[Any]) -> str:
+def _describe(examples: list[Any] | None) -> str:
+    if examples is None:
+        return ""
     count = counted(len(examples), "example")
     return f"{count} with {', '.join(examples[0])}" if isinstance(examples[0], dict) else count
 

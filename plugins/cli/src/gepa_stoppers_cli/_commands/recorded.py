@@ -1,16 +1,18 @@
-"""The commands that take a run_dir or its run file: `status`, `stop` and `report`."""
+"""The commands that take a run_dir or its run file: `status`, `export`, `stop` and `report`."""
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 
-from gepa_stoppers import RecordedRun, read_run, request_stop
+from gepa_stoppers import ConfigurationError, RecordedRun, read_run, request_stop
 
 from .._exit import Status
+from .._input.names import suggest
 from .._input.run_file import enter_recorded
 from .._streams import reserve_stdout
 from .._summary import as_dict, figures, show_result, standing
-from .._terminal import say
+from .._terminal import note, printable, say
 
 
 def status(path: Path, as_json: bool) -> Status:
@@ -47,6 +49,28 @@ def _limits(run: RecordedRun) -> list[str]:
     if lines and run.status in ("running", "killed"):
         lines.insert(0, "as last recorded, up to five seconds behind the totals")
     return lines
+
+
+def export(path: Path, component: str | None) -> Status:
+    run = read_run(run_dir := enter_recorded(path)["run_dir"])
+    if run.best is None:
+        raise ConfigurationError(f"the {run.kind} in {run_dir} has scored no text")
+    texts = run.best.components
+    if component is None and len(texts) > 1:
+        raise ConfigurationError(f"name one of the components: {', '.join(texts)}")
+    if component is not None and component not in texts:
+        raise ConfigurationError(
+            f"there is no component {component!r}. {suggest(component, texts)}"
+        )
+    if run.status != "finished":
+        note(f"The run's status is {run.status}. This is its best text so far.")
+    text = texts[next(iter(texts)) if component is None else component]
+    if sys.stdout.isatty():
+        print(printable(text))
+    else:
+        sys.stdout.buffer.write(text.encode(errors="surrogatepass"))
+        sys.stdout.buffer.flush()
+    return Status.FINISHED
 
 
 def stop(path: Path) -> Status:

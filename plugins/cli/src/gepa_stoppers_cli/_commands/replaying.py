@@ -8,9 +8,9 @@ from pathlib import Path
 from gepa_stoppers import EvolutionConfig, EvolutionResult, Replay, build_policy, replay
 
 from .._exit import Status
+from .._input.flags import parse_stops
 from .._input.places import refuse_misplaced
 from .._input.run_file import enter_recorded
-from .._input.stops import parse_stops
 from .._streams import reserve_stdout
 from .._summary import as_dict, counted, score, spend
 from .._terminal import columns, show
@@ -18,6 +18,7 @@ from .._terminal import columns, show
 _JSON_FIELDS = (
     "fired",
     "not_replayed",
+    "approximate",
     "saved_iterations",
     "saved_evaluations",
     "saved_tokens",
@@ -60,6 +61,10 @@ def _rows(outcome: Replay) -> list[tuple[str, str]]:
         ]
         if isinstance(actual, EvolutionResult) or actual.final_score is not None:
             rows.append(("Score lost", _score_lost(outcome)))
+    if outcome.approximate:
+        rows.append(
+            ("Approximate", "this run plans for its limits, and would go otherwise under others")
+        )
     if names := ", ".join(outcome.not_replayed):
         rows.append(("Not replayed", f"{names}: the journal cannot say when that would fire"))
     return rows

@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import math
 import signal
+import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from gepa_stoppers import EvolutionResult, Run, StopperState, StopReason, evolve, run_sync
+from gepa_stoppers import (
+    Estimate,
+    EvolutionResult,
+    Run,
+    StopperState,
+    StopReason,
+    estimate,
+    evolve,
+    run_sync,
+)
 
 from .._exit import Status
+from .._forecast import estimate_rows
 from .._input.job import load_job
 from .._shutdown import keep_status_on_sigterm, stop_waiting_for_threads
 from .._streams import reserve_stdout
 from .._summary import counted, figures, show_result
-from .._terminal import note, say
+from .._terminal import columns, note, say, show
 
 
 class _ResultKeeper:
@@ -63,16 +74,28 @@ class _Resumption:
         )
 
 
-def run(file: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
+class _Announcement:
+    """Shows the estimate once the run is sure to start, unless it has nothing left to do."""
+
+    def __init__(self, expected: Estimate) -> None:
+        self._expected = expected
+
+    def on_run_start(self, run: Run) -> None:
+        if self._expected.proposals[1] or not run.state.total_evaluations:
+            show(columns(estimate_rows(self._expected)), sys.stderr)
+
+
+def run(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str], as_json: bool) -> Status:
     answer = reserve_stdout() if as_json else None
     # Until the signal stopper takes over, SIGTERM ends a slow import as Ctrl+C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    job, keeper = load_job(file, stop_flags), _ResultKeeper()
+    job, keeper = load_job(file, stop_flags, set_flags), _ResultKeeper()
     resumption = _Resumption(job.config.run_dir)
-    job.config.observers[:0] = [keeper, _ExitGuard(), resumption]
     try:
         with job.meter or nullcontext():
-            result = run_sync(evolve(job.task, job.trainset, job.valset, config=job.config))
+            expected = estimate(job.task, **job.sets, config=job.config)
+            job.config.observers[:0] = [keeper, _ExitGuard(), resumption, _Announcement(expected)]
+            result = run_sync(evolve(job.task, **job.sets, config=job.config))
     finally:
         if keeper.result is not None and answer is not None:
             answer(keeper.result.to_dict())

@@ -16,7 +16,7 @@ from .._terminal import columns, say, show
 from .running import run
 
 _TEMPLATES = files("gepa_stoppers_cli") / "_templates"
-_DEMO_FILES = ("run.toml", "task.py", "train.csv", "val.csv")
+_DEMO_FILES = ("run.toml", "task.py", "train.csv", "val.csv", "test.csv")
 _PLUGIN_FILES = {
     "pyproject.toml": "pyproject.toml",
     "README.md": "README.md",
@@ -31,12 +31,13 @@ _RESERVED |= {"scores", "system", "telemetry"}
 def demo(folder: Path) -> Status:
     _write(folder, {name: _template("demo", name) for name in _DEMO_FILES})
     say(f"The demo is in {folder}. It learns keywords that route support tickets to a team.\n")
-    status = run(folder / "run.toml", [], as_json=False)
+    status = run(folder / "run.toml", [], [], as_json=False)
     run_file, run_dir = (shlex.quote(str(folder / name)) for name in ("run.toml", "run"))
     say("\nNext:", "bold cyan")
     say(f"gepa-stoppers report {run_dir}")
     say(f"gepa-stoppers replay {run_dir} --stop score_threshold=0.75")
     say(f"gepa-stoppers run {run_file} --stop max_evaluations=2000")
+    say(f"gepa-stoppers export {run_dir}")
     return status
 
 

@@ -30,11 +30,14 @@ def load_dataset(path: Path) -> list[Any]:
         return examples
 
 
-def check_same_columns(trainset: list[Any], valset: list[Any]) -> None:
-    """Or else a set with no header would show only once the other had been paid for."""
-    train, val = _column_names(trainset[0]), _column_names(valset[0])
-    if train and val and train.isdisjoint(val):
-        raise ConfigurationError("trainset and valset share no column. Does each have a header?")
+def check_same_columns(sets: dict[str, list[Any]]) -> None:
+    """Or else a set with no header would show only once another had been paid for."""
+    train = _column_names(sets["trainset"][0])
+    for name, examples in sets.items():
+        if train and (other := _column_names(examples[0])) and train.isdisjoint(other):
+            raise ConfigurationError(
+                f"trainset and {name} share no column. Does each have a header?"
+            )
 
 
 def _column_names(example: object) -> set[str]:

@@ -11,10 +11,10 @@ from gepa_stoppers import NamedStopper, Policy, build_observers, build_policy
 from gepa_stoppers_system import SignalStopper
 
 from .documents import reading
+from .flags import parse_stops
 from .names import suggest
 from .places import TOP_KEYS
 from .run_file import read_document
-from .stops import parse_stops
 
 
 def from_policy_file(

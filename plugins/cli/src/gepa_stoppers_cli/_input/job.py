@@ -1,4 +1,4 @@
-"""Turns a run file and the `--stop` flags into the arguments of `evolve`."""
+"""Turns a run file and the flags into the arguments of `evolve`."""
 
 from __future__ import annotations
 
@@ -13,31 +13,32 @@ from typing import Any
 from gepa_stoppers import ConfigurationError, EvolutionConfig
 
 from .datasets import check_same_columns, load_dataset
+from .flags import parse_stops
 from .governance import observers_of, policy_of
-from .places import refuse_misplaced
+from .places import DATA_SETS, refuse_misplaced
 from .run_file import enter_run_file
-from .stops import parse_stops
+from .splitting import split
 from .tasks import load_task
 
 
 @dataclass(frozen=True)
 class Job:
     task: Any
-    trainset: list[Any]
-    valset: list[Any] | None
+    sets: dict[str, list[Any]]
+    """The trainset, and any valset and testset, under those names."""
     config: EvolutionConfig
     meter: AbstractContextManager[object] | None
 
 
-def load_job(path: Path, stop_flags: Sequence[str]) -> Job:
+def load_job(path: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) -> Job:
     """Also moves into the file's folder."""
     overrides, invoked_in, folder = parse_stops(stop_flags), Path.cwd(), path.absolute().parent
-    settings = enter_run_file(path)
+    settings = enter_run_file(path, set_flags)
 
-    trainset, valset = load_dataset(settings["trainset"]), None
-    if "valset" in settings:
-        valset = load_dataset(settings["valset"])
-        check_same_columns(trainset, valset)
+    sets = {key: load_dataset(settings[key]) for key in DATA_SETS if key in settings}
+    check_same_columns(sets)
+    if "split" in settings:
+        sets |= split(sets["trainset"], settings["split"], sets)
     task = load_task(settings["task"])
     config = EvolutionConfig(**settings.get("evolution", {}), run_dir=settings.get("run_dir"))
 
@@ -47,7 +48,7 @@ def load_job(path: Path, stop_flags: Sequence[str]) -> Job:
     signals = (signal.SIGINT, signal.SIGTERM)
     config.stop_callbacks = policy_of(stop, folder, overrides, invoked_in, plugins, signals)
     config.observers = observers_of(observe, folder, plugins, progress=True)
-    return Job(task, trainset, valset, config, _meter(settings.get("meter", False)))
+    return Job(task, sets, config, _meter(settings.get("meter", False)))
 
 
 def _meter(setting: object) -> AbstractContextManager[object] | None:

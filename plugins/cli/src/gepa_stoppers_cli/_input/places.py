@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from gepa_stoppers import ConfigurationError, EvolutionConfig, list_plugins
 
-PATHS = ("trainset", "valset", "run_dir")
-TOP_KEYS = (*PATHS, "task", "meter", "evolution", "stop", "observe")
+DATA_SETS = ("trainset", "valset", "testset")
+PATHS = (*DATA_SETS, "run_dir")
+TOP_KEYS = (*PATHS, "split", "task", "meter", "evolution", "stop", "observe")
 RENAMED = {"stop_callbacks": "stop", "observers": "observe"}
 
 
@@ -25,7 +26,8 @@ def refuse_misplaced(place: str, entries: object, plugins: Iterable[object]) -> 
     for name in _names(entries):
         hint = where_it_belongs(name)
         if hint and all(plugin.name != name for plugin in list_plugins(plugins)):
-            raise ConfigurationError(f"{place}: {hint}")
+            flag = f" With run or check, give --set {name}=VALUE." if place == "--stop" else ""
+            raise ConfigurationError(f"{place}: {hint}{flag}")
 
 
 def _names(entries: object) -> Iterator[object]:

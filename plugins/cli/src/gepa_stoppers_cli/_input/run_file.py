@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, EvolutionConfig
 
 from .documents import parse_json, parse_toml, reading
+from .flags import apply_sets
 from .names import suggest
 from .places import PATHS, RENAMED, TOP_KEYS, where_it_belongs
 from .yaml_documents import parse_yaml
@@ -18,9 +21,9 @@ _MAX_BYTES = 1 << 20
 _PARSERS = {".toml": parse_toml, ".yaml": parse_yaml, ".yml": parse_yaml, ".json": parse_json}
 
 
-def enter_run_file(path: Path) -> dict[str, Any]:
+def enter_run_file(path: Path, set_flags: Sequence[str] = ()) -> dict[str, Any]:
     """Its settings, with absolute paths. The user's own paths and imports now start beside it."""
-    settings, folder = read_run_file(path), path.absolute().parent
+    settings, folder = read_run_file(path, set_flags), path.absolute().parent
     os.chdir(folder)
     sys.path.insert(0, str(folder))
     paths = {key: folder / Path(settings[key]).expanduser() for key in PATHS if key in settings}
@@ -35,7 +38,7 @@ def enter_recorded(run: Path) -> dict[str, Any]:
     return settings
 
 
-def read_run_file(path: Path) -> dict[str, Any]:
+def read_run_file(path: Path, set_flags: Sequence[str] = ()) -> dict[str, Any]:
     with reading(path):
         if path.is_dir():
             nearby = filter(Path.is_file, (path / "run.toml", path.parent / "run.toml"))
@@ -44,10 +47,16 @@ def read_run_file(path: Path) -> dict[str, Any]:
         document = read_document(path, "run")
         if not (isinstance(document, dict) and document):
             raise ValueError("holds no settings. A run file needs at least trainset and task.")
-        # In YAML, a section whose lines are all commented out is null.
-        settings = {key: value for key, value in document.items() if value is not None}
-        _check_keys(settings)
-        return settings
+        settings = _checked(document)
+    apply_sets(set_flags, settings)
+    try:
+        settings = _checked(settings)
+    except ValueError as error:
+        raise ConfigurationError(f"--set: {error}") from None
+    for key in ("trainset", "task"):
+        if key not in settings:
+            raise ConfigurationError(f"{path}: {key} is required, at the top of the file")
+    return settings
 
 
 def read_document(path: Path, kind: str) -> object:
@@ -58,17 +67,17 @@ def read_document(path: Path, kind: str) -> object:
     return _PARSERS[path.suffix.lower()](path.read_text(encoding="utf-8-sig"))
 
 
-def _check_keys(settings: dict[Any, Any]) -> None:
+def _checked(document: dict[Any, Any]) -> dict[str, Any]:
+    # In YAML, a section whose lines are all commented out is null.
+    settings = {key: value for key, value in document.items() if value is not None}
     for key, value in settings.items():
         if key not in TOP_KEYS and (hint := where_it_belongs(key)):
             raise ValueError(hint)
         if key not in TOP_KEYS:
-            raise ValueError(f"unknown key {key!r}. {suggest(key, TOP_KEYS)}")
+            near = get_close_matches(str(key), EvolutionConfig.model_fields, n=1, cutoff=0.8)
+            raise ValueError(f"unknown key {key!r}. {suggest(key, [*TOP_KEYS, *near])}")
         if key in PATHS and not (isinstance(value, str) and value.strip() and value.isprintable()):
             raise ValueError(f"{key} should be a path, with / between its folders")
-    for key in ("trainset", "task"):
-        if key not in settings:
-            raise ValueError(f"{key} is required, at the top of the file")
     evolution = settings.get("evolution", {})
     if not (isinstance(evolution, dict) and all(isinstance(name, str) for name in evolution)):
         raise ValueError("evolution should be a table of settings")
@@ -77,3 +86,4 @@ def _check_keys(settings: dict[Any, Any]) -> None:
             raise ValueError(f"evolution.{name}: in a run file this is {RENAMED[name]}, at the top")
         if name in TOP_KEYS:
             raise ValueError(f"evolution: {where_it_belongs(name)}")
+    return settings

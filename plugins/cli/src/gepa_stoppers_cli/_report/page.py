@@ -10,7 +10,7 @@ import jinja2
 
 from gepa_stoppers import EvolutionResult, IterationRecord, Limit, RecordedRun
 
-from .._summary import counted, dollars, duration, standing
+from .._summary import UNTESTED, counted, dollars, duration, remarks_on, standing
 from . import charts, scores
 from .diff import compare
 from .lineage import Lineage
@@ -23,6 +23,9 @@ _OUTCOMES = {
     "proposal_rejected": "Refused by the validator",
     "reflection_timeout": "Reflection timed out",
     "reflection_error": "Reflection failed",
+    "validation_deferred": "Better on the minibatch, and built on without a validation",
+    "validation_partial": "Better on part of the valset, and built on",
+    "validation_abandoned": "Fell behind on the valset, and was given up",
     None: "Validated, but not a new best",
 }
 # A browser would hide or drop these, so each is shown as its Unicode picture.
@@ -65,6 +68,9 @@ def render(run: RecordedRun, name: str) -> str:
         result=run.result,
         limits=[(limit, _fired(limit, run)) for limit in run.limits],
         evolution=evolution,
+        test=evolution and evolution.test,
+        remarks_on=remarks_on,
+        untested=UNTESTED,
         outcomes=evolution and _outcomes(evolution),
         lineage=lineage,
         charts=lineage and charts.draw(run, lineage, score),
