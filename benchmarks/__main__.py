@@ -10,9 +10,11 @@ from .rows import (
     budget,
     concurrency,
     cpu,
+    held_out,
     journal,
     meter,
     scale,
+    search,
     startup,
     stopping,
     tool_loop,
@@ -37,6 +39,9 @@ ROWS = {
     "streams": meter.streams,
     "exec-memory": meter.memory,
     "banking77": banking77.scores,
+    "search": search.beside_gepa,
+    "search-parts": search.worth_of_parts,
+    "interval": held_out.intervals,
     "import": startup.imports,
     "plugins": startup.many_plugins,
 }
@@ -67,11 +72,19 @@ def _parse_arguments() -> argparse.Namespace:
         metavar="FOLDER",
         help="holds task.py, train.csv, val.csv and test.csv; without it that row is not measured",
     )
+    parser.add_argument(
+        "--tasks",
+        type=Path,
+        metavar="FOLDER",
+        help="holds a tasks.py, with more tasks for the search rows",
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"no row is named {unknown[0]!r}. Choose from {', '.join(ROWS)}")
     if options.banking77 and not (options.banking77 / "task.py").is_file():
         parser.error(f"{options.banking77} has no task.py")
+    if options.tasks and not (options.tasks / "tasks.py").is_file():
+        parser.error(f"{options.tasks} has no tasks.py")
     return options
 
 
