@@ -10,7 +10,18 @@ MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 
 @pytest.mark.parametrize(
-    "page", ["policies", "stoppers", "evolution", "supervisor", "resume", "plugins"]
+    "page",
+    [
+        "policies",
+        "stoppers",
+        "evolution",
+        "search",
+        "testset",
+        "estimate",
+        "supervisor",
+        "resume",
+        "plugins",
+    ],
 )
 def test_a_pages_samples_pass_their_own_assertions(page, tmp_path):
     run_samples(f"docs/{page}.md", tmp_path)
