@@ -1,6 +1,7 @@
 """What the commands say before a run, while it goes on, and of its gain."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -24,7 +25,7 @@ def test_check_and_run_give_the_same_estimate(cli, project):
     assert (project.calls, checked.err) == (0, "")
     estimate = (
         "Evaluations  4 for the baseline, 3 to 4 an iteration, 19 to 24 in all\n"
-        "Proposals    5\n"
+        "Proposals    room for 5\n"
         "First limit  max_iterations, unless timeout comes sooner\n"
         "Cost         $0.095 to $0.48\n"
     )
@@ -70,7 +71,7 @@ def test_without_a_testset_they_say_that_the_gain_may_be_noise(cli, project):
 
 def test_a_test_that_was_skipped_says_why(cli, tmp_path):
     run_sync(searched(test=50, stop_callbacks={"max_evaluations": 61}, run_dir=tmp_path))
-    why = "not made: the run ended before two examples were scored"
+    why = "not made: the run ended first"
     assert why in cli("status", tmp_path).out.splitlines()[0]
     assert why in Report(tmp_path).text
 
@@ -87,8 +88,12 @@ def test_a_test_that_was_skipped_says_why(cli, tmp_path):
 def test_the_interval_is_put_in_words(low, high, remark):
     gain = (low + high) / 2
     scores = {"seed_score": 0, "best_score": gain, "gain": gain, "low": low, "high": high}
-    test = HeldOutTest(**scores, examples=9, unfinished=2)
-    assert remarks_on(test) == [remark, "A limit or an outage left 2 examples unscored."]
+    test = HeldOutTest(**scores, examples=9)
+    assert remarks_on(test) == [remark]
+    assert remarks_on(replace(test, failed=1, unfinished=2))[1:] == [
+        "1 example failed, and the interval allows for that being an outage.",
+        "A limit left 2 examples unscored.",
+    ]
 
 
 def test_the_report_and_replay_tell_an_adaptive_run_truthfully(cli, tmp_path):

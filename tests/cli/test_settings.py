@@ -45,6 +45,8 @@ def test_a_path_that_is_set_starts_where_the_command_does(cli, project, tmp_path
     [
         (["--set", "max_iterations"], "--set: give KEY=VALUE"),
         (["--set", "max_iteration=9"], "Did you mean 'max_iterations'?"),
+        (["--set", "max_cost=9"], "max_cost is a stopper. Name it under stop, or with --stop."),
+        (["--set", "valset=~nobody-at-all/x.csv"], "x.csv: No such file"),
         (["--set", "max_iterations=many"], "max_iterations"),
         (["--set", "trainset.path=x"], "trainset is not a table"),
         (["--set", "run_dir="], "--set: run_dir should be a path"),

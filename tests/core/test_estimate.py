@@ -52,6 +52,15 @@ def test_the_ranges_hold_the_real_figures(search, size, limits):
         assert any(name in result.explanation for name in expected.first_limits)
 
 
+@pytest.mark.parametrize("search", ["gepa", "adaptive"])
+def test_the_ranges_allow_for_minibatches_that_are_perfect(search):
+    config = EvolutionConfig(search=search, perfect_score=0, max_iterations=10**400)
+    expected = estimate(Priced(), SETS[0], config=config)
+    result = run_sync(evolve(Priced(), SETS[0], config=config))
+    assert expected.total_evaluations[0] == result.total_evaluations
+    assert expected.cost[0] == pytest.approx(result.cost)
+
+
 def test_it_names_the_limit_that_comes_first_and_those_that_it_cannot_place():
     config = EvolutionConfig(stop_callbacks={"max_cost": 20, "timeout": "1h"})
     priced, unpriced = (estimate(task, *SETS, config=config) for task in (Priced(), Skills()))

@@ -1,3 +1,4 @@
+import io
 import json
 import logging
 import random
@@ -191,9 +192,38 @@ async def test_a_best_that_crashes_on_some_examples_is_charged_for_them(tmp_path
 
     options = {"test": 20, "max_iterations": 1, "run_dir": tmp_path}
     result = await searched(Brittle(offset=1, scale=0.01), **options)
-    assert (result.test.examples, round(result.test.gain, 1)) == (20, -0.2)
+    assert (result.test.examples, result.test.failed, round(result.test.gain, 1)) == (20, 5, -0.2)
     again = await searched(Brittle(offset=1, scale=0.01), **options)
-    assert (again.test, again.total_evaluations) == (result.test, result.total_evaluations)
+    assert (again.test, again.total_evaluations) == (result.test, result.total_evaluations + 5)
+
+
+@pytest.mark.parametrize("failing", [16, 40])
+@pytest.mark.parametrize("text", ["seed", "best"])
+async def test_a_long_outage_proves_nothing_and_a_rerun_mends_it(text, failing, tmp_path):
+    down = examples("test", failing)
+
+    class Level(Skills):
+        async def evaluate(self, candidate, example):
+            if example in down and bool(candidate["a"]) == (text == "best"):
+                raise ConnectionError("HTTP 429")
+            return 0.8 if example.startswith("test") else self.score(candidate, example)
+
+    options = {"test": 40, "max_iterations": 1, "run_dir": tmp_path}
+    result = await searched(Level(), **options)
+    if failing == 40:
+        assert (result.test, "evaluations failed" in result.test_skipped) == (None, True)
+    else:
+        assert (result.test.failed, result.test.low < 0 < result.test.high) == (16, True)
+    down.clear()
+    test = (await searched(Level(), **options)).test
+    assert (test.examples, test.failed, test.gain) == (40, 0, 0)
+
+
+async def test_a_later_testset_that_the_budget_cannot_pay_for_is_warned_of(tmp_path, caplog):
+    options = {"stop_callbacks": {"max_evaluations": 300}, "run_dir": tmp_path}
+    await searched(**options)
+    await searched(test=60, **options)
+    assert "max_evaluations may be too small to make the test" in caplog.text
 
 
 async def test_examples_that_are_in_the_other_sets_are_reported_and_left_out(caplog):
@@ -211,7 +241,16 @@ class Question:
     text: str
 
 
-@pytest.mark.parametrize(("make", "left_out"), [(Question, 1), (lambda text: object(), 0)])
+@pytest.mark.parametrize(
+    ("make", "left_out"),
+    [
+        (Question, 1),
+        (lambda text: {"question": Question(text), "check": len}, 1),
+        (lambda text: object(), 0),
+        (lambda text: {"file": io.StringIO(text)}, 0),
+        (lambda text: {"check": lambda: text}, 0),
+    ],
+)
 async def test_examples_that_are_not_json_are_compared_by_their_contents(make, left_out):
     task, config = Task({"a": ""}, lambda *_: 1, print), EvolutionConfig(max_iterations=0)
     result = await evolve(task, map(make, "ab"), testset=map(make, "bcd"), config=config)
@@ -220,7 +259,7 @@ async def test_examples_that_are_not_json_are_compared_by_their_contents(make, l
 
 def interval(pairs):
     before, after = (dict(enumerate(scores)) for scores in zip(*pairs, strict=True))
-    return conclude_test(HeldOut(range(len(pairs))), before, after, Result())[0]
+    return conclude_test(HeldOut(range(len(pairs))), before, after, 0.0, Result())[0]
 
 
 @pytest.mark.parametrize("count", [20, 200])

@@ -56,9 +56,17 @@ def digest(values: Iterable[object]) -> str:
 
 
 def identity_of(value: object) -> object:
-    """Equal for values with the same contents. One whose contents can't be read equals no other."""
-    text, name = _content_as_text(value), type(value).__qualname__
-    return id(value) if text in (name, f'"{name}"') and type(value) is not str else text
+    """Equal for values with the same contents. A part that can't be read equals only itself."""
+
+    def content(each: object) -> object:
+        found = _content(each, read_attributes=each is value)
+        name = getattr(each, "__qualname__", type(each).__qualname__)
+        return f"{name} at {id(each)}" if isinstance(found, str) and found == name else found
+
+    try:
+        return json.dumps(value, sort_keys=True, default=content)
+    except Exception:
+        return id(value)
 
 
 def _content_as_text(value: object) -> str:

@@ -61,19 +61,17 @@ class Engine:
         await self._iterate_until_stopped()
 
     async def _test_best(self) -> None:
-        steps, seed = self._steps, self._history.seed
+        steps, pair = self._steps, (self._history.seed, self._steps.best)
         steps.budget.keeps_back_the_test = False
-        await self._test(seed)
-        if await self._test(steps.best):
-            # What the seed failed long ago may have been an outage, which would pass for a gain.
-            await steps.evaluator.scores(seed, steps.data.test_rows)
+        for candidate in pair:
+            await self._test(candidate)
+        for candidate in pair:  # What has failed gets one more try, in case an outage has passed.
+            await steps.evaluator.scores(candidate, steps.data.test_rows)
 
-    async def _test(self, candidate: Draft) -> bool:
-        """False if it had been tested already."""
+    async def _test(self, candidate: Draft) -> None:
         scores = self._history.test_scores(candidate.id)
         rows = [row for row in self._steps.data.test_rows if row not in scores]
         # Shuffled, so that a test which is cut short is still a fair sample.
         self._steps.rng("test").shuffle(rows)
         await self._steps.evaluator.scores_with_retry(candidate, rows)
         self._history.paid.forget_failures()
-        return bool(rows)

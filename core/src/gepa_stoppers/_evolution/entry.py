@@ -64,7 +64,7 @@ async def evolve(
         )
         try:
             async with supervisor as run:
-                await Engine(Steps(task, job.data, config, history, run), run).evolve()
+                await Engine(Steps(job, history, run), run).evolve()
         except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
             if history.best is None or not results or scope_is_cancelled() or is_cut_off():
                 raise

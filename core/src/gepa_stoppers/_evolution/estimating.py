@@ -35,6 +35,7 @@ class Estimate:
     test_evaluations: tuple[int, int]
     total_evaluations: tuple[int, int]
     proposals: tuple[int, int]
+    """How many the limits allow. An iteration whose minibatch is perfect makes none."""
     cost: tuple[float, float] | None
     """US dollars, if the task can price itself."""
     first_limits: tuple[str, ...]
@@ -63,7 +64,7 @@ def estimate_of(job: Job, history: History, past: Past) -> Estimate:
     baseline = 0 if history.best else len(history.paid.unpaid(history.seed.id, data.val_rows))
     untested = len(history.paid.unpaid(history.seed.id, data.test_rows))
     test = untested, untested + len(data.test_rows)
-    iterations = max(0, job.config.max_iterations - state.iteration)
+    iterations = max(0, min(job.config.max_iterations, sys.maxsize) - state.iteration)
     sizes, prices, limits = _iteration_sizes(job), _prices(job), list(_limits(job.policy, state))
     left = combine(min, [room for _, room in limits])
 
@@ -75,7 +76,8 @@ def estimate_of(job: Job, history: History, past: Past) -> Estimate:
         count, name = min([(iterations, "max_iterations"), *allowed], key=lambda each: each[0])
         counts.append(int(count))
         first_limits.append(name)
-        fewest = max(0, count - (name != "max_iterations"))
+        # A perfect minibatch that is already paid for makes an iteration free.
+        fewest = 0 if job.perfect_score is not None else max(0, count - (name != "max_iterations"))
         least.append(price.of(baseline + test[0] + fewest * size, fewest))
         begun = [iterations, *(min(fits + 1, sys.maxsize) for fits, _ in allowed)]
         most.append([price.of(baseline + test[1] + each * size, each) for each in begun])
@@ -88,7 +90,9 @@ def estimate_of(job: Job, history: History, past: Past) -> Estimate:
 
     few = 0 if state.iteration else min(_A_FEW, iterations)
     needs = [price.of(baseline + test[1] + few * sizes[1], few) for price in prices]
-    warnings = [] if state.iteration else list(_too_small(limits, state, few, *needs))
+    warnings = (
+        list(_too_small(limits, state, few, *needs)) if untested or not state.iteration else []
+    )
     if data.left_out:
         warnings.append(
             f"{data.left_out:,} of the testset's examples are also in the trainset or the valset, "
@@ -172,7 +176,8 @@ def _too_small(
     high: dict[str, float],
 ) -> Iterator[str]:
     used = Usage(state.total_evaluations, state.total_tokens, state.cost)
-    what = {0: "score the seed", 1: "try a proposal"}.get(proposals, f"try {proposals} proposals")
+    least = "make the test" if state.iteration else "score the seed"
+    what = {0: least, 1: "try a proposal"}.get(proposals, f"try {proposals} proposals")
     for (name, room), amount in itertools.product(limits, _AMOUNTS):
         if getattr(room, amount) < low[amount]:
             bounds = (_amount(amount, getattr(used, amount) + each[amount]) for each in (low, high))

@@ -11,6 +11,8 @@ from .._results import Result, StopReason
 from .result import HeldOutTest
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
+Scores = Mapping[int, float | None]
+"""By row, and None for a failure."""
 
 
 class HeldOut(NamedTuple):
@@ -19,46 +21,56 @@ class HeldOut(NamedTuple):
 
 
 def conclude_test(
-    held_out: HeldOut, seed: Mapping[int, float], best: Mapping[int, float], result: Result
+    held_out: HeldOut, seed: Scores, best: Scores, failure_score: float, result: Result
 ) -> tuple[HeldOutTest | None, str | None]:
-    """The test, or why there is none. Scores are by row, and one mapping if the seed is best."""
+    """The test, or why there is none. If the seed is the best, their scores are one mapping."""
     if not held_out.rows:
         return None, None
     if result.interrupted or result.stop_reason in (StopReason.CANCELLED, StopReason.ERROR):
         return None, "the run has not finished"
-    rows = [row for row in held_out.rows if row in seed and row in best]
-    if len(rows) < 2:
-        return None, "the run ended before two examples were scored for both the seed and the best"
-    before, after = [seed[row] for row in rows], [best[row] for row in rows]
-    gain = statistics.mean(after) - statistics.mean(before)
-    margin = 0.0 if seed is best else _margin(before, after)
+    pairs = [(seed[row], best[row]) for row in held_out.rows if row in seed and row in best]
+    clean = [(old, new) for old, new in pairs if old is not None and new is not None]
+    if len(pairs) < 2:
+        return None, "the run ended first. Running it again makes the test, if its limits allow"
+    if len(clean) < 2:
+        return None, "its evaluations failed. Running again tries them again"
+
+    def filled(score: float | None) -> float:
+        return failure_score if score is None else score
+
+    # A failure may be the text's fault or an outage, so the interval allows for either.
+    readings = [[(filled(old), filled(new)) for old, new in pairs], clean]
+    bounds = [0.0] if seed is best else [bound for each in readings for bound in _interval(each)]
+    before, after = (statistics.mean(scores) for scores in zip(*readings[0], strict=True))
     test = HeldOutTest(
-        seed_score=statistics.mean(before),
-        best_score=statistics.mean(after),
-        gain=gain,
-        low=gain - margin,
-        high=gain + margin,
-        examples=len(rows),
-        unfinished=len(held_out.rows) - len(rows),
+        seed_score=before,
+        best_score=after,
+        gain=after - before,
+        low=min(bounds),
+        high=max(bounds),
+        examples=len(pairs),
+        failed=len(pairs) - len(clean),
+        unfinished=len(held_out.rows) - len(pairs),
         left_out=held_out.left_out,
     )
     return test, None
 
 
-def _margin(before: list[float], after: list[float]) -> float:
-    """Half of a paired t interval, which is widened as if by one more example that differs.
+def _interval(pairs: list[tuple[float, float]]) -> tuple[float, float]:
+    """A paired t interval, which is widened as if by one more example that differs.
 
     With few examples and scores of 0 or 1, the texts often differ on one example or none. The
     plain interval would then be far too narrow, or have no width at all.
     """
-    differences = [new - old for old, new in zip(before, after, strict=True)]
+    before, differences = [old for old, _ in pairs], [new - old for old, new in pairs]
     count, mean = len(differences), statistics.mean(differences)
     usual = statistics.median_low(differences)
     departures = [abs(each - usual) for each in differences if each != usual]
     scale = abs(usual) or max(before) - min(before) or abs(before[0]) or 1.0
     one_more = statistics.mean(departures) if departures else scale
     spread = math.hypot(one_more, *(each - mean for each in differences))
-    return _t_quantile(count - 1) * spread / math.sqrt(count * (count - 1))
+    margin = _t_quantile(count - 1) * spread / math.sqrt(count * (count - 1))
+    return mean - margin, mean + margin
 
 
 def _t_quantile(degrees: int) -> float:

@@ -61,11 +61,11 @@ class History:
         except OverflowError:
             return statistics.mean(values)
 
-    def test_scores(self, candidate_id: str) -> dict[int, float]:
-        """By row. One that has failed only once has no score yet."""
+    def test_scores(self, candidate_id: str) -> dict[int, float | None]:
+        """By row, and None for a failure. One that has failed only once is not there yet."""
         paid, rows = self.paid, self.paid.held_out.rows
         return {
-            row: self.failure_score if score is None else score
+            row: score
             for row, score in zip(rows, paid.scores(candidate_id, rows), strict=True)
             if score is not None or paid.test_failures[candidate_id, row] > 1
         }
@@ -147,7 +147,9 @@ class History:
         seed, best = self.pool.members.get(self.seed.id), self.best
         before = self.test_scores(self.seed.id)
         after = self.test_scores(best.id) if best and best is not seed else before
-        test, test_skipped = conclude_test(self.paid.held_out, before, after, result)
+        test, test_skipped = conclude_test(
+            self.paid.held_out, before, after, self.failure_score, result
+        )
         return EvolutionResult(
             **vars(replace(result, final_score=best.score if best else None)),
             original_score=seed.score if seed else None,

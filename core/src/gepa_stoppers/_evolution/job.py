@@ -38,6 +38,9 @@ class Job:
         self.config = config = EvolutionConfig() if config is None else config
         if not isinstance(config, EvolutionConfig):
             raise ConfigurationError(f"config is an EvolutionConfig, not {type(config).__name__}")
+        self.perfect_score: float | None = config.perfect_score
+        if self.perfect_score is None:
+            self.perfect_score = getattr(task, "perfect_score", None)
         self.data = data = Data(trainset, valset, testset, config.seed)
         listed = (
             config.observers if isinstance(config.observers, list | tuple) else [config.observers]

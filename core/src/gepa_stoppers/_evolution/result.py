@@ -61,8 +61,10 @@ class HeldOutTest:
     high: float
     """With `low`, a paired 95% interval for the gain."""
     examples: int
+    failed: int = 0
+    """How many of them failed for either text, and so have `failure_score` there."""
     unfinished: int = 0
-    """How many more there are, which a limit or an outage left without both scores."""
+    """How many more there are, which a limit left without both scores."""
     left_out: int = 0
     """How many of the testset were not used, since they are in the trainset or the valset."""
 

@@ -10,16 +10,14 @@ from .._concurrency.calls import call_isolated
 from .._errors import ConfigurationError
 from .._supervisor.run import AsyncRun, correct_best_score
 from .budget import Budget
-from .config import EvolutionConfig
-from .data import Data
 from .evaluator import Evaluator
 from .history import History, Proposal
+from .job import Job
 from .merge import Merge, find_merge
 from .outage import OutageWatch, mostly_failed
 from .pool import Candidate, Draft, rewritten
 from .reflector import Reflector
 from .result import SkipReason
-from .task import TaskLike
 
 Fields = dict[str, Any]
 """Some of an IterationRecord's fields. A part that ends the iteration gives these."""
@@ -31,18 +29,15 @@ class Steps:
     So a resumed iteration asks for the same evaluations, and finds them paid for.
     """
 
-    def __init__(
-        self, task: TaskLike, data: Data, config: EvolutionConfig, history: History, run: AsyncRun
-    ) -> None:
+    def __init__(self, job: Job, history: History, run: AsyncRun) -> None:
+        task, data, config = job.task, job.data, job.config
         self.data = data
         self.config = config
+        self.perfect_score = job.perfect_score
         self.history = history
         self.budget = budget = Budget(history, run)
         self.outage_watch = watch = OutageWatch()
         self.evaluator = Evaluator(task.evaluate, data, config, history, run, budget, watch)
-        self.perfect_score: float | None = config.perfect_score
-        if self.perfect_score is None:
-            self.perfect_score = getattr(task, "perfect_score", None)
         self._reflector = Reflector(task.propose, config.reflection_timeout_seconds, run, budget)
         self._run = run
 

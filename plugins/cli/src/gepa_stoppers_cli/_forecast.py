@@ -25,7 +25,7 @@ def estimate_rows(estimate: Estimate) -> list[tuple[str, str]]:
         first += f", unless {' or '.join(estimate.not_estimated)} comes sooner"
     rows = [
         ("Evaluations", ", ".join(evaluations)),
-        ("Proposals", _range(estimate.proposals)),
+        ("Proposals", f"room for {_range(estimate.proposals)}"),
         ("First limit", first),
     ]
     return [*rows, ("Cost", _range(estimate.cost, dollars))] if estimate.cost else rows

@@ -108,8 +108,11 @@ def remarks_on(test: HeldOutTest) -> list[str]:
         remarks = ["The seed is still the best."]
     else:
         remarks = ["The gain may be noise." if test.gain > 0 else "The test shows no gain."]
+    if test.failed:
+        failed = counted(test.failed, "example")
+        remarks.append(f"{failed} failed, and the interval allows for that being an outage.")
     if test.unfinished:
-        remarks.append(f"A limit or an outage left {counted(test.unfinished, 'example')} unscored.")
+        remarks.append(f"A limit left {counted(test.unfinished, 'example')} unscored.")
     if test.left_out:
         seen = counted(test.left_out, "example")
         remarks.append(f"It leaves out {seen} that the trainset or the valset also has.")

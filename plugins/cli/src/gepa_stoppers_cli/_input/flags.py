@@ -37,7 +37,8 @@ def apply_sets(flags: Iterable[str], settings: dict[str, Any]) -> None:
             tables = ["evolution"]
         value = None if text == "null" else _value(f"--set {key}", text)
         if key in PATHS and text and value is not None:
-            value = str(Path(value if isinstance(value, str) else text).expanduser().absolute())
+            path = value if isinstance(value, str) else text
+            value = path if path.startswith("~") else str(Path(path).absolute())
         _table(settings, tables, key)[name] = value
 
 

@@ -6,10 +6,11 @@ import os
 import sys
 from collections.abc import Sequence
 from difflib import get_close_matches
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig
+from gepa_stoppers import ConfigurationError, EvolutionConfig, list_plugins
 
 from .documents import parse_json, parse_toml, reading
 from .flags import apply_sets
@@ -26,7 +27,7 @@ def enter_run_file(path: Path, set_flags: Sequence[str] = ()) -> dict[str, Any]:
     settings, folder = read_run_file(path, set_flags), path.absolute().parent
     os.chdir(folder)
     sys.path.insert(0, str(folder))
-    paths = {key: folder / Path(settings[key]).expanduser() for key in PATHS if key in settings}
+    paths = {key: folder / expanduser(settings[key]) for key in PATHS if key in settings}
     return settings | paths
 
 
@@ -73,6 +74,8 @@ def _checked(document: dict[Any, Any]) -> dict[str, Any]:
     for key, value in settings.items():
         if key not in TOP_KEYS and (hint := where_it_belongs(key)):
             raise ValueError(hint)
+        if key not in TOP_KEYS and ("stopper", key) in {(p.kind, p.name) for p in list_plugins()}:
+            raise ValueError(f"{key} is a stopper. Name it under stop, or with --stop.")
         if key not in TOP_KEYS:
             near = get_close_matches(str(key), EvolutionConfig.model_fields, n=1, cutoff=0.8)
             raise ValueError(f"unknown key {key!r}. {suggest(key, [*TOP_KEYS, *near])}")

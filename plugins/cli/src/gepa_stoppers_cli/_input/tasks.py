@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from os.path import expanduser
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -46,7 +47,7 @@ def load_task(table: object) -> Any:
 
 
 def _import_file(source: str) -> ModuleType:
-    path = Path(source).expanduser().absolute()
+    path = Path(expanduser(source)).absolute()
     if not path.is_file():
         raise ConfigurationError(f"task.use: there is no file {path}")
     # Under its own name where that is free, so that its siblings and pickle find the same module.
