@@ -149,9 +149,9 @@ def test_an_unpriced_adk_agent_makes_the_cost_unknown_though_a_scorer_has_a_pric
 def test_a_token_limit_refuses_an_adk_agents_next_call():
     adk = Adk()
 
-    result = run(adk.task, EXAMPLES, {"max_tokens": 40}, max_concurrent_evals=1)
+    result = run(adk.task, EXAMPLES, {"max_tokens": 10}, max_concurrent_evals=1)
 
-    assert (len(adk.requests), names(result), result.final_score) == (3, ["max_tokens"], None)
+    assert (len(adk.requests), names(result), result.final_score) == (1, ["max_tokens"], None)
 
 
 def test_an_adk_agent_takes_a_gepa_adk_scorer():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -110,7 +111,7 @@ def test_a_missing_permission_fails_the_job(workload, cluster, container, monkey
     container.start()
     container.exits(2)
     complaint = capfd.readouterr().err
-    assert "cannot list configmaps" in complaint
+    assert re.search("cannot list (configmaps|pods)", complaint)  # Whichever is refused first.
     assert "Traceback" not in complaint
     assert container.paid() == []
     assert eventually(workload.outcome) == "Failed"

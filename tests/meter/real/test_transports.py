@@ -32,8 +32,11 @@ def dspy_async():
 
 
 def dspy_streamed():
+    async def program():
+        return dspy.Prediction(answers=await lm().acall("Hello?"))  # Only this ends the stream.
+
     async def read():
-        async for _ in dspy.streamify(lm(), is_async_program=True)("Hello?"):
+        async for _ in dspy.streamify(program)():
             pass
 
     asyncio.run(read())
