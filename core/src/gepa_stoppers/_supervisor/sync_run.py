@@ -75,9 +75,10 @@ class SyncRun(DrivenRun):
         view: View | None = None,
         deferred: bool = False,
     ) -> bool:
-        options: dict[str, Any] = {"candidates_count": candidates_count, "view": view}
         return self._on_loop(
-            partial(self._run.record, record, score=score, deferred=deferred, **options)
+            lambda: self._run.record(
+                record, score=score, candidates_count=candidates_count, view=view, deferred=deferred
+            )
         )
 
     def _on_loop(self, function: Callable[[], Awaitable[T]]) -> T:

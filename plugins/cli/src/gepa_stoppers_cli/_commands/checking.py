@@ -21,11 +21,12 @@ def check(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) -> St
     config = job.config
     policy = preflight(job.task, **job.sets, config=config)
     expected = estimate(job.task, **job.sets, config=config)
+    described = {name: _describe(examples) for name, examples in job.sets.items()}
     rows = [
         ("Components", ", ".join(job.task.components)),
-        ("Trainset", _describe(job.sets["trainset"])),
-        ("Valset", _describe(job.sets.get("valset")) or "the trainset"),
-        ("Testset", _describe(job.sets.get("testset")) or "none, so a gain will not be tested"),
+        ("Trainset", described["trainset"]),
+        ("Valset", described.get("valset", "the trainset")),
+        ("Testset", described.get("testset", "none, so a gain will not be tested")),
         ("Journal", _journal(config.run_dir)),
     ]
     if job.meter:
@@ -45,9 +46,7 @@ def check(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) -> St
     return Status.FINISHED
 
 
-def _describe(examples: list[Any] | None) -> str:
-    if examples is None:
-        return ""
+def _describe(examples: list[Any]) -> str:
     count = counted(len(examples), "example")
     return f"{count} with {', '.join(examples[0])}" if isinstance(examples[0], dict) else count
 

@@ -72,13 +72,8 @@ def _checked(document: dict[Any, Any]) -> dict[str, Any]:
     # In YAML, a section whose lines are all commented out is null.
     settings = {key: value for key, value in document.items() if value is not None}
     for key, value in settings.items():
-        if key not in TOP_KEYS and (hint := where_it_belongs(key)):
-            raise ValueError(hint)
-        if key not in TOP_KEYS and ("stopper", key) in {(p.kind, p.name) for p in list_plugins()}:
-            raise ValueError(f"{key} is a stopper. Name it under stop, or with --stop.")
         if key not in TOP_KEYS:
-            near = get_close_matches(str(key), EvolutionConfig.model_fields, n=1, cutoff=0.8)
-            raise ValueError(f"unknown key {key!r}. {suggest(key, [*TOP_KEYS, *near])}")
+            raise ValueError(where_it_belongs(key) or _unknown(key))
         if key in PATHS and not (isinstance(value, str) and value.strip() and value.isprintable()):
             raise ValueError(f"{key} should be a path, with / between its folders")
     evolution = settings.get("evolution", {})
@@ -90,3 +85,10 @@ def _checked(document: dict[Any, Any]) -> dict[str, Any]:
         if name in TOP_KEYS:
             raise ValueError(f"evolution: {where_it_belongs(name)}")
     return settings
+
+
+def _unknown(key: object) -> str:
+    if any((plugin.kind, plugin.name) == ("stopper", key) for plugin in list_plugins()):
+        return f"{key} is a stopper. Name it under stop, or with --stop."
+    near = get_close_matches(str(key), EvolutionConfig.model_fields, n=1, cutoff=0.8)
+    return f"unknown key {key!r}. {suggest(key, [*TOP_KEYS, *near])}"
