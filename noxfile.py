@@ -16,7 +16,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 PLUGINS = sorted(file.parent.name for file in Path("plugins").glob("*/pyproject.toml"))
 BUILT_IN = ["limits", "scores", "system"]
 CORE_TESTS = [f"tests/{name}" for name in ("core", *BUILT_IN)]
-STANDARD = [*BUILT_IN, "meter", "llm", "cli"]
+STANDARD = [*BUILT_IN, "meter", "cli", "exec", "calls"]
 """What the root distribution installs."""
 FRAMEWORKS_PYTHON = "3.12"
 """gepa-adk and ai-query run on nothing older."""
@@ -87,7 +87,7 @@ def install(session: nox.Session) -> None:
 @nox.session
 def kills(session: nox.Session) -> None:
     """Kill runs at random points, and resume them."""
-    _install(session, *BUILT_IN, "meter", "llm[openai]")
+    _install(session, *STANDARD, "llm[openai]")
     files = ["tests/core/real/test_kills.py", "tests/core/real/test_killed_loops.py"]
     _pytest(session, "--numprocesses=auto", *files)
 
@@ -96,7 +96,7 @@ def kills(session: nox.Session) -> None:
 def proxy(session: nox.Session) -> None:
     """`exec` around real processes, and under a terminal."""
     _install(session, *STANDARD)
-    _pytest(session, "--numprocesses=auto", "tests/meter/exec/real")
+    _pytest(session, "--numprocesses=auto", "tests/exec/real")
 
 
 @nox.session

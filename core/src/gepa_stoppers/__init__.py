@@ -3,16 +3,19 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from ._calls import CallRecord, CallRefused, CallRequest, ToolCall, ToolResult, ToolStep
 from ._errors import ConfigurationError, EvolutionError, JournalError, StopperError
 from ._hookspecs import hookimpl
 from ._journal.stop_request import request_stop
 from ._policy.builder import build_policy
+from ._policy.discovery import entry_points, load_entry_point
 from ._policy.files import load_policy
 from ._policy.house import house_limits
 from ._policy.leaf import NamedStopper
 from ._policy.observers import build_observers
 from ._policy.options import validated
 from ._policy.registry import Plugin, list_plugins
+from ._policy.settings import build_settings
 from ._policy.tree import Policy
 from ._protocol import (
     CompositeStopper,
@@ -26,8 +29,9 @@ from ._protocol import (
 from ._results import Limit, Record, Result, StopCause, StopReason
 from ._run_sync import run_sync
 from ._supervisor.context import Stopped
-from ._supervisor.metering import Metering
+from ._supervisor.demand import Demand, Room
 from ._supervisor.model_call import ModelCall
+from ._supervisor.payer import counting_calls
 from ._supervisor.run import AsyncRun, Run
 from ._supervisor.supervisor import Supervisor
 from ._supervisor.sync_run import SyncRun
@@ -49,7 +53,7 @@ if TYPE_CHECKING:
         preflight,
     )
     from ._policy.option_types import Count, Duration, Grace, Number
-    from ._recorded import RecordedExample, RecordedRun, Replay, read_run, replay
+    from ._recorded import RecordedExample, RecordedRun, Replay, read_calls, read_run, replay
 else:
 
     def __getattr__(name: str) -> object:
@@ -59,7 +63,14 @@ else:
         module = "._evolution"
         if name in ("Count", "Duration", "Grace", "Number"):
             module = "._policy.option_types"
-        elif name in ("RecordedExample", "RecordedRun", "Replay", "read_run", "replay"):
+        elif name in (
+            "RecordedExample",
+            "RecordedRun",
+            "Replay",
+            "read_calls",
+            "read_run",
+            "replay",
+        ):
             module = "._recorded"
         return getattr(importlib.import_module(module, __name__), name)
 
@@ -69,10 +80,14 @@ else:
 
 __all__ = [
     "AsyncRun",
+    "CallRecord",
+    "CallRefused",
+    "CallRequest",
     "Candidate",
     "CompositeStopper",
     "ConfigurationError",
     "Count",
+    "Demand",
     "Duration",
     "Estimate",
     "Evaluation",
@@ -84,7 +99,6 @@ __all__ = [
     "IterationRecord",
     "JournalError",
     "Limit",
-    "Metering",
     "ModelCall",
     "NamedStopper",
     "Need",
@@ -97,6 +111,7 @@ __all__ = [
     "Remaining",
     "Replay",
     "Result",
+    "Room",
     "Run",
     "StopCause",
     "StopReason",
@@ -108,17 +123,25 @@ __all__ = [
     "Supervisor",
     "SyncRun",
     "Task",
+    "ToolCall",
+    "ToolResult",
+    "ToolStep",
     "Trial",
     "Usage",
     "build_observers",
     "build_policy",
+    "build_settings",
+    "counting_calls",
+    "entry_points",
     "estimate",
     "evolve",
     "hookimpl",
     "house_limits",
     "list_plugins",
+    "load_entry_point",
     "load_policy",
     "preflight",
+    "read_calls",
     "read_run",
     "replay",
     "report_usage",

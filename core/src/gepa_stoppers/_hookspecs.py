@@ -1,16 +1,17 @@
 """The hooks that a plugin module may implement with `@hookimpl`.
 
-An implementation takes only the arguments that it wants. The last four may be async.
+An implementation takes only the arguments that it wants. From `should_stop` on, they may be async.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 if TYPE_CHECKING:
+    from ._calls import CallRecord, CallRequest
     from ._protocol import StopperState
     from ._results import Record, Result
 
@@ -35,6 +36,19 @@ def house_policy(kind: str) -> object:
 
 
 @hookspec
+def model_price(provider: str, model: str) -> Mapping[str, float] | None:
+    """US dollars per million tokens, as `{"input": 1, "output": 4}`. None leaves it to the next."""
+
+
+@hookspec
+def charged_elsewhere(budget_id: str, url: str | None) -> str | None:
+    """Name whatever else charges this shared budget for a call to `url`, so that this run does not.
+
+    `url` is None for work that is not known to be a call.
+    """
+
+
+@hookspec
 def should_stop(state: StopperState) -> bool | None:
     """A boundary stopper that joins every run's policy."""
 
@@ -42,6 +56,16 @@ def should_stop(state: StopperState) -> bool | None:
 @hookspec
 def on_run_start(run: Any) -> None:
     """The stoppers are set up, and nothing has been spent in this attempt. `run` is a `Run`."""
+
+
+@hookspec
+def before_call(request: CallRequest) -> None:
+    """A model is about to be called. This may wait, and may raise `CallRefused`."""
+
+
+@hookspec
+def on_call(call: CallRecord) -> None:
+    """A call has ended, in any way."""
 
 
 @hookspec

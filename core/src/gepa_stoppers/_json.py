@@ -10,7 +10,7 @@ import json
 import numbers
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 canonical_json = json.JSONEncoder(sort_keys=True).encode
@@ -35,8 +35,32 @@ def exact_json(value: Any) -> Any:
     """As JSON would give it back, with None for NaN and infinity. Raises if it has no such form."""
     import pydantic_core  # Slow to import.
 
-    text = json.dumps(value, default=pydantic_core.to_jsonable_python)
-    return json.loads(text, parse_constant=lambda _: None)
+    def convert(each: Any) -> Any:
+        if isinstance(each, Set):  # Its own order differs from one process to the next.
+            return sorted(map(exact_json, each), key=canonical_json)
+        return _sets_sorted(each, pydantic_core.to_jsonable_python(each))
+
+    return json.loads(json.dumps(value, default=convert), parse_constant=lambda _: None)
+
+
+def _sets_sorted(value: Any, as_json: Any) -> Any:
+    """pydantic has made lists of the sets inside `value`, which shows which lists those are."""
+    if isinstance(as_json, dict):
+        parts = value if isinstance(value, Mapping) else _attributes(value, as_json)
+        if len(parts) == len(as_json):
+            pairs = zip(as_json.items(), parts.values(), strict=True)
+            return {key: _sets_sorted(part, each) for (key, each), part in pairs}
+    elif isinstance(as_json, list) and isinstance(value, Collection) and len(value) == len(as_json):
+        items = list(map(_sets_sorted, value, as_json))
+        return sorted(items, key=canonical_json) if isinstance(value, Set) else items
+    return as_json
+
+
+def _attributes(value: object, names: Iterable[str]) -> dict[str, object]:
+    """A pydantic model's JSON has its fields' aliases."""
+    fields = getattr(type(value), "model_fields", {}).items()
+    own = {field.serialization_alias or name: name for name, field in fields}
+    return {name: getattr(value, own.get(name, name), None) for name in names}
 
 
 def _or_repr(value: object) -> object:

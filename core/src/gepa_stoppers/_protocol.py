@@ -40,6 +40,10 @@ class StopperState:
     deferred: bool = False
     """Whether the loop has a candidate that it has yet to score. Until then, a `best_score` that
     stays the same is no sign that progress has stalled."""
+    estimated_cost: float = 0.0
+    """The part of `cost` that nobody reported, as for a call whose reply never came."""
+    reserved_cost: float = 0.0
+    """What is set aside for work in flight. It is no part of `cost`."""
 
 
 UNSTARTED = StopperState(0, -math.inf, 0, 0, 0, 0.0)
@@ -145,6 +149,18 @@ class Stopper:
         The run asks this only when none of its own reservations can end before the claim is met.
         """
         return False
+
+    def note_calls(self, count: int, estimated: Usage, spare: Usage) -> None:
+        """Told with each `settle`, and once a second while calls are in flight.
+
+        `count` is this run's calls that are in flight or waiting. `estimated` is the part of all
+        that it has settled that nobody reported. `spare` is the part of what it has claimed that
+        should not count if the process dies now.
+        """
+
+    def elsewhere(self) -> Usage:
+        """What other runs have reserved, with their calls in flight or waiting as evaluations."""
+        return NOTHING
 
     def merge_limits(self, other: Any) -> None:
         """Take on the limits of a later stopper with the same `budget_id`, which claims nothing."""

@@ -71,6 +71,10 @@ class Result:
     total_tokens: int = 0
     cost: float | None = 0.0
     """US dollars, or None if tokens were used at an unknown price."""
+    estimated_cost: float = 0.0
+    """The part of `cost` that nobody reported, as for a call whose reply never came."""
+    reserved_cost: float = 0.0
+    """For a run that is still going: what is set aside for work in flight, beside `cost`."""
     elapsed_seconds: float = 0.0
 
 

@@ -7,7 +7,9 @@ import contextlib
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -25,9 +27,11 @@ class Loop:
         """Unlike `anyio.current_time`, this can be read from any thread."""
         if isinstance(native, asyncio.AbstractEventLoop):
             self._schedule, self.now = native.call_soon_threadsafe, native.time
+            self._spawn: Callable[..., object] = partial(_spawn_on, native)
         else:
             self._schedule = native.run_sync_soon
             self.now = sys.modules["trio"].lowlevel.current_clock().current_time
+            self._spawn = sys.modules["trio"].lowlevel.spawn_system_task
 
     @property
     def is_current(self) -> bool:
@@ -37,6 +41,35 @@ class Loop:
         """Safe in any thread, and in a signal handler."""
         with contextlib.suppress(RuntimeError):  # The loop has ended, so nobody is waiting.
             self._schedule(function)
+
+    def wait_for(self, awaitable: Awaitable[object], *, unless: Latch) -> object:
+        """From another thread, have the loop await this. If `unless` opens, give up with None."""
+        future: Future[object] = Future()
+        done = Latch()
+
+        async def run() -> None:
+            with unless.cancelling():
+                try:
+                    future.set_result(await awaitable)
+                except anyio.get_cancelled_exc_class():
+                    raise
+                except BaseException as error:
+                    future.set_exception(error)
+                finally:
+                    done.open()
+
+        self.call_soon(partial(self._spawn, run, context=copy_context()))
+        with unless.calling(done.open):
+            done.block()
+        return future.result() if future.done() else None
+
+
+_tasks: set[object] = set()  # asyncio holds its tasks only weakly.
+
+
+def _spawn_on(loop: asyncio.AbstractEventLoop, job: Callable[[], Any], *, context: Any) -> None:
+    _tasks.add(task := loop.create_task(job(), context=context))
+    task.add_done_callback(_tasks.discard)
 
 
 class Latch:
@@ -83,10 +116,10 @@ class Latch:
             with self.calling(partial(Loop().call_soon, opened.set)):
                 await opened.wait()
 
-    def block(self) -> None:
+    def block(self, seconds: float = math.inf) -> None:
         opened = threading.Event()
         with self.calling(opened.set):
-            opened.wait()
+            opened.wait(None if seconds == math.inf else seconds)
 
 
 class Alarm:

@@ -51,10 +51,12 @@ async def evolve(
         return results[0]
 
     with job.resumed_into(history) as run_dir:
-        for warning in estimate_of(job, history, run_dir.past if run_dir else Past()).warnings:
+        with job.being_checked():
+            expected = estimate_of(job, history, run_dir.past if run_dir else Past())
+        for warning in expected.warnings:
             _log.warning("%s", warning)
         supervisor = (SupervisorOfLastWork if job.data.test_rows else Supervisor)(
-            Policy("any", (*job.own_policy.children, *limits_of(config))),
+            Policy("any", (*job.own_policy.children, *limits_of(config)), job.own_policy.settings),
             run_dir=run_dir,
             observers=job.observers,
             plugins=config.plugins,
@@ -98,7 +100,8 @@ def estimate(
 ) -> Estimate:
     """What `evolve` would use, and what its limits would buy. Spends and writes nothing."""
     job = Job(task, trainset, valset, testset, config)
-    return estimate_of(job, *job.so_far())
+    with job.being_checked():
+        return estimate_of(job, *job.so_far())
 
 
 def _uncancel() -> None:

@@ -13,7 +13,7 @@ from .._policy.builder import build_policy
 from .._policy.observers import build_observers
 from .._protocol import Need
 from .._supervisor.past import Past
-from .._supervisor.plan import digests_of, make_plan
+from .._supervisor.plan import digests_of, make_plan, rules_being_checked
 from .._supervisor.run_dir import Identity, OpenRunDir, open_run_dir, read_past
 from .config import EvolutionConfig
 from .data import Data
@@ -50,11 +50,20 @@ class Job:
         self.observers = build_observers([config.on_iteration, *listed], plugins=config.plugins)
         self.own_policy = build_policy(config.stop_callbacks, plugins=config.plugins)
         plan = make_plan(self.own_policy, self.observers, config.plugins, SUPPLIES, KIND)
-        self.policy = plan.policy
+        self.policy, self._rules = plan.policy, plan.rules
         self._folder = None if config.run_dir is None else RunFolder(config.run_dir)
         needs = self.policy.needs.union(*(a.run.limited_spend for a in plan.outside.admissions))
         self._checked_for: frozenset[Need] | None = None
-        self.preflight_task(needs)
+        with self.being_checked():
+            self.preflight_task(needs)
+
+    @contextmanager
+    def being_checked(self) -> Iterator[None]:
+        token = rules_being_checked.set([self._rules])
+        try:
+            yield
+        finally:
+            rules_being_checked.reset(token)
 
     def preflight_task(self, needs: frozenset[Need]) -> None:
         """Again once the stoppers are set up, if a stored limit has turned out to need more."""
@@ -99,8 +108,7 @@ class Job:
 
     @cached_property
     def _identity(self) -> Identity:
-        header = {"components": dict(self.task.components), **self.data.fingerprints()}
-        if self.config.search != "gepa":
-            header["search"] = self.config.search
+        header = {"kind": KIND, "components": dict(self.task.components)}
+        header |= {**self.data.fingerprints(), "search": self.config.search}
         digests = digests_of(getattr(self.task, "depends_on", None)) | self.data.digests()
         return Identity(header, digests)

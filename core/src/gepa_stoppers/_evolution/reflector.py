@@ -8,9 +8,9 @@ from typing import NamedTuple
 import anyio
 
 from .._concurrency.calls import call_isolated
-from .._supervisor.metering import Metering
+from .._policy.settings import ways_to_count_calls
+from .._supervisor.payer import calls_are_counted
 from .._supervisor.run import AsyncRun, leave_if_stopping, warn_of_unseen
-from .._supervisor.work import METER_HINT
 from .budget import Budget
 from .failures import FailureLog, error_of_the_run, is_failure
 from .pool import Draft
@@ -19,7 +19,7 @@ from .task import Propose, Trial
 
 _UNREPORTED = (
     "what propose spends, since it reported no usage. If it calls a model, give that with "
-    "report_usage(tokens=..., cost=...)" + METER_HINT + ". If it is free, report 0."
+    "report_usage(tokens=..., cost=...){}. If it is free, report 0."
 )
 
 
@@ -53,8 +53,8 @@ class Reflector:
                 raise fatal from fatal.__cause__
             leave_if_stopping(self._run)
             return NoProposal("reflection_error", self._failures.note(error))
-        if usage.tokens is None and usage.cost is None and not Metering.is_active():
-            warn_of_unseen(self._run, _UNREPORTED)
+        if usage.tokens is None and usage.cost is None and not calls_are_counted.get():
+            warn_of_unseen(self._run, _UNREPORTED.format(ways_to_count_calls()))
         if timeout and timeout.cancelled_caught:
             return NoProposal("reflection_timeout", f"no proposal in {seconds:g} s")
         if not isinstance(text, str | None):

@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 import sniffio
 
+from .._calls import CallRecord
 from .._concurrency.tasks import awaited
 from .._concurrency.threads import context_for_threads, result_of
 from .._errors import ConfigurationError, describe
 from .._run_sync import run_sync
-from .._supervisor.context import Frame, Tally, frame, inside
+from .._supervisor.context import Collector, Frame, frame, inside
+from .._supervisor.model_call import ModelCall
 from .._supervisor.usage import report_usage
 from .failures import ExecutorError, Failure, error_of_the_run, is_failure
 from .task import Evaluate
@@ -27,6 +29,7 @@ class _Report(NamedTuple):
     error: Exception | None
     tokens: int | None
     cost: float | None
+    calls: list[CallRecord]
 
 
 async def evaluate_on(
@@ -44,6 +47,8 @@ async def evaluate_on(
     with _blaming_the_executor():
         report = await result_of(executor.submit(_elsewhere, evaluate, candidate, example, unique))
     report_usage(tokens=report.tokens, cost=report.cost)
+    for call in report.calls:
+        ModelCall().note(call)
     if report.error is not None:
         raise report.error
     return report.returned
@@ -69,7 +74,7 @@ def _elsewhere(
 ) -> _Report:
     """The run is in another process, so usage is collected here and sent back."""
     sniffio.thread_local.name = None  # A worker that was forked under trio believes it still is.
-    tally = Tally()
+    tally = Collector()
     with inside(Frame(works=(tally,))):
         try:
             returned, error = _to_completion(evaluate, candidate, example), None
@@ -79,7 +84,7 @@ def _elsewhere(
             # Many exceptions cannot be unpickled, and one such would break a whole process pool.
             fatal, returned = error_of_the_run(raised), None
             error = ConfigurationError(str(fatal)) if fatal else Failure(describe(raised))
-    return _Report(returned, error, tally.tokens, tally.cost)
+    return _Report(returned, error, tally.tokens, tally.cost, tally.calls)
 
 
 def _to_completion(evaluate: Evaluate, candidate: dict[str, str], example: object) -> object:

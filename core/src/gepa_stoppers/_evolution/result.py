@@ -10,12 +10,7 @@ from .._errors import ConfigurationError
 from .._policy.options import configuration_error
 from .._results import Record, Result
 
-FORMAT_VERSION = 2
-_SINCE_VERSION_2 = (
-    "validation_deferred",
-    "validation_partial",
-    "validation_abandoned",
-)
+FORMAT_VERSION = 3
 
 SkipReason = Literal[
     "empty_proposal",
@@ -92,10 +87,8 @@ class EvolutionResult(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which `from_dict` of this and every later release reads."""
-        reasons = {record.skip_reason for record in self.iteration_history}
-        values = {
-            # The oldest version that can hold it, so that older releases read what they can.
-            "format_version": 1 if reasons.isdisjoint(_SINCE_VERSION_2) else 2,
+        return {
+            "format_version": FORMAT_VERSION,
             **{each.name: getattr(self, each.name) for each in fields(self)},
             "improvement": self.improvement,
             "stop_reason": self.stop_reason.value,
@@ -107,9 +100,6 @@ class EvolutionResult(Result):
             ],
             "test": self.test and dict(vars(self.test)),
         }
-        if not (self.test or self.test_skipped):  # The run has no testset.
-            del values["test"], values["test_skipped"]
-        return values
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> EvolutionResult:

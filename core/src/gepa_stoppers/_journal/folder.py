@@ -33,7 +33,7 @@ class RunFolder:
         """Be the folder's one writer."""
         with contextlib.ExitStack() as stack:
             try:
-                self.path.mkdir(parents=True, exist_ok=True)
+                self.create()
                 if not self._acquire_lock(stack):
                     raise JournalError(
                         f"{self.path} is in use by another run. Stop that, or use another run_dir."
@@ -43,6 +43,10 @@ class RunFolder:
                 raise JournalError(self.cannot_write(error)) from error
             stack.callback(self.stop_request.unlink, missing_ok=True)
             yield
+
+    def create(self) -> None:
+        """A journal holds replies, so a new folder is private. One that exists is left as it is."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def cannot_write(self, error: OSError) -> str:
         return (

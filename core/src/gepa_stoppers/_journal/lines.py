@@ -19,6 +19,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError
 """What code that trusts a fact raises if the fact is wrong."""
 
 _FORMAT = "gepa-stoppers-journal"
+_VERSION = 4
 _CRC_KEY = b',"crc":"'
 _LINE = b"%s" + _CRC_KEY + b'%08x"}\n'
 _HEADER_START = f'{{"type":"header","format":"{_FORMAT}"'.encode()
@@ -33,12 +34,7 @@ class Position(NamedTuple):
 
 
 def header(fields: Fact) -> Fact:
-    return {"type": "header", "format": _FORMAT, "version": _version_for(fields), **fields}
-
-
-def _version_for(header: Fact) -> int:
-    """The oldest that can hold the run. Version 2 names a kind of loop, and version 3 a search."""
-    return 3 if "search" in header else 2 if "kind" in header else 1
+    return {"type": "header", "format": _FORMAT, "version": _VERSION, **fields}
 
 
 def encode(fact: Fact, crc: int) -> tuple[bytes, int]:
@@ -59,6 +55,11 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 def read(path: Path, visit: Visit) -> Position:
     """Pass each fact to `visit`. A last line with no line break was torn, and is left out."""
+    return max(scan(path, visit), default=Position())
+
+
+def scan(path: Path, visit: Visit) -> Iterator[Position]:
+    """`read`, with a pause after each line."""
     end = Position()
     with opened(path) as file:
         for number, line in enumerate(file, 1):
@@ -66,8 +67,7 @@ def read(path: Path, visit: Visit) -> Position:
                 raise JournalError(f"{path}, line 1: this is not a journal's header")
             if not line.endswith(b"\n"):
                 break
-            end = _read_line(line, end, visit, path, number)
-    return end
+            yield (end := _read_line(line, end, visit, path, number))
 
 
 def read_at(file: BinaryIO, offset: int) -> Fact:
@@ -82,11 +82,13 @@ def _read_line(line: bytes, start: Position, visit: Visit, path: Path, number: i
     crc = zlib.crc32(body, start.crc)
     try:
         fact = json.loads(line)
-        if number == 1 and fact["version"] > _version_for(fact):
+        if number == 1 and fact["version"] > _VERSION:
             raise JournalError(
-                f"{path} has format version {fact['version']}, and for such a run this release "
-                f"reads up to {_version_for(fact)}. Upgrade gepa-stoppers to open it."
+                f"{path} has format version {fact['version']}, and this release reads up to "
+                f"{_VERSION}. Upgrade gepa-stoppers to open it."
             )
+        if number == 1 and "kind" not in fact:  # Versions 1 and 3 left the defaults out.
+            fact = {"kind": "evolution", "search": "gepa"} | fact
         if written != b'%08x"}' % crc:
             raise ValueError("checksum")
         visit(fact, start.offset)

@@ -98,7 +98,7 @@ class Journal:
             path = path.with_stem(f"journal-of-{self._pid}")
             _log.warning("Another run has taken the folder, so this one's journal is in %s", path)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            self.folder.create()
             self._file.seek(0)
             with path.open("xb") as copy:
                 shutil.copyfileobj(self._file, copy)

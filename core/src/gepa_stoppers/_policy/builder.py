@@ -24,6 +24,7 @@ class FilePolicy(dict[str, Any]):
     """A policy that remembers the folder which its paths are relative to."""
 
     base_dir: Path
+    settings: Mapping[str, object]
 
 
 def build_policy(
@@ -42,13 +43,17 @@ class PolicyBuilder:
         self._base_dir = base_dir
         self._leaves: dict[int, NamedStopper] = {}
         self._entries = 0
+        self._settings: dict[str, object] = {}
 
     def build(self, policy: object) -> Policy:
         if isinstance(policy, Policy) and policy.mode == "any":  # Built again, it is no deeper.
+            self._settings |= policy.settings
             policy = policy.children
         nodes = () if policy is None else tuple(self._nodes(policy, "stop", 0, "any"))
         root = nodes[0] if len(nodes) == 1 and isinstance(nodes[0], Policy) else None
-        return root if root and root.mode == "any" else Policy("any", nodes)
+        return Policy(
+            "any", root.children if root and root.mode == "any" else nodes, self._settings
+        )
 
     def _nodes(
         self, spec: object, place: str, depth: int, mode: Literal["any", "all"]
@@ -56,7 +61,9 @@ class PolicyBuilder:
         """The children that `spec` gives to a group of `mode`."""
         if isinstance(spec, Mapping):
             outer_dir = self._base_dir
-            self._base_dir = spec.base_dir if isinstance(spec, FilePolicy) else outer_dir
+            if isinstance(spec, FilePolicy):
+                self._base_dir = spec.base_dir
+                self._settings |= spec.settings
             for name, options in spec.items():
                 yield from self._entry(name, options, f"{place}.{name}", depth, mode)
             self._base_dir = outer_dir
@@ -112,6 +119,7 @@ class PolicyBuilder:
 
     def _object(self, stopper: object, name: str | None, place: str, depth: int) -> Node:
         if isinstance(stopper, Policy):
+            self._settings |= stopper.settings
             if not stopper.children and depth == 0:
                 return stopper
             return self._group(stopper.mode, stopper.children, place, depth)

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .._errors import ConfigurationError, describe
+
 DISABLE = "GEPA_STOPPERS_DISABLE"
 _PREFIX = "gepa_stoppers."
 _log = logging.getLogger("gepa_stoppers")
@@ -34,6 +36,32 @@ def declarations() -> list[Declaration]:
         for each in found
         if disabled.isdisjoint({_normalized(each.name), _normalized(each.distribution)})
     ]
+
+
+def entry_points(group: str) -> dict[str, list[Declaration]]:
+    """Those of the group `gepa_stoppers.GROUP`, by name. Several distributions may claim one."""
+    found: dict[str, list[Declaration]] = {}
+    for each in declarations():
+        if each.group == group:
+            found.setdefault(each.name, []).append(each)
+    return found
+
+
+def load_entry_point(group: str, name: str) -> Any:
+    """Import one. ConfigurationError says if it is missing, broken or claimed twice."""
+    if not (claims := entry_points(group).get(name)):
+        raise ConfigurationError(f"no installed distribution has {name!r} among its {group}")
+    sources = " and ".join(each.distribution for each in claims)
+    if len(claims) > 1:
+        raise ConfigurationError(
+            f"{name!r} is among the {group} of {sources}. "
+            f"Uninstall one, or name its distribution in {DISABLE}."
+        )
+    try:
+        return claims[0].load()
+    except (Exception, SystemExit) as error:
+        problem = f"{name!r}, one of the {group} of {sources}, is broken: {describe(error)}"
+        raise ConfigurationError(problem) from error
 
 
 def _search_path_version() -> tuple[object, ...]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from .._errors import ConfigurationError
 from .builder import FilePolicy, build_policy
+from .settings import build_settings, table_names
 
 MAX_BYTES = 1 << 20
 
@@ -19,14 +20,16 @@ MAX_BYTES = 1 << 20
 def load_policy(path: str | os.PathLike[str], *, plugins: Iterable[object] = ()) -> dict[str, Any]:
     """The validated policy in a file: its `stop` table if it has one, or else all of it.
 
-    Paths in the policy are relative to the file.
+    Paths in the policy are relative to the file. Plugins' tables in the file go with the policy.
     """
     path = Path(path)
     document = read_document(path)
-    table = document.get("stop", document) if isinstance(document, dict) else document
+    tables = document if isinstance(document, dict) else {"stop": document}
+    table = tables.get("stop", {key: tables[key] for key in tables if key not in table_names()})
     policy = FilePolicy(table if isinstance(table, dict) else {"any": table})
     policy.base_dir = path.absolute().parent
     try:
+        policy.settings = build_settings(tables)
         build_policy(policy, plugins=plugins)
     except ConfigurationError as error:
         raise ConfigurationError(f"{path}: {error}") from error.__cause__

@@ -17,6 +17,7 @@ from .leaf import HOUSE_PREFIX, NamedStopper
 from .observers import observers_of
 from .options import suggest
 from .registry import Registry
+from .settings import build_settings, table_names
 from .signatures import signature
 from .tree import Policy
 
@@ -43,12 +44,12 @@ def load_house(kind: str, registry: Registry, *, outermost: bool) -> House:
     limits = list(house.policy.children)
     for plugin, hook in registry.implementations("house_policy", outermost=outermost):
         try:
-            limits += PolicyBuilder(registry).build(_call(hook, kind=kind)).children
+            limits += PolicyBuilder(registry).build(call_hook(hook, kind=kind)).children
         except Exception as error:
             cause = error if isinstance(error, ConfigurationError) else describe(error)
             raise ConfigurationError(f"house_policy of the plugin {plugin!r}: {cause}") from error
     renamed: dict[NamedStopper, NamedStopper] = {}
-    policy = Policy("any", tuple(_prefixed(node, renamed) for node in limits))
+    policy = Policy("any", tuple(_prefixed(n, renamed) for n in limits), house.policy.settings)
     return House(policy, house.observers, house.strict)
 
 
@@ -56,7 +57,7 @@ def should_stop_hooks(registry: Registry, *, outermost: bool) -> Iterator[NamedS
     for plugin, hook in registry.implementations("should_stop", outermost=outermost):
 
         def ask(state: StopperState, hook: Any = hook) -> object:
-            return _call(hook, state=state)
+            return call_hook(hook, state=state)
 
         yield NamedStopper(plugin, ask)
 
@@ -70,7 +71,7 @@ def without_unsupplied(node: Node, supplies: Collection[Need]) -> Node | None:
     return Policy(node.mode, tuple(kept)) if len(kept) >= needed else None
 
 
-def _call(hook: Callable[..., object], **offered: object) -> object:
+def call_hook(hook: Callable[..., object], **offered: object) -> object:
     wanted = signature(hook).parameters
     return hook(**{name: value for name, value in offered.items() if name in wanted})
 
@@ -89,14 +90,16 @@ def _from_file(path: Path, registry: Registry) -> House:
 
 def _from_document(document: object, registry: Registry, folder: Path) -> House:
     settings = document if isinstance(document, dict) else {}
-    for key in settings.keys() - _KEYS:
-        raise ConfigurationError(f"unknown key {key!r}. {suggest(key, _KEYS)}")
+    known = (*_KEYS, *table_names())
+    for key in settings.keys() - known:
+        raise ConfigurationError(f"unknown key {key!r}. {suggest(key, known)}")
     if not settings.keys() - {"strict"}:
         raise ConfigurationError("a house file needs [stop], [observe] or both")
     if not isinstance(strict := settings.get("strict", False), bool):
         raise ConfigurationError("strict should be true or false")
+    limits = PolicyBuilder(registry, folder).build(settings.get("stop"))
     return House(
-        PolicyBuilder(registry, folder).build(settings.get("stop")),
+        Policy("any", limits.children, build_settings(settings)),
         tuple(observers_of(settings.get("observe"), registry, "observe", folder)),
         strict,
     )

@@ -6,12 +6,10 @@ import inspect
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, get_args
 
 from .._errors import ConfigurationError, StopperError, describe
 from .._protocol import Need, Remaining, Stopper, StopperState
-from .signatures import accepts
 
 HOUSE_PREFIX = "house:"
 
@@ -70,13 +68,8 @@ class NamedStopper:
             return float(share) if share is not None and math.isfinite(share) else None
 
     def remaining(self, state: StopperState) -> Remaining:
-        answer = invoke(self, "remaining", state) if self._offers_remaining else None
+        answer = invoke(self, "remaining", state)
         return answer if isinstance(answer, Remaining) else Remaining()
-
-    @cached_property
-    def _offers_remaining(self) -> bool:
-        # A stopper that is older than this member may use its name for something else.
-        return offers(self, "remaining") and accepts(self.stopper.remaining, 1)
 
     def should_warn(self, topic: str) -> bool:
         return invoke(self, "should_warn", topic) is not False
@@ -97,7 +90,8 @@ def _needs_polling(stopper: object) -> bool:
 def offers(leaf: NamedStopper, member: str) -> bool:
     """Whether the stopper has an optional method of its own, not the base class's default."""
     method = getattr(leaf.stopper, member, None)
-    return callable(method) and getattr(method, "__func__", None) is not getattr(Stopper, member)
+    default = getattr(Stopper, member, None)
+    return callable(method) and getattr(method, "__func__", method) is not default
 
 
 def invoke(leaf: NamedStopper, member: str, *args: object) -> Any:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import ConfigurationError
+from .leaf import NamedStopper
 from .registry import Registry
 from .signatures import accepts, signature
 
@@ -15,7 +17,11 @@ _ARGUMENTS = {
     "on_run_start": ("run",),
     "on_iteration": ("record", "candidate_id", "state"),
     "on_run_end": ("result",),
+    "before_call": ("request",),
+    "on_call": ("call",),
+    "model_price": ("provider", "model"),
 }
+CALL_EVENTS = ("before_call", "on_call", "model_price")
 
 
 class Hook(NamedTuple):
@@ -27,6 +33,15 @@ class Hook(NamedTuple):
     function: Callable[..., object]
     positional: tuple[str, ...] = ()
     keywords: tuple[str, ...] = ()
+    stopper: NamedStopper | None = None
+    """The one whose method it is, if any."""
+
+    def bound(self, **offered: object) -> Callable[[], Any]:
+        args = [offered[name] for name in self.positional]
+        return partial(self.function, *args, **{name: offered[name] for name in self.keywords})
+
+    def call(self, **offered: object) -> Any:
+        return self.bound(**offered)()
 
 
 def build_observers(
@@ -36,17 +51,28 @@ def build_observers(
     return list(observers_of(observers, Registry(plugins), "observe", Path(base_dir)))
 
 
-def collect_hooks(observers: object, registry: Registry, *, outermost: bool) -> list[Hook]:
-    """The observers' hooks in their order, then the plugins'."""
-    hooks = [
-        hook
-        for observer in observers_of(observers, registry, "observe", Path())
-        for hook in _hooks_of(observer, "observe")
+def observers_hooks(observers: object, registry: Registry) -> list[Hook]:
+    found = observers_of(observers, registry, "observe", Path())
+    return [hook for observer in found for hook in _hooks_of(observer, "observe")]
+
+
+def plugins_hooks(registry: Registry, *, always_on: bool) -> list[Hook]:
+    """Those of the installed plugins, or else those of the plugins that the run was given."""
+    return [
+        _hook(name, event, function, name)
+        for event in _ARGUMENTS
+        for name, function in registry.implementations(event, outermost=True)
+        if registry.is_always_on(name) == always_on
     ]
-    for event in _ARGUMENTS:
-        for name, function in registry.implementations(event, outermost=outermost):
-            hooks.append(_hook(name, event, function, name))
-    return hooks
+
+
+def stoppers_hooks(leaves: Iterable[NamedStopper]) -> list[Hook]:
+    return [
+        _hook(id(leaf), event, getattr(leaf.stopper, event), leaf.name)._replace(stopper=leaf)
+        for leaf in leaves
+        for event in CALL_EVENTS
+        if hasattr(type(leaf.stopper), event)
+    ]
 
 
 def observers_of(spec: object, registry: Registry, place: str, base_dir: Path) -> Iterator[object]:

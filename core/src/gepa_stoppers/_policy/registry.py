@@ -93,6 +93,9 @@ class Registry:
             if outermost or each.plugin_name not in self._always_on
         ]
 
+    def is_always_on(self, plugin_name: str) -> bool:
+        return plugin_name in self._always_on
+
     def _find(self, kind: Kind, name: str, place: str) -> Plugin:
         claimants = [each for each in self.available if (each.kind, each.name) == (kind, name)]
         if len(claimants) > 1:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,8 @@ class Policy:
 
     mode: Literal["any", "all"]
     children: tuple[Policy | NamedStopper, ...]
+    settings: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
+    """Of a whole policy: the plugins' tables in the file that it came from."""
 
     @cached_property
     def leaves(self) -> tuple[NamedStopper, ...]:

@@ -8,17 +8,21 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
+from .._calls import CallRecord
 from .._errors import ConfigurationError, JournalError
 from .._evolution.history import History
+from .._evolution.job import KIND
 from .._evolution.pool import Candidate
 from .._journal import lines
 from .._journal.folder import RunFolder
 from .._journal.lines import Fact
 from .._protocol import NOTHING, StopperState, Usage
 from .._results import Limit, Result, StopCause, StopReason
+from .._supervisor.counters import Counters
 from .._supervisor.ending import totals
 from .._supervisor.past import Past
 from . import shapes
+from .calls import Calls
 from .examples import Examples, RecordedExample
 from .spending import Spending
 
@@ -50,14 +54,23 @@ class RecordedRun:
     """How each attempt ended, with the run's totals at that moment."""
     timeline: tuple[StopperState, ...] = field(default=(), repr=False)
     """The counters as they grew, at up to 1,000 moments. The last is the journal's end."""
-    spend_by_model: dict[str, Usage] = field(default_factory=dict)
-    """Of the calls whose model is known, with each call as one evaluation."""
+    calls: tuple[CallRecord, ...] = field(default=(), repr=False)
+    """In the order that they ended."""
     reused: Usage = NOTHING
     """What kept results would have cost again, with each reuse as one evaluation."""
     examples: tuple[RecordedExample, ...] = field(default=(), repr=False)
     """An evolution's validation and test examples, unless `keep_examples` was off."""
     perfect_score: float | None = None
     """With `examples`: the best that one of them can score, if the run knew."""
+
+    @property
+    def spend_by_model(self) -> dict[str, Usage]:
+        """Of the billed calls whose model is known, with each call as one evaluation."""
+        totals: dict[str, Usage] = {}
+        for call in self.calls:
+            if call.model and call.tokens:
+                totals[call.model] = totals.get(call.model, NOTHING) + Usage(1) + call.usage
+        return totals
 
 
 def read_run(run_dir: str | os.PathLike[str]) -> RecordedRun:
@@ -71,14 +84,16 @@ def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Past], None]) -
     folder.require_journal()
     past, history, examples, spending = Past(), History({}), Examples(), Spending()
     earlier_attempts: list[Result] = []
+    calls = Calls()
 
     def apply(fact: Fact, offset: int) -> None:
-        shapes.check_fields(fact, is_evolution="kind" not in (past.header or fact))
+        shapes.check_fields(fact, is_evolution=(past.header or fact)["kind"] == KIND)
         if fact["type"] == "start" and past.starts:
             earlier_attempts.append(_result(past, _status(past.stop, running=False)))
+        calls.apply(fact, past.counters)
         past.apply(fact, offset)
         spending.apply(fact, past.counters)
-        if "kind" not in past.header:
+        if past.kind == KIND:
             history.apply(fact, offset)
             examples.apply(fact)
         visit(fact, past)
@@ -88,7 +103,9 @@ def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Past], None]) -
         raise ConfigurationError(f"{folder.path} holds no run: its journal is empty")
     try:
         shapes.check_history(history, len(past.boundaries))
-        return _summary(folder, past, history, examples, spending, earlier_attempts, running)
+        lost = () if running else past.counters.lost_calls().values()
+        recorded = _summary(folder, past, history, examples, spending, earlier_attempts, running)
+        return replace(recorded, calls=(*calls.records, *lost))
     except lines.MALFORMED as error:
         raise JournalError(f"{folder.journal} is damaged: its facts do not fit together") from error
 
@@ -116,8 +133,7 @@ def _summary(
         kind=past.kind,
         limits_age=past.counters.seconds - past.limits_at if past.limits else 0.0,
         attempt_results=(*earlier_attempts, result) if past.starts else (),
-        timeline=spending.timeline(past.counters),
-        spend_by_model=dict(spending.by_model),
+        timeline=spending.timeline(_counters(past, status)),
         reused=spending.reused,
         examples=examples.read(folder.journal, history),
         perfect_score=examples.perfect_score,
@@ -132,6 +148,10 @@ def _status(stop: Fact | None, running: bool) -> Status:
     return "interrupted" if stop["interrupted"] else "finished"
 
 
+def _counters(past: Past, status: Status) -> Counters:
+    return past.counters if status == "running" else past.counters.at_the_end()
+
+
 def _result(past: Past, status: Status) -> Result:
     stop = past.stop or {
         "reason": StopReason.CANCELLED,
@@ -140,7 +160,7 @@ def _result(past: Past, status: Status) -> Result:
         "interrupted": status == "killed",
     }
     return replace(
-        totals(past.counters, past.counters.seconds),
+        totals(_counters(past, status), past.counters.seconds),
         stop_reason=StopReason(stop["reason"]),
         stopped_by=tuple(StopCause(**cause) for cause in stop["stopped_by"]),
         explanation=stop["explanation"],

@@ -103,7 +103,7 @@ class _Timeline:
         self._state = UNSTARTED
 
     def add(self, fact: Fact, past: Past) -> None:
-        self.looks_ahead |= "search" in past.header or fact["type"] == "testset"
+        self.looks_ahead |= past.header.get("search") == "adaptive" or fact["type"] == "testset"
         if "t" in fact:
             before = replace(self._state, elapsed_seconds=fact["t"])
             starts = fact["type"] in ("work", "stop")

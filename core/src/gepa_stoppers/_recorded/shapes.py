@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, StrictBool, create_model
 
+from .._calls import Outcome
 from .._evolution.history import History
 from .._journal.lines import Fact
 
@@ -28,13 +29,25 @@ def _shape(optional: dict[str, Any] | None = None, /, **required: Any) -> type[B
 def _shapes(is_evolution: bool) -> dict[str, type[BaseModel]]:
     used = {"tokens": _Amount, "cost": _Amount}
     state = _shape(
-        {"latest_score": _Number | None, "total_tokens": _Amount, "cost": _Amount},
+        {"latest_score": _Number | None}
+        | dict.fromkeys(("total_tokens", "cost", "estimated_cost", "reserved_cost"), _Amount),
         **dict.fromkeys(("iteration", "stagnation_counter", "candidates_count"), _Count),
         **dict.fromkeys(("total_evaluations", "elapsed_seconds"), _Amount),
         best_score=_Number | None,
     )
-    limit = _shape(name=str, explanation=str, used=_Number | None)
+    limit = _shape({"only_with": str}, name=str, explanation=str, used=_Number | None)
     limits = {"limits": list[limit], "only_with": list[str]}  # type: ignore[valid-type]
+    call = _shape(
+        **dict.fromkeys(("seconds", "input_tokens", "cached_tokens"), _Amount),
+        **dict.fromkeys(("output_tokens", "reasoning_tokens"), _Amount),
+        **dict.fromkeys(("at", "provider", "model"), str),
+        outcome=Outcome,
+        status=int | None,
+        cost=_Amount | None,
+        estimated=bool,
+        request_id=str | None,
+        labels=_Texts,
+    )
     cause = _shape(name=str, reason=str)
     shapes = {
         "any other": _shape({"t": _Amount, **limits}),
@@ -42,7 +55,14 @@ def _shapes(is_evolution: bool) -> dict[str, type[BaseModel]]:
         "start": _shape(t=_Amount, at=str),
         "work": _shape(t=_Amount, evaluations=_Amount),
         "usage": _shape(
-            {"model": str}, t=_Amount, reserved_tokens=_Amount, reserved_cost=_Amount, **used
+            {"model": str, "estimated_cost": _Amount, "call": call},
+            t=_Amount,
+            reserved_tokens=_Amount,
+            reserved_cost=_Amount,
+            **used,
+        ),
+        "sent": _shape(
+            id=int, most_output_tokens=_Amount, most_cost=_Amount | None, t=_Amount, call=call
         ),
         "reused": _shape(**used),
         "baseline": _shape(t=_Amount, state=state),

@@ -1,8 +1,6 @@
-"""When a run spent its money, on which models, and what it was spared."""
+"""When a run spent its money, and what it was spared."""
 
 from __future__ import annotations
-
-from collections import defaultdict
 
 from .._journal.lines import Fact
 from .._protocol import NOTHING, StopperState, Usage
@@ -15,7 +13,6 @@ class Spending:
     """A fold over the facts, each with the counters as they are after it."""
 
     def __init__(self) -> None:
-        self.by_model: defaultdict[str, Usage] = defaultdict(Usage)
         self.reused = NOTHING
         self._points: list[StopperState] = []
         self._changes = 0
@@ -24,16 +21,14 @@ class Spending:
 
     def apply(self, fact: Fact, counters: Counters) -> None:
         used = counters.settled + Usage(counters.evaluations)
-        if fact["type"] == "usage" and "model" in fact:
-            self.by_model[fact["model"]] += Usage(1) + used + -self._used
-        elif fact["type"] == "reused":
+        if fact["type"] == "reused":
             self.reused += Usage(1, fact["tokens"], fact["cost"])
         if used != self._used:
             self._used = used
             self._add_point(counters)
 
     def timeline(self, counters: Counters) -> tuple[StopperState, ...]:
-        return (*self._points, counters.state(counters.seconds, counters.reserved))
+        return (*self._points, counters.state(counters.seconds))
 
     def _add_point(self, counters: Counters) -> None:
         """A long run keeps every second change, then every fourth, and so on."""

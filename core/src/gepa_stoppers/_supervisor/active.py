@@ -7,8 +7,9 @@ import logging
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Literal
 
 from .._concurrency.loop import Alarm, Latch, Loop
 from .._concurrency.tasks import concurrently
@@ -20,6 +21,8 @@ from .._results import Result, StopReason
 from .decision import Fired, Stop, decide
 from .ledger import Ledger
 from .stoppers import POLL_SECONDS, Stoppers, seconds_until_due
+
+CallUnit = Literal["evaluation", "iteration"] | None
 
 _GRACE_AFTER_ERROR = 5.0
 _log = logging.getLogger("gepa_stoppers")
@@ -48,8 +51,18 @@ class ActiveRun:
         lenient: frozenset[NamedStopper],
         ledger: Ledger,
         loop: Loop,
+        *,
+        labels: Mapping[str, str],
+        counts_calls_as: CallUnit,
+        is_main_flow: bool,
+        is_after_a_limit: bool,
     ) -> None:
         self.kind = kind
+        self.labels = labels
+        self.counts_calls_as = counts_calls_as
+        self.is_main_flow = is_main_flow
+        self.is_after_a_limit = is_after_a_limit
+        """Whether its thread or task had outlived a run with a spend limit when it opened."""
         self.policy = policy
         self.lenient = lenient
         """The house limits that only warn when the loop cannot feed them."""
@@ -69,7 +82,7 @@ class ActiveRun:
         self.finished: tuple[StopReason, str] | None = None
         self.postponed: list[Callable[[], None]] | None = None
         """While the loop has last work to do: the endings that wait until it is done."""
-        self.error: EvolutionError | None = None
+        self.error: Exception | None = None
         self.result: Result | None = None
         self._deadline = math.inf
         self._alarms = [Alarm(loop)]
@@ -119,7 +132,7 @@ class ActiveRun:
         with self.lock:
             self._stop_by(self.ledger.seconds() + seconds)
 
-    def fail(self, error: EvolutionError) -> None:
+    def fail(self, error: Exception) -> None:
         with self.lock:
             if self.error is None:
                 self.error = error

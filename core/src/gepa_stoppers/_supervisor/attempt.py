@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextvars import Context
 from datetime import UTC, datetime
 from functools import partial
 
@@ -15,6 +16,7 @@ from .._concurrency.calls import call_here
 from .._concurrency.cutoff import Cutoff
 from .._concurrency.loop import Loop
 from .._concurrency.tasks import Spawn, background
+from .._concurrency.threads import context_for_threads
 from .._errors import EvolutionError
 from .._journal.folder import HEARTBEAT_SECONDS
 from .._journal.lines import Fact
@@ -26,14 +28,15 @@ from .._protocol import SPEND
 from .._results import Result
 from .active import ActiveRun, Phase
 from .admission import Admission
-from .context import Frame, Stopped, runs_left_by
+from .call_hooks import CallHooks
+from .context import Frame, Stopped, Tally, frame, inside, runs_left_by, setting
 from .ending import conclude
 from .hooks import Hooks
 from .kept import KeptResults
 from .ledger import Ledger
 from .lifecycle import Lifecycle
-from .metering import known_to_meters
 from .past import Past, limits_as_json
+from .payer import labels, open_to_workers
 from .plan import Plan
 from .run import AsyncRun, stop_of
 from .run_dir import OpenRunDir
@@ -49,6 +52,14 @@ _STUCK = (
 )
 
 
+def _context_of_call_hooks(run: Frame) -> Context:
+    """What these hooks spend is the run's, as a part of the work whose call they hear of."""
+    tally, context = Tally(), context_for_threads()
+    tally.admissions, tally.is_call_hook = run.admissions, True
+    context.run(frame.set, Frame(run.admissions, (*run.works, tally)))
+    return context
+
+
 class Attempt:
     """However its block ends, an attempt that began gets a result, and tells it to its observers.
 
@@ -62,10 +73,29 @@ class Attempt:
             request = NamedStopper("stop_request", StopRequest(journal.folder))
             policy = Policy("any", (*policy.children, request))
         ledger = Ledger(past.counters, journal, loop.now)
-        self.active = ActiveRun(plan.kind, policy, plan.lenient, ledger, loop)
+        self.active = ActiveRun(
+            plan.kind,
+            policy,
+            plan.lenient,
+            ledger,
+            loop,
+            labels=plan.labels,
+            counts_calls_as=plan.counts_calls_as,
+            is_main_flow=plan.is_main_flow,
+            is_after_a_limit=plan.is_after_a_limit,
+        )
         self.lifecycle = Lifecycle(policy.leaves)
-        self._admission = Admission(self.active, plan.outside.admissions)
+        on_iteration = [hook for hook in plan.hooks if hook.event == "on_iteration"]
+        self._call_hooks = CallHooks(self.active, [*plan.call_hooks, *on_iteration])
+        self._admission = Admission(
+            self.active,
+            plan.outside.admissions,
+            self._call_hooks,
+            plan.rules,
+            plan.charged_elsewhere,
+        )
         self.frame = Frame((*plan.outside.admissions, self._admission), plan.outside.works)
+        self._call_hooks.context = _context_of_call_hooks(self.frame)
         self.cutoff = Cutoff(partial(stop_of, self.frame.admissions))
         self._hooks = Hooks(plan.hooks, self.frame.admissions)
         kept = KeptResults(journal, past.results)
@@ -83,7 +113,7 @@ class Attempt:
             with (
                 self.lifecycle.exclusive(),
                 watching_for_unseen_spend(self.active),
-                known_to_meters(self.frame.admissions),
+                open_to_workers(self.frame.admissions),
             ):
                 try:
                     yield
@@ -94,6 +124,12 @@ class Attempt:
         except EvolutionError as error:
             error.partial_result = self.active.result
             raise
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Around the loop's block, in its own thread or task."""
+        with inside(self.frame), setting(labels, self._plan.labels):
+            yield
 
     def set_up(self) -> None:
         for warning in self._plan.warnings:
@@ -109,18 +145,23 @@ class Attempt:
                 await self._open(spawn)
                 yield
                 # A stream that the block left just short of its end is about to say what it cost.
+                settled = self._admission.calls_settled()
                 with anyio.move_on_after(_LAST_CALLS_SECONDS):
-                    await self._admission.calls_settled().wait()
+                    await settled.wait()
         except BaseException as caught:
             error = self._without_own_stop(caught)
-        if error is None or runs_left_by(error):
-            error = self.active.error or error
         with anyio.CancelScope(shield=True):
+            await self._end_calls()
+            if error is None or runs_left_by(error):
+                error = self.active.error or error
             await self._close(error)
 
     async def _open(self, spawn: Spawn) -> None:
         active = self.active
         with active.lock:
+            lost = active.ledger.counters.lost_calls()
+            for call_id, record in lost.items():  # They were in flight at a kill.
+                active.ledger.write_call(record, call_id, None)
             active.ledger.write("start", at=datetime.now(UTC).isoformat(), pid=os.getpid())
         self._raise_failure()
         self._add_ready_stoppers(spawn)
@@ -136,6 +177,9 @@ class Attempt:
             spawn(self._admission.budgets.keep_settled)
         with self._until_cut_off(), self._hooks.in_flight():
             await self._catch_up()
+        with active.lock:
+            for record in lost.values():
+                self._call_hooks.tell(record, is_evaluation=False, is_iteration=False)
         active.poll()
         if setting_up.cancelled_caught:
             self._cut_off()  # Not even closing work may start, with some of the limits missing.
@@ -228,12 +272,17 @@ class Attempt:
                     ledger.write("heartbeat", **({} if is_idle and beat % 5 else self._limits()))
                 await call_here(journal.sync)
 
-    async def _close(self, error: BaseException | None) -> None:
+    async def _end_calls(self) -> None:
         active = self.active
         self._cut_off()
         with active.lock:
+            self._admission.lose_calls_in_flight()
             active.advance(Phase.ENDED)
             active.ledger.stop_clock()
+        await self._call_hooks.finish()
+
+    async def _close(self, error: BaseException | None) -> None:
+        active = self.active
         if self._admission.budgets.all:
             with anyio.move_on_after(1):
                 await self._admission.budgets.settle()

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from .._calls import CallRecord
 from .._errors import ConfigurationError
 from .._protocol import NOTHING, Usage
 from .active import ActiveRun, Phase
 from .admission import Admission
+
+T = TypeVar("T")
 
 
 class Stopped(BaseException):
@@ -43,13 +45,29 @@ class Tally:
     completed = False
     """Whether it has run to its end, as opposed to being under way, failed or abandoned."""
     elsewhere = False
-    """Whether it runs in another process, where no meter of this one sees its calls."""
+    """Whether it runs in another process, where nothing in this one counts its calls."""
+    is_call_hook = False
+    """Whether it stands for the hooks that are told of calls, which are not told of their own."""
+
+    def add_call(self, record: CallRecord) -> None:
+        self.tokens = (self.tokens or 0) + record.tokens
+        self.cost = (self.cost or 0.0) + (record.cost or 0.0)
 
     @property
     def used(self) -> Usage:
         """What is known of its tokens and cost."""
         cost = self.cost or 0.0
         return Usage(0, self.tokens or 0, 0.0 if math.isnan(cost) else cost)
+
+
+class Collector(Tally):
+    """In an executor's worker, the work whose usage and calls are sent back to its run."""
+
+    def __init__(self) -> None:
+        self.calls: list[CallRecord] = []
+
+    def add_call(self, record: CallRecord) -> None:
+        self.calls.append(record)
 
 
 class Frame(NamedTuple):
@@ -59,43 +77,44 @@ class Frame(NamedTuple):
     """One for each run."""
     works: tuple[Tally, ...] = ()
 
-    def charge(
-        self,
-        tokens: int | None,
-        cost: float | None,
-        proxied: bool | None = None,
-        *,
-        priced: bool = True,
-        model: str | None = None,
-    ) -> None:
-        """`proxied` is as for `SharedBudgets.charged_for`."""
+    @property
+    def collector(self) -> Collector | None:
+        return self.works[0] if self.works and isinstance(self.works[0], Collector) else None
+
+    @property
+    def is_in_a_call_hook(self) -> bool:
+        return any(work.is_call_hook for work in self.works)
+
+    def charge(self, tokens: int | None, cost: float | None, *, estimated: bool = False) -> None:
         for work in self.works:
             if tokens is not None:
                 work.tokens = (work.tokens or 0) + tokens
             if cost is not None:
                 work.cost = (work.cost or 0.0) + cost
-        known = None if cost is None else priced and not math.isnan(cost)
+        known = None if cost is None else not math.isnan(cost)
         spent = Usage(0, tokens or 0, cost if cost and known else 0.0)
         for admission in self.admissions:
-            admission.charge(spent, works=self.works, priced=known, proxied=proxied, model=model)
+            admission.charge(spent, works=self.works, priced=known, estimated=estimated)
 
 
 NOWHERE = Frame()
 frame: ContextVar[Frame] = ContextVar("gepa_stoppers.frame", default=NOWHERE)
-if hasattr(os, "register_at_fork"):  # A forked child has only copies of its parent's runs.
-    os.register_at_fork(after_in_child=lambda: frame.set(NOWHERE))
 
 
 @contextmanager
-def inside(new: Frame) -> Iterator[None]:
-    before = frame.get()
-    frame.set(new)
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    before = variable.get()
+    variable.set(value)
     try:
         yield
     finally:
         # Not `reset`: a generator may be closed in another context, or after others have begun.
-        if frame.get() is new:
-            frame.set(before)
+        if variable.get() is value:
+            variable.set(before)
+
+
+def inside(new: Frame) -> AbstractContextManager[None]:
+    return setting(frame, new)
 
 
 def enclosing_frame() -> Frame:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from .._calls import CallRecord
 from .._journal.lines import Fact
 from .._protocol import NOTHING, UNSTARTED, StopperState, Usage
+from .call_facts import OpenCall, read_sent
 
 
 @dataclass
@@ -17,7 +19,13 @@ class Counters:
     """The state at the baseline, or at the end of the last iteration."""
     evaluations: int = 0
     settled: Usage = NOTHING
+    estimated_cost: float = 0.0
+    """The part of `settled` that nobody reported."""
     reserved: Usage = NOTHING
+    """By work other than calls."""
+    calls: dict[int, Fact] = field(default_factory=dict)
+    """The `sent` facts of the calls in flight."""
+    calls_reserved_cost: float = 0.0
     priced: bool | None = None
     """Whether the cost is known. None until a cost is reported."""
     seconds: float = 0.0
@@ -31,13 +39,19 @@ class Counters:
             case "usage":
                 self.settled = Usage(0, fact["tokens"], fact["cost"])
                 self.reserved = Usage(0, fact["reserved_tokens"], fact["reserved_cost"])
+                self.estimated_cost = fact.get("estimated_cost", self.estimated_cost)
                 self.priced = fact["priced"]
+                if "call" in fact:
+                    self._end_call(fact["id"])
+            case "sent":
+                self.calls[fact["id"]] = fact
+                self.calls_reserved_cost += fact["most_cost"] or 0.0
+            case "unsent":
+                self._end_call(fact["id"])
             case "baseline" | "iteration":
                 self.boundary = read_state(fact["state"])
-            case "start":  # A call that was in flight at a kill counts as what it reserved.
-                if self.total_cost is None:
-                    self.priced = False
-                self.settled, self.reserved = self.settled + self.reserved, NOTHING
+            case "start":
+                self._spend_reserved()
             case "outage":  # Iterations that failed in an outage do not use up patience.
                 stagnation = self.boundary.stagnation_counter - len(fact["iterations"])
                 self.boundary = replace(self.boundary, stagnation_counter=max(0, stagnation))
@@ -55,7 +69,26 @@ class Counters:
             total_tokens=self.settled.tokens + plus.tokens,
             cost=self.settled.cost + plus.cost,
             deferred=last.deferred,
+            estimated_cost=self.estimated_cost,
+            reserved_cost=self.reserved.cost + self.calls_reserved_cost,
         )
+
+    def open_call(self, call_id: int) -> OpenCall:
+        return read_sent(self.calls[call_id])
+
+    def lost_calls(self) -> dict[int, CallRecord]:
+        """What the calls in flight count as if the last fact was the process's last."""
+        return {each: self.open_call(each).lost(self.seconds) for each in self.calls}
+
+    def at_the_end(self) -> Counters:
+        """A copy in which all that was in flight counts as spent, as it does after a kill."""
+        ended = replace(self, calls={}, calls_reserved_cost=0.0)
+        for record in self.lost_calls().values():
+            ended.settled += record.usage
+            ended.estimated_cost += record.cost or 0.0
+            ended.priced = ended.priced is not False and record.cost is not None
+        ended._spend_reserved()
+        return ended
 
     def correct_best_score(self, score: float) -> None:
         """For a loop that has scored its best again. Its next boundary puts that on record."""
@@ -63,17 +96,30 @@ class Counters:
 
     @property
     def total_cost(self) -> float | None:
-        """With what is reserved. None if tokens were used at an unknown price, which is never 0."""
-        total = self.settled + self.reserved
-        return None if self.priced is False or (not self.priced and total.tokens) else total.cost
+        """None if tokens were used at an unknown price, which is never 0."""
+        is_unknown = self.priced is False or (not self.priced and self.settled.tokens)
+        return None if is_unknown else self.settled.cost
+
+    def _end_call(self, call_id: int | None) -> None:
+        if call_id is not None:
+            self.calls_reserved_cost -= self.calls.pop(call_id)["most_cost"] or 0.0
+        if not self.calls:  # Rounding errors must not leave a reservation that nobody holds.
+            self.calls_reserved_cost = 0.0
+
+    def _spend_reserved(self) -> None:
+        """Work that was in flight at a kill counts as what it reserved."""
+        self.settled, self.estimated_cost = (
+            self.settled + self.reserved,
+            self.estimated_cost + self.reserved.cost,
+        )
+        self.reserved = NOTHING
+        if self.total_cost is None:
+            self.priced = False
 
 
 def state_as_json(state: StopperState) -> Fact:
     best = state.best_score
-    fields = {**vars(state), "best_score": None if best == -math.inf else best}
-    if not state.deferred:  # Release 0.1.0 refuses a state with this field.
-        del fields["deferred"]
-    return fields
+    return {**vars(state), "best_score": None if best == -math.inf else best}
 
 
 def read_state(fields: Fact) -> StopperState:

@@ -46,7 +46,7 @@ def conclude(admissions: tuple[Admission, ...], error: BaseException | None) -> 
     else:
         reason, explanation = StopReason.ERROR, describe(error)
     return replace(
-        totals(own.ledger.counters, own.ledger.seconds()),
+        totals(own.ledger.counters.at_the_end(), own.ledger.seconds()),
         stop_reason=reason,
         stopped_by=stop.causes if stop else (),
         explanation=explanation,
@@ -55,8 +55,8 @@ def conclude(admissions: tuple[Admission, ...], error: BaseException | None) -> 
 
 
 def totals(counters: Counters, seconds: float) -> Result:
-    """Calls that never settled count as they were reserved."""
-    return result_at(counters.state(seconds, counters.reserved), cost=counters.total_cost)
+    state = counters.state(seconds)
+    return replace(result_at(state, cost=counters.total_cost), reserved_cost=state.reserved_cost)
 
 
 def result_at(state: StopperState, *, cost: float | None) -> Result:
@@ -66,6 +66,7 @@ def result_at(state: StopperState, *, cost: float | None) -> Result:
         total_evaluations=state.total_evaluations,
         total_tokens=state.total_tokens,
         cost=cost,
+        estimated_cost=state.estimated_cost,
         elapsed_seconds=state.elapsed_seconds,
     )
 
@@ -73,5 +74,6 @@ def result_at(state: StopperState, *, cost: float | None) -> Result:
 def _final_stop(run: ActiveRun) -> Stop | None:
     if run.stop is not None:
         with contextlib.suppress(EvolutionError):  # What the stoppers said at the time will do.
-            return with_final_totals(run.stop, run.ledger.state(run.ledger.counters.reserved))
+            final = run.ledger.counters.at_the_end().state(run.ledger.seconds())
+            return with_final_totals(run.stop, final)
     return run.stop

@@ -72,5 +72,4 @@ class Hooks:
 
 
 async def _notify(hook: Hook, **offered: object) -> None:
-    args = [offered[name] for name in hook.positional]
-    await call_here(hook.function, *args, **{name: offered[name] for name in hook.keywords})
+    await call_here(hook.bound(**offered))

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from .._calls import CallRecord
 from .._journal.writer import Journal
 from .._json import nearest_json
 from .._protocol import NOTHING, StopperState, Usage
 from .._results import Record
+from .call_facts import record_as_json
 from .counters import Counters, state_as_json
 from .views import View, view_as_json
 
@@ -35,11 +37,12 @@ class Ledger:
 
     def write(self, kind: str, **fields: object) -> None:
         fact = {"type": kind, "t": self.seconds(), **fields}
-        if kind != "work":  # It has happened, whether or not it can be recorded.
+        is_to_come = kind in ("work", "sent")
+        if not is_to_come:  # It has happened, whether or not it can be recorded.
             self.counters.apply(fact)
         if self.journal is not None:
             self.journal.append(fact)
-        if kind == "work":  # Work that could not be recorded does not start.
+        if is_to_come:  # Work that could not be recorded does not start.
             self.counters.apply(fact)
 
     def write_usage(
@@ -48,7 +51,8 @@ class Ledger:
         spent: Usage = NOTHING,
         reserved: Usage | None = None,
         priced: bool | None = None,
-        model: str | None = None,
+        estimated: bool = False,
+        **details: object,
     ) -> None:
         """Add `spent`, and replace what is `reserved`. Once a price is unknown, it stays so."""
         counters = self.counters
@@ -60,7 +64,19 @@ class Ledger:
             reserved_tokens=reserved.tokens,
             reserved_cost=reserved.cost,
             priced=counters.priced if priced is None or counters.priced is False else priced,
-            **({"model": model} if model else {}),
+            estimated_cost=counters.estimated_cost + spent.cost * estimated,
+            **details,
+        )
+
+    def write_call(self, record: CallRecord, call_id: int | None, reserved: Usage | None) -> None:
+        """In one line with the totals, so that after a kill the records still add up to those."""
+        self.write_usage(
+            spent=record.usage,
+            reserved=reserved,
+            priced=False if record.cost is None else True if record.tokens else None,
+            estimated=record.estimated,
+            id=call_id,
+            call=record_as_json(record),
         )
 
     def write_baseline(self, score: float) -> StopperState:
@@ -90,6 +106,8 @@ class Ledger:
             total_tokens=last.total_tokens,
             cost=last.cost,
             deferred=deferred,
+            estimated_cost=last.estimated_cost,
+            reserved_cost=last.reserved_cost,
         )
         shown = view(state) if view else state
         details: dict[str, object] = {}

@@ -2,101 +2,207 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import anyio
+
+from .._calls import CallRecord, CallRefused, CallRequest
 from .._concurrency.loop import Latch
-from .._errors import EvolutionError
-from .._protocol import Need, Remaining, Usage
+from .._policy.tree import combine
+from .._protocol import Need, Remaining
 from .active import ActiveRun
 from .admission import Admission
 from .amounts import checked_usage
-from .context import Frame, Stopped, enclosing_frame, frame
-from .metering import Metering, Place, place_of_call
-from .reservations import Ticket
-from .shared_budgets import passes_the_proxy
-from .work import Work
+from .call_work import CallWork, Told, charge_call
+from .context import Stopped, frame
+from .demand import Demand, FixedDemand, Shrink
+from .payer import labels, who_pays
+from .plan import rules_being_checked
+from .rules import Rules
+from .unseen import warn_if_unseen
 
-_UNWINDING_SECONDS = 5.0
-
-Shrink = Callable[[Remaining], tuple[int, float | None] | None]
+_STOPPING_SECONDS = 5.0
 
 
 class ModelCall:
-    """How a client library, or a meter, has a request to `url` reserved and charged.
+    """How a request to `url` is shown to the runs around it, reserved, and charged.
 
-    Whatever is sent inside its reservation is a part of it, and is not intercepted again.
+    It belongs where it is made, and may then be used in another thread or task. With `blocking`,
+    the thread that made it waits for it, and its coroutines block where they would await.
     """
 
-    def __init__(self, url: str | None = None) -> None:
-        self._place: Place | None = None
+    def __init__(self, url: str | None = None, *, blocking: bool = False) -> None:
+        self.url = url
+        self._payer = who_pays()
+        self._admissions = self._payer.frame.admissions
+        self._runs = [each.run for each in self._admissions]
         self._caller = threading.get_ident()
-        self._proxied = passes_the_proxy(url)
-        self._work: _CallWork | None = None
-
-    @classmethod
-    def intercepted(cls, url: str) -> ModelCall | None:
-        """For a request that a `Metering` has come upon. None if it is to be left alone.
-
-        The call belongs where this is asked, and may be reserved in another thread or task.
-        """
-        if any(isinstance(work, _CallWork) and work.is_open for work in frame.get().works):
-            return None
-        if (place := place_of_call()) is None:
-            return None
-        call = cls(url)
-        call._place = place
-        return call
-
-    @property
-    def meterings(self) -> tuple[Metering, ...]:
-        """Those that intercepted it, from the outermost to the innermost."""
-        return self._place.meterings if self._place else ()
+        self._blocking = blocking
+        self._rules = [*(each.rules for each in self._admissions), *rules_being_checked.get([])]
+        self._work: CallWork | None = None
+        self._closing = False
+        self._told: Told = {}
+        self._around = frame.get().works
+        self.labels: Mapping[str, str] = {
+            **(self._runs[-1].labels if self._runs else {}),
+            **(labels.get() or {}),
+        }
 
     @property
     def needs(self) -> frozenset[Need]:
         """Which of `"tokens"` and `"cost"` the runs around it limit."""
         return frozenset(need for run in self._runs for need in run.limited_spend)
 
+    @property
+    def has_payer(self) -> bool:
+        """False outside any run, where a call is nobody's business."""
+        return bool(self._runs or self._payer.refusal)
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether its thread has no run of its own, and pays into the main flow's."""
+        return self._payer.has_no_context
+
+    @property
+    def reports_back(self) -> bool:
+        """Whether it is made in an executor's worker, which sends its usage back to the run."""
+        return self._payer.frame.collector is not None
+
+    @property
+    def is_inside_a_call(self) -> bool:
+        """Whether it is sent inside another call's reservation, which then answers for it."""
+        return any(isinstance(work, CallWork) and work.is_open for work in self._around)
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether a run has refused its reservation."""
+        return self._work is not None and self._work.refused_by is not None
+
+    def settings(self, name: str) -> tuple[list[Any], list[Any]]:
+        """A plugin's table in its runs' policy files, outermost first, and in the house file."""
+        return (
+            [each.settings[name] for each in self._rules if name in each.settings],
+            [each.house_settings[name] for each in self._rules if name in each.house_settings],
+        )
+
+    async def price(self, provider: str, model: str) -> Any:
+        """The first answer of the `model_price` hooks that is not None."""
+        for index, rules in enumerate(self._rules):
+            if not rules.knows_price(provider, model) and index < len(self._runs):
+                await self._run_hooks(index, Rules.price, rules, provider, model)
+            if (price := rules.price(provider, model)) is not None:
+                return price
+        return None
+
+    def whole_room(self) -> Remaining:
+        """What its runs' limits would allow it if no other work were in flight."""
+        return combine(min, [each.whole_room() for each in self._admissions])
+
+    async def check(self, request: CallRequest, *, closing: bool = False) -> None:
+        """Put the request to the `before_call` hooks. Raises `CallRefused` if one refuses it."""
+        if self._payer.refusal:
+            raise self._payer.refusal
+        self._closing = closing
+        for index, admission in enumerate(self._admissions):
+            if admission.hooks.has_rules and not self._payer.frame.is_in_a_call_hook:
+                is_blocked = self._blocks(admission.run)
+                await self._run_hooks(index, admission.hooks.check, request, is_blocked)
+
     def reserve(
         self,
+        demand: Demand | None = None,
         *,
         tokens: int | None = None,
         cost: float | None = None,
-        evaluations: int = 0,
+        evaluations: int | None = 0,
         closing: bool = False,
         shrink: Shrink | None = None,
-    ) -> Work:
-        """As `run.work`, under `with` or `async with`.
+    ) -> CallWork:
+        """As `run.work`, under `with` or `async with`. Give a `demand`, or `tokens` and `cost`.
 
-        If it does not fit, and no call in flight can make room, `shrink` is told what the limits
+        If those do not fit, and no call in flight can make room, `shrink` is told what the limits
         still allow. It gives the tokens and cost of a smaller request that fits, or None.
+
+        With `evaluations` of None, a call that is inside no piece of work counts as one. A second
+        reservation is for sending the same call again, which only a spend limit can refuse.
         """
-        self._work = _CallWork(self, evaluations, tokens, cost, closing, shrink)
+        if self._payer.refusal:
+            raise self._payer.refusal
+        demand = demand or FixedDemand(*checked_usage(tokens, cost), shrink)
+        self._work = CallWork(
+            self._payer,
+            demand,
+            evaluations,
+            closing=closing,
+            is_repeat=self._work is not None,
+            url=self.url,
+            labels=self.labels,
+            caller=self._caller if self._blocking else None,
+        )
         return self._work
 
     def charge(self, *, tokens: int, cost: float | None, model: str | None = None) -> None:
         """Inside `reserve`: what the call used. A cost of None makes the runs' totals unknown."""
-        if self._work is None or not self._work.is_open:
-            raise RuntimeError("a model call is charged inside its reservation")
-        checked_usage(tokens, cost)
-        self._work.inside.charge(
-            tokens, cost or 0.0, self._proxied, priced=cost is not None, model=model
-        )
+        _, cost = checked_usage(tokens, cost)
+        known = None if cost is None or math.isnan(cost) else cost
+        self._open_work().add(tokens, known, model or "")
 
-    def fail(self, error: EvolutionError) -> NoReturn:
+    def settle(self, record: CallRecord, *, is_last: bool = True) -> None:
+        """Inside `reserve`: how the call ended. Give `is_last=False` if it is to be sent again."""
+        self._open_work().settle(record, is_last=is_last)
+
+    def if_lost(self) -> CallRecord:
+        """Inside `reserve`: what the call counts as if it is not charged or settled."""
+        return self._open_work().lost()
+
+    def withdraw(self) -> None:
+        """Inside `reserve`: give the reservation back, since no call is made under it after all."""
+        self._open_work().withdraw()
+
+    def note(self, record: CallRecord) -> None:
+        """Record a call that had no reservation, as one that was refused or reused has none."""
+        if record.tokens:
+            warn_if_unseen(self._payer.frame)
+        labelled = replace(record, labels={**self.labels, **record.labels})
+        self._told = charge_call(self._payer.frame, labelled, self.url)
+
+    async def until_told(self) -> None:
+        """Wait for `on_call` and the stoppers to hear of it, so that they can stop the next call.
+
+        Once a run is stopping, they get five seconds at most.
+        """
+        cut_off = [run.cut_off for run in self._runs]
+        for admission, told in ((self._work.told if self._work else {}) | self._told).items():
+            ends = [told, *cut_off, *[admission.hooks.needs_loop] * self._blocks(admission.run)]
+            await self._wait([*ends, *(run.stopping for run in self._runs)])
+            await self._wait(ends, _STOPPING_SECONDS)
+
+    async def wait_for(self, future: Future[Any]) -> None:
+        """Wait until the future is done. Raises `Stopped` once the call could not be admitted."""
+        ends = {
+            each.run: each.run.cut_off if self._may_follow_a_stop(each) else each.run.stopping
+            for each in self._admissions
+        }
+        done = Latch()
+        future.add_done_callback(lambda _: done.open())
+        await self._wait([done, *ends.values()])
+        if not future.done():
+            raise Stopped(next(run for run, latch in ends.items() if latch.is_open))
+
+    def warn_if_unseen(self) -> None:
+        """For a call with no payer: tell the runs whose limits it may have been meant for."""
+        warn_if_unseen(self._payer.frame)
+
+    def fail(self, error: Exception) -> NoReturn:
         """End the innermost run with `error`, in a way that no client library will retry."""
-        if not self._runs:
-            raise error
-        self._runs[-1].fail(error)
-        for work in self._frame.works:
-            if self._frame.admissions[-1] in work.admissions:
-                work.refused_by = self._frame.admissions[-1]
-        raise Stopped(self._runs[-1])
+        self._fail(len(self._runs) - 1, error)
 
     @contextmanager
     def on_cut_off(self, abandon: Callable[[Stopped], object]) -> Iterator[None]:
@@ -114,73 +220,51 @@ class ModelCall:
                 stack.enter_context(run.cut_off.calling(partial(tell, run)))
             yield
 
-    @property
-    def _frame(self) -> Frame:
-        return self._place.frame if self._place else enclosing_frame()
+    @contextmanager
+    def on_room_wanted(self, give_way: Callable[[], object]) -> Iterator[None]:
+        """During the block, `give_way` is called in any thread when a call waits for room."""
+        with ExitStack() as stack:
+            for admission in self._admissions:
+                stack.enter_context(admission.on_room_wanted(give_way))
+            yield
 
-    @property
-    def _runs(self) -> list[ActiveRun]:
-        return [each.run for each in self._frame.admissions]
+    def _open_work(self) -> CallWork:
+        if self._work is None or not self._work.has_begun:
+            raise RuntimeError("a model call is charged inside its reservation")
+        return self._work
 
+    def _fail(self, index: int, error: Exception) -> NoReturn:
+        if not self._runs:
+            raise error
+        admission = self._admissions[index]
+        admission.run.fail(error)
+        for work in self._payer.frame.works:
+            if admission in work.admissions:
+                work.refused_by = admission
+        raise Stopped(admission.run)
 
-class _CallWork(Work):
-    """It ends by itself, whatever its caller does meanwhile, so it is always worth waiting for."""
+    def _may_follow_a_stop(self, admission: Admission) -> bool:
+        is_closing = self._closing and admission is self._admissions[-1]
+        return is_closing or self._payer.is_in_work_of(admission)
 
-    def __init__(
-        self,
-        call: ModelCall,
-        evaluations: int,
-        tokens: int | None,
-        cost: float | None,
-        closing: bool,
-        shrink: Shrink | None,
-    ) -> None:
-        super().__init__(call._frame.admissions, evaluations, tokens, cost, closing)
-        self._site = call._frame, call._caller if call._place else threading.get_ident()
-        self._is_intercepted = call._place is not None
-        self._lost = bool(call._place and call._place.lost)
-        self._shrink = shrink
-        self._proxied = call._proxied
+    async def _run_hooks(self, index: int, function: Callable[..., object], *args: object) -> None:
+        await self.wait_for(future := self._admissions[index].hooks.start(function, *args))
+        if (error := future.exception()) is not None:
+            if isinstance(error, CallRefused) or not isinstance(error, Exception):
+                raise error
+            self._fail(index, error)
 
-    @property
-    def is_open(self) -> bool:
-        return self._has_begun and not self._has_ended
+    def _blocks(self, run: ActiveRun) -> bool:
+        return self._blocking and self._caller == run.loop.thread
 
-    def _place(self) -> tuple[Frame, int]:
-        return self._site
-
-    def _ticket(self, admission: Admission, blocking: bool) -> Ticket:
-        return replace(
-            super()._ticket(admission, blocking),
-            is_call=True,
-            lost=self._lost,
-            shrink=self._shrunk if self._shrink else None,
-        )
-
-    def _shrunk(self, room: Remaining) -> Usage | None:
-        if self._shrink is None or (smaller := self._shrink(room)) is None:
-            return None
-        self._reserved_tokens, self._reserved_cost = smaller
-        return Usage(0, self._reserved_tokens, self._reserved_cost or 0.0)
-
-    def _is_nested_in(self, admission: Admission) -> bool:
-        """A call with no context is taken for a part of whatever work is in flight."""
-        if self._lost:
-            with admission.run.lock:
-                return any(not isinstance(work, _CallWork) for work in admission.in_flight)
-        return super()._is_nested_in(admission)
-
-    def _leave(self, error: BaseException | None, *, blocking: bool) -> Iterator[Latch]:
-        try:
-            yield from super()._leave(error, blocking=blocking)
-        except Stopped:
-            # The program knows nothing of `Stopped`. If that only ends a worker, the block may be
-            # left waiting for it, under a budget whose grace has no end.
-            if self._is_intercepted and self.refused_by and not self._is_nested_in(self.refused_by):
-                self.refused_by.run.cut_off_within(_UNWINDING_SECONDS)
-            raise
-
-    def _check_reports(self) -> None:
-        """Whoever makes the call has refused it already if a limit could not count it."""
-        for admission in self.admissions:
-            admission.run.warn_of_unknown_cost()
+    async def _wait(self, latches: list[Latch], seconds: float = math.inf) -> None:
+        """Until any of them opens."""
+        either = Latch()
+        with ExitStack() as stack:
+            for latch in latches:
+                stack.enter_context(latch.calling(partial(either.open)))
+            if self._blocking:
+                either.block(seconds)
+            else:
+                with anyio.move_on_after(seconds):
+                    await either.wait()

@@ -37,7 +37,7 @@ class Past:
 
     @property
     def kind(self) -> str:
-        return str(self.header.get("kind", "evolution"))
+        return str(self.header["kind"])
 
     def apply(self, fact: Fact, offset: int) -> None:
         self.counters.apply(fact)
@@ -73,12 +73,9 @@ class Past:
 
 
 def limits_as_json(limits: tuple[Limit, ...]) -> Fact:
-    """Release 0.1.0 refuses a limit with any other field, so `only_with` is a list of its own."""
-    listed = [{"name": a.name, "explanation": a.explanation, "used": a.used} for a in limits]
-    only_with = [each.only_with for each in limits]
-    return {"limits": listed, "only_with": only_with} if any(only_with) else {"limits": listed}
+    return {"limits": [vars(each) for each in limits]}
 
 
 def _read_limits(fact: Fact) -> tuple[Limit, ...]:
-    only_with = iter(fact.get("only_with", ()))
-    return tuple(Limit(**limit, only_with=next(only_with, "")) for limit in fact["limits"])
+    only_with = iter(fact.get("only_with", ()))  # Before version 4, it was a list of its own.
+    return tuple(Limit(**{"only_with": next(only_with, "")} | each) for each in fact["limits"])

@@ -29,13 +29,19 @@ class Ticket:
     """Where the work runs."""
     blocked_thread: int | None
     """The thread in which nothing else runs while this waits."""
-    proxied: bool | None
-    """As for `SharedBudgets.charged_for`."""
     is_call: bool = False
-    """Whether it is one model call, which has no other work inside it."""
-    lost: bool = False
+    """Whether it is one model call, which has no other work inside it. The rest are for those."""
+    url: str | None = None
+    asks_stoppers: bool = False
+    """Whether the boundary stoppers are asked after it."""
+    has_no_context: bool = False
     """Whether `enclosing` is unknown, so that any work but a call may be waiting for it."""
+    resize: Callable[[Remaining, int, bool], Usage] | None = None
+    """Takes the free room, the number of callers, and whether other runs draw on the room too."""
     shrink: Callable[[Remaining], Usage | None] | None = None
+    explain: Callable[[], str] = str
+    call_id: int | None = None
+    """In the journal, from when it is sent until it is charged."""
     admitted: bool = False
     answered: Latch = field(default_factory=Latch)
 
@@ -50,8 +56,10 @@ class Reservations:
     def __init__(self) -> None:
         self.total = NOTHING
         self.unspent = NOTHING
-        """The part of `total` that its holders have not yet reported as used. After a kill, that
-        is what counts beside their reports."""
+        """What holders other than calls have reserved, and not yet reported as used. After a kill,
+        that is what counts beside their reports."""
+        self.calls: dict[Ticket, None] = {}
+        """The calls among the holders."""
         self._unspent: dict[object, Usage] = {}
         self.line: OrderedDict[Ticket, None] = OrderedDict()
         self._holders: dict[object, Ticket] = {}
@@ -59,9 +67,13 @@ class Reservations:
 
     def hold(self, ticket: Ticket) -> None:
         self._holders[ticket.work] = ticket
-        self._unspent[ticket.work] = reserved = Usage(0, ticket.usage.tokens, ticket.usage.cost)
+        reserved = Usage(0, ticket.usage.tokens, ticket.usage.cost)
         self.total += reserved
-        self.unspent += reserved
+        if ticket.is_call:
+            self.calls[ticket] = None
+        else:
+            self._unspent[ticket.work] = reserved
+            self.unspent += reserved
 
     def spend(self, works: Iterable[object], spent: Usage) -> None:
         for work in filter(self._unspent.__contains__, works):
@@ -72,21 +84,33 @@ class Reservations:
     def release(self, ticket: Ticket) -> None:
         del self._holders[ticket.work]
         self.total = _less(self.total, ticket.usage)
-        self.unspent = _less(self.unspent, self._unspent.pop(ticket.work))
+        self.unspent = _less(self.unspent, self._unspent.pop(ticket.work, NOTHING))
+        self.calls.pop(ticket, None)
         if not self._holders:  # Rounding errors must not leave a reservation that nobody holds.
             self.total = self.unspent = NOTHING
 
     @property
-    def has_calls(self) -> bool:
-        return any(holder.is_call for holder in self._holders.values())
+    def outstanding(self) -> Usage:
+        """All that is reserved, less what has been reported of it."""
+        return sum(
+            (Usage(0, each.usage.tokens, each.usage.cost) for each in self.calls), self.unspent
+        )
+
+    def holds(self, ticket: Ticket) -> bool:
+        return ticket.work in self._holders
+
+    def must_queue(self, ticket: Ticket) -> bool:
+        """Whether this is a call that came after others who are still waiting."""
+        is_behind = ticket.is_call and self.line and ticket not in self.line
+        return bool(is_behind) and not self._goes_first(ticket)
 
     def join_line(self, ticket: Ticket) -> bool:
         """Keep the ticket in line, if some holder can end meanwhile. False if none can."""
         if ticket not in self.line:
+            goes_first = self._goes_first(ticket)
             self.line[ticket] = None
             self._held_up.update(_held_up_by(ticket))
-            in_a_holder = ticket.lost or any(work in self._holders for work in ticket.enclosing)
-            if ticket.blocked_thread or in_a_holder:
+            if goes_first:
                 self.line.move_to_end(ticket, last=False)
         return any(map(self._can_end, self._holders.values()))
 
@@ -97,6 +121,13 @@ class Reservations:
                 self._held_up[each] -= 1
                 if not self._held_up[each]:
                     del self._held_up[each]
+
+    def _goes_first(self, ticket: Ticket) -> bool:
+        if ticket.has_no_context and len(self._holders) > len(self.calls):
+            return True
+        threads = (each.thread for each in (*self._holders.values(), *self.line))
+        is_blocking_one = ticket.blocked_thread is not None and ticket.blocked_thread in threads
+        return is_blocking_one or any(work in self._holders for work in ticket.enclosing)
 
     def _can_end(self, holder: Ticket) -> bool:
         held_up = self._held_up
@@ -110,5 +141,5 @@ def _less(usage: Usage, part: Usage) -> Usage:
 
 
 def _held_up_by(ticket: Ticket) -> tuple[object, ...]:
-    works = (_ALL_BUT_CALLS,) if ticket.lost else ticket.enclosing
+    works = (_ALL_BUT_CALLS,) if ticket.has_no_context else ticket.enclosing
     return (*works, ticket.blocked_thread) if ticket.blocked_thread else works

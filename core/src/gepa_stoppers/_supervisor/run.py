@@ -15,8 +15,8 @@ import anyio
 from .._concurrency.calls import call_isolated
 from .._concurrency.cutoff import Cutoff
 from .._errors import ConfigurationError, EvolutionError
-from .._policy.tree import Policy, combine, remaining
-from .._protocol import Need, Remaining, StopperState
+from .._policy.tree import Policy, combine
+from .._protocol import Need, Remaining, StopperState, Usage
 from .._results import UNDECIDED, Limit, Record, Result, StopCause, StopReason
 from .active import Phase
 from .admission import Admission
@@ -69,18 +69,20 @@ class Run:
 
     def remaining(self) -> Remaining:
         """The least that any limit allows, enclosing runs' too. Reservations count as used."""
-        amounts = []
-        for run in (each.run for each in self._admissions):
-            with run.lock:
-                state = run.ledger.state(run.ledger.counters.reserved)
-                left = remaining(run.policy, state, run.stoppers.ask_live(state))
-            # A run counts only its own evaluations.
-            amounts.append(left if run is self._active else replace(left, evaluations=math.inf))
-        return combine(min, amounts)
+        *enclosing, own = (each.free_room() for each in self._admissions)
+        # A run counts only its own evaluations.
+        return combine(min, [own, *(replace(each, evaluations=math.inf) for each in enclosing)])
+
+    @property
+    def waiting(self) -> int:
+        """How many calls are waiting for room under a limit."""
+        return max(each.waiting for each in self._admissions)
 
 
 class DrivenRun(Run):
     """What both forms of a loop's handle can do without waiting."""
+
+    _kept: KeptResults
 
     def poll(self) -> bool:
         """Ask the live stoppers now. True if the run is stopping."""
@@ -96,6 +98,15 @@ class DrivenRun(Run):
             self._admissions[-1].count(count)
         if usage != (None, None):
             Frame(self._admissions, frame.get().works).charge(*usage)
+
+    def keep(self, key: object, result: object, *, tokens: int = 0, cost: float = 0.0) -> None:
+        """Keep a result as `once` does, for a loop that guards the work itself."""
+        self._kept.keep(checked_key(key), result, Usage(0, tokens, cost))
+
+    def recall(self, key: object) -> Any:
+        """The result that is kept under `key`, or None."""
+        name = checked_key(key)
+        return self._kept.get(name, reused=True) if name in self._kept else None
 
     def finish(self, reason: StopReason, explanation: str) -> None:
         """End for the loop's own reason, which outranks the stoppers'. No more work is admitted."""

@@ -32,8 +32,7 @@ class Identity:
             raise ConfigurationError(
                 f"{folder.path} holds another kind of run ({past.kind}). Use a new run_dir."
             )
-        keys = dict.fromkeys((*self.header, "search"))  # A header leaves the default search out.
-        changed = [key for key in keys if past.header.get(key) != self.header.get(key)]
+        changed = [key for key, value in self.header.items() if past.header.get(key) != value]
         if past.has_results:
             changed += [
                 k for k, value in self.digests.items() if past.digests.get(k, value) != value

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import math
-import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import anyio
 
@@ -14,22 +12,28 @@ from .._policy.leaf import NamedStopper, invoke, resolve
 from .._protocol import NOTHING, SPEND, Usage
 from .active import ActiveRun
 
-# `gepa-stoppers exec` sets these for its command: its proxy's address, and the `budget_id` of each
-# shared budget that the proxy charges, as a JSON list.
-_PROXY, _PROXY_BUDGETS = "GEPA_STOPPERS_PROXY", "GEPA_STOPPERS_PROXY_BUDGETS"
+ChargedElsewhere = Callable[[str, str | None], str | None]
+"""As the hook of that name."""
+CallsInFlight = Callable[[], tuple[int, Usage]]
+"""Gives the `count` and the `spare` of `Stopper.note_calls`."""
 
-
-def passes_the_proxy(url: str | None) -> bool | None:
-    proxy = os.environ.get(_PROXY)
-    return None if url is None else bool(proxy and url.startswith(proxy))
+_NOTE_SECONDS = 1.0
 
 
 class SharedBudgets:
     """What each budget has granted, plus the corrections that it is owed, is what the run used."""
 
-    def __init__(self, run: ActiveRun, enclosing: Collection[SharedBudgets]) -> None:
+    def __init__(
+        self,
+        run: ActiveRun,
+        enclosing: Collection[SharedBudgets],
+        charged_elsewhere: ChargedElsewhere,
+        calls_in_flight: CallsInFlight,
+    ) -> None:
         self.all: list[NamedStopper] = []
-        self._of_the_proxy: list[NamedStopper] = []
+        self._charged_elsewhere = charged_elsewhere
+        self._calls_in_flight = calls_in_flight
+        self._estimated: dict[NamedStopper, Usage] = {}
         self._enclosing = enclosing
         self._of_an_enclosing_run: list[NamedStopper] = []
         self._run = run
@@ -45,34 +49,38 @@ class SharedBudgets:
                 invoke(first, "merge_limits", leaf.stopper)
                 return
         self.all.append(leaf)
-        outer_ids = {
-            each.budget_id for outer in self._enclosing for each in outer.charged_for(False)
-        }
-        if leaf.budget_id is not None and leaf.budget_id in outer_ids:
+        outer = (each for budgets in self._enclosing for each in budgets.all if each.needs & SPEND)
+        if leaf.budget_id is not None and leaf.budget_id in {each.budget_id for each in outer}:
             self._of_an_enclosing_run.append(leaf)
-        if leaf.budget_id in json.loads(os.environ.get(_PROXY_BUDGETS, "[]")):
-            self._of_the_proxy.append(leaf)
 
-    def asked_for(self, proxied: bool | None) -> list[NamedStopper]:
-        """The budgets that a piece of work claims from.
+    def asked_for(self, url: str | None) -> list[NamedStopper]:
+        """The budgets that a call to `url`, or other work, claims from."""
+        return [leaf for leaf in self.all if not self._other_payer(leaf, url)]
 
-        Those that the proxy of an enclosing `exec` charges are left to it, so that a call counts
-        once, unless the work is a call that is known not to pass through it: `proxied` is False.
-        """
-        return [leaf for leaf in self.all if proxied is False or leaf not in self._of_the_proxy]
-
-    def charged_for(self, proxied: bool | None) -> list[NamedStopper]:
+    def charged_for(self, url: str | None) -> list[NamedStopper]:
         """Those of `asked_for` that limit tokens or cost."""
-        return [leaf for leaf in self.asked_for(proxied) if leaf.needs & SPEND]
+        return [leaf for leaf in self.asked_for(url) if leaf.needs & SPEND]
 
-    def warn_of_unproxied(self) -> None:
-        for leaf in self._of_the_proxy:
-            if leaf.needs & SPEND:
+    def warn_of_uncharged_usage(self) -> None:
+        for leaf in self.all:
+            if leaf.needs & SPEND and (payer := self._other_payer(leaf, None)):
                 self._run.warn_once(
-                    (leaf, _PROXY),
-                    f"{leaf.name} is charged by `gepa-stoppers exec`, for the calls that pass "
-                    "through its proxy. It cannot see any other usage that this program reports.",
+                    (leaf, payer),
+                    f"{leaf.name} is charged by {payer}, for the calls that pass through it. "
+                    "It cannot see any other usage that this program reports.",
                 )
+
+    def elsewhere(self) -> dict[NamedStopper, Usage]:
+        """For each budget of tokens or cost, as for `Stopper.elsewhere`."""
+        spending = (leaf for leaf in self.all if leaf.needs & SPEND)
+        return {leaf: invoke(leaf, "elsewhere") or NOTHING for leaf in spending}
+
+    def charge(self, url: str | None, spent: Usage, *, estimated: bool) -> None:
+        with self._run.lock:
+            self.correct(budgets := self.charged_for(url), spent)
+            for leaf in budgets if estimated else ():
+                own = self._own_part(leaf, spent)
+                self._estimated[leaf] = self._estimated.get(leaf, NOTHING) + own
 
     async def claim(self, budgets: list[NamedStopper], usage: Usage) -> NamedStopper | None:
         """Claim from all of them or from none. Gives the one that refused."""
@@ -105,13 +113,25 @@ class SharedBudgets:
 
     async def settle(self) -> None:
         async with self._settling:
-            for leaf in list(self._owed):
+            for leaf in self.all:
                 with self._run.lock:
-                    news = self._owed.pop(leaf), self._unreserved.pop(leaf, NOTHING)
+                    news = self._owed.pop(leaf, NOTHING), self._unreserved.pop(leaf, NOTHING)
+                    count, spare = self._calls_in_flight()
+                    estimated = self._estimated.get(leaf, NOTHING)
+                with self._run.failing():
+                    if leaf not in self._of_an_enclosing_run:
+                        invoke(leaf, "note_calls", count, estimated, spare)
                 for member, usage in zip(("settle", "unreserve"), news, strict=True):
                     if usage != NOTHING:
                         with self._run.failing():
                             await resolve(leaf, invoke(leaf, member, usage))
+
+    def note_calls_soon(self) -> None:
+        if self.all:
+            self._alarm.set()
+
+    def _other_payer(self, leaf: NamedStopper, url: str | None) -> str | None:
+        return None if leaf.budget_id is None else self._charged_elsewhere(leaf.budget_id, url)
 
     def _own_part(self, leaf: NamedStopper, usage: Usage) -> Usage:
         """Tokens and cost count against enclosing runs too, and a budget must get them once."""
@@ -119,7 +139,9 @@ class SharedBudgets:
 
     async def keep_settled(self) -> None:
         while True:
-            await self._alarm.wait(0 if self._owed else math.inf)
+            with self._run.lock:
+                pause = _NOTE_SECONDS if self._calls_in_flight()[0] else math.inf
+            await self._alarm.wait(0 if self._owed else pause)
             # Shielded, since a correction that is cut off may or may not have been made.
             with anyio.move_on_after(1, shield=True):
                 await self.settle()

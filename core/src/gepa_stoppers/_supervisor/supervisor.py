@@ -11,8 +11,9 @@ import anyio
 
 from .._protocol import Need
 from .._results import Result
+from .active import CallUnit
 from .attempt import Attempt
-from .context import inside, refuse_to_block_a_run
+from .context import refuse_to_block_a_run
 from .plan import Plan, make_plan
 from .run import AsyncRun
 from .run_dir import OpenRunDir
@@ -31,6 +32,10 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
     `supplies` is what the loop can show its stoppers, and `kind` names the loop to hooks and in
     errors. `summarize` turns the result into the loop's own subclass, which `run.result`,
     `on_run_end` and `EvolutionError.partial_result` then hold.
+
+    `labels` go on the records of its model calls. With `counts_calls_as="evaluation"`, a call that
+    is inside no piece of work counts as one. With `"iteration"`, every call is an evaluation and
+    an iteration. With None, the loop does its own counting.
     """
 
     def __init__(
@@ -44,10 +49,15 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
         supplies: Collection[Need] = ("score", "tokens", "cost"),
         kind: str = "loop",
         summarize: Callable[[Result], Result] = lambda result: result,
+        labels: Mapping[str, str] | None = None,
+        counts_calls_as: CallUnit = "evaluation",
     ) -> None:
         plugins = [plugins] if isinstance(plugins, str) else list(plugins)
         self._make_plan = partial(
-            make_plan, policy, observers, plugins, supplies, kind, summarize, run_dir, depends_on
+            make_plan,
+            *(policy, observers, plugins, supplies, kind, summarize, run_dir, depends_on),
+            labels=labels,
+            counts_calls_as=counts_calls_as,
         )
 
     @asynccontextmanager
@@ -60,7 +70,7 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
             try:
                 attempt.set_up()
                 async with attempt.supervised():
-                    with inside(attempt.frame), attempt.cutoff.guard():
+                    with attempt.entered(), attempt.cutoff.guard():
                         yield attempt.run
             finally:
                 attempt.lifecycle.clean_up()

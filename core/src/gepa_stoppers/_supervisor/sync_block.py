@@ -14,7 +14,6 @@ from anyio.from_thread import BlockingPortal
 from .._concurrency.runner import complete, on_new_loop
 from .._concurrency.threads import context_for_threads, daemon_threads
 from .attempt import Attempt
-from .context import inside
 from .plan import Plan
 from .sync_run import SyncRun
 
@@ -40,7 +39,7 @@ class SyncBlock:
             stack.callback(attempt.lifecycle.clean_up)
             attempt.set_up()
             stack.enter_context(portal.wrap_async_context_manager(attempt.supervised()))
-            stack.enter_context(inside(attempt.frame))
+            stack.enter_context(attempt.entered())
             _open[self] = stack.pop_all()
         return SyncRun(attempt.run, portal)
 

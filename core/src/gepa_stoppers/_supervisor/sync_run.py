@@ -29,6 +29,7 @@ class SyncRun(DrivenRun):
     def __init__(self, run: AsyncRun, portal: BlockingPortal) -> None:
         super().__init__(run._admissions)
         self._run = run
+        self._kept = run._kept
         self._portal = portal
 
     def work(

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._policy.leaf import HOUSE_PREFIX
+from .._policy.settings import ways_to_count_calls
 from .._protocol import NOTHING, SPEND
 from .active import ActiveRun
 from .admission import Admission
@@ -16,16 +16,15 @@ from .decision import Stop
 
 _IN_A_THREAD = (
     "usage that was reported outside its run. A thread or task that you start belongs to the run "
-    "only if it has the run's context: submit contextvars.copy_context().run to a pool, use "
-    "asyncio.to_thread, or start it inside `with gepa_stoppers_meter.meter():`. "
-    "If that usage is not this run's, ignore this."
+    "only if it has the run's context: submit contextvars.copy_context().run to a pool, or use "
+    "asyncio.to_thread. If that usage is not this run's, ignore this."
 )
 _IN_A_CHILD = (
     "usage that was reported in a forked process. Send it back to the parent, and report it there."
 )
 _IF_CALLED = (
-    "That is fine if no call was billed. Otherwise the limit did not hold: it sees only calls in a "
-    "known format, under `gepa-stoppers exec` or `with gepa_stoppers_meter.meter():`."
+    "That is fine if no call was billed. Otherwise the limit did not hold. Give what calls use to "
+    "report_usage"
 )
 
 _not_yet_warned: set[ActiveRun] = set()
@@ -53,7 +52,8 @@ def warn_if_nothing_was_seen(admission: Admission) -> None:
     if counters.reserved == NOTHING and not (run.error or (run.stop and _is_about_spend(run.stop))):
         for leaf in run.policy.leaves:
             if leaf.needs & SPEND:
-                run.warn_once(leaf, f"{leaf.name} saw no usage in this {run.kind}. {_IF_CALLED}")
+                advice = f"{_IF_CALLED}{ways_to_count_calls()}"
+                run.warn_once(leaf, f"{leaf.name} saw no usage in this {run.kind}. {advice}")
 
 
 def _is_about_spend(stop: Stop) -> bool:
@@ -63,8 +63,8 @@ def _is_about_spend(stop: Stop) -> bool:
 def warn_if_unseen(spender: Frame) -> None:
     """Spend that no budget covers may belong to any run in the process that has one.
 
-    It is taken for another run's own if that run is on the same event loop, where nothing strips
-    a task of its context.
+    It is taken for another's own if it is on the run's event loop, where nothing strips a task of
+    its context, unless it is in no run and this one is the whole program's.
     """
     if not _not_yet_warned or _is_accounted_for(spender):
         return
@@ -72,7 +72,7 @@ def warn_if_unseen(spender: Frame) -> None:
     for run in list(_not_yet_warned):
         if run.pid != os.getpid():
             run.warn_of_unseen(_IN_A_CHILD)
-        elif run not in runs and not (runs and run.loop.thread == threading.get_ident()):
+        elif run not in runs and (not run.loop.is_current or (run.is_main_flow and not runs)):
             run.warn_of_unseen(_IN_A_THREAD)
         else:
             continue
@@ -80,7 +80,7 @@ def warn_if_unseen(spender: Frame) -> None:
 
 
 def _is_accounted_for(spender: Frame) -> bool:
-    if spender.works and not spender.works[0].admissions:  # An executor's worker sends it back.
+    if spender.collector is not None:
         return True
     # A thread that has lost its context gets house limits afresh, so those prove nothing.
     leaves = (leaf for each in spender.admissions for leaf in each.run.policy.leaves)

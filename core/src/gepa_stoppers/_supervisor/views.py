@@ -24,8 +24,11 @@ def view_as_json(shown: StopperState) -> Fact:
 
 def read_view(state: StopperState, view: Fact) -> StopperState:
     """A journal never makes us import anything, so a class that is not loaded gives `state`."""
-    matches: list[type] = [
-        each for each in _subclasses(StopperState) if _name(each) == view["class"]
+    loaded: list[type] = list(_subclasses(StopperState))
+    matches = [each for each in loaded if _name(each) == view["class"]]
+    # The class may have moved to another module since.
+    matches = matches or [
+        each for each in loaded if view["class"].endswith(f".{each.__qualname__}")
     ]
     return _builder(matches[-1])(state, view["fields"]) if matches else state
 

@@ -8,14 +8,13 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from .._concurrency.loop import Latch
+from .._policy.settings import ways_to_count_calls
 from .._protocol import Usage
 from .admission import Admission
 from .amounts import checked_count, checked_usage
 from .context import Frame, Stopped, Tally, blocking_error, frame, runs_left_by
-from .metering import Metering
+from .payer import calls_are_counted
 from .reservations import Ticket
-
-METER_HINT = ", or have the calls counted for you: `with gepa_stoppers_meter.meter():`"
 
 
 class Work(Tally):
@@ -39,8 +38,7 @@ class Work(Tally):
         self._reserved_cost = cost if _is_known(cost) else None
         self._closing = closing
         self._tickets: dict[Admission, Ticket] = {}
-        self._proxied: bool | None = None
-        self._has_begun = self._has_ended = False
+        self.has_begun = False
 
     async def __aenter__(self) -> None:
         with closing(self._begin(blocking=False)) as steps:
@@ -104,7 +102,7 @@ class Work(Tally):
                     work.refused_by, work.refused = refuser, asked
             yield from self._leave(None, blocking=blocking)
         self.inside = Frame(self.admissions, (*self._outside.works, self))
-        self._has_begun = True
+        self.has_begun = True
         frame.set(self.inside)
         for admission in self.admissions if unpriced else ():
             admission.charge(Usage(), priced=False)
@@ -125,19 +123,17 @@ class Work(Tally):
             reserves=bool(usage.tokens or usage.cost),
             thread=threading.get_ident(),
             blocked_thread=self._caller if blocking else None,
-            proxied=self._proxied,
         )
 
     def _settle(self, error: BaseException | None) -> None:
-        if frame.get() is self.inside:  # As in `context.inside`.
+        if frame.get() is self.inside:  # As in `context.setting`.
             frame.set(self._before)
-        self._has_ended = True
         self.completed = error is None and self.refused_by is None
         try:
             tokens = self._reserved_tokens if self.tokens is None else None
             cost = None if _is_known(self.cost) else self._reserved_cost
             if tokens is not None or cost is not None:
-                self.inside.charge(tokens, cost, self._proxied)
+                self.inside.charge(tokens, cost, estimated=True)
             if self.completed:
                 self._check_reports()
         finally:
@@ -146,7 +142,7 @@ class Work(Tally):
     def _check_reports(self) -> None:
         """Only an evaluation has to report usage, but any tokens that are reported have a cost."""
         reported = self.tokens is not None or self.cost is not None
-        if not (reported or self.elsewhere) and Metering.is_active():
+        if not (reported or self.elsewhere) and calls_are_counted.get():
             return  # It made no call.
         unpriced = not _is_known(self.cost) and bool(self.tokens or self.cost)
         for admission, ticket in self._tickets.items():
@@ -159,15 +155,15 @@ class Work(Tally):
                 with run.failing():
                     if self._evaluations and not _is_known(getattr(self, need)):
                         how = f"Give it with Evaluation({need}=...) or report_usage({need}=...)"
-                        hint = "" if self.elsewhere else METER_HINT
+                        hint = "" if self.elsewhere else ways_to_count_calls()
                         run.require(need, f"an evaluation reported none. {how}{hint}")
                     elif need == "cost" and unpriced:
-                        how = "Give it with report_usage(cost=...)" + METER_HINT
+                        how = "Give it with report_usage(cost=...)" + ways_to_count_calls()
                         run.require(need, f"a call reported usage with no known cost. {how}")
 
     def _release(self) -> None:
-        while self._tickets:
-            admission, ticket = self._tickets.popitem()
+        tickets, self._tickets = self._tickets, {}
+        for admission, ticket in reversed(tickets.items()):
             admission.release(ticket)
 
     def _leave(self, error: BaseException | None, *, blocking: bool) -> Iterator[Latch]:

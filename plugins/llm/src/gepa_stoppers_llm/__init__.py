@@ -2,14 +2,23 @@
 
 from pydantic import Field
 
+from gepa_stoppers import ToolCall, ToolResult
+from gepa_stoppers_calls import (
+    StepResult,
+    has_tool_call,
+    repeated_tool_call,
+    step_count_is,
+    stuck,
+    tool_errors,
+)
+
 from ._agent import Agent
 from ._critic import Critic
 from ._errors import ModelError
 from ._generate import generate_text, stream_text
 from ._models import Model, anthropic, google, openai
 from ._proposer import Proposer
-from ._results import StepResult, StopCondition, TextResult, TokenUsage, ToolCall, ToolResult
-from ._stoppers import has_tool_call, repeated_tool_call, step_count_is, stuck, tool_errors
+from ._results import StopCondition, TextResult, TokenUsage
 from ._stream import TextStream
 from ._tools import Tool, tool
 

@@ -36,6 +36,7 @@ from ._tools import tools_by_name
 from ._usage_range import GROWTH, Tokens, call, reply, tokens_in, total
 
 _DELIVERY_SETTINGS = ("timeout", "extra_headers", "max_tokens", "service_tier")
+_TOKENS_AROUND_TOOLS = 1024
 _LIKELY_TOOL_STEPS = 4
 _LIKELY_TOOL_RESULT_TOKENS = 500
 
@@ -123,11 +124,10 @@ class Agent:
 
     def usage_range(self, examples: Sequence[object]) -> tuple[Usage, Usage]:
         """The least and the most that an evaluation is likely to use, on average."""
-        from ._token_bounds import preamble_bound  # Slow to import.
-
         tools, inputs = self._loop_options["tools"], tokens_in(map(self._columns.input, examples))
         written = reply(self.model, self._loop_options["max_output_tokens"])
-        described = Tokens(0, preamble_bound(None, tools) if tools else 0)
+        schemas = as_text([[name, it.description, it.schema] for name, it in tools.items()])
+        described = Tokens(0, _TOKENS_AROUND_TOOLS + len(schemas) if tools else 0)
         system = self._system(self.components["instruction"], examples[0])
         read = total(tokens_in([system]), GROWTH, described, inputs)
         low, high = call(self.model, read, written)

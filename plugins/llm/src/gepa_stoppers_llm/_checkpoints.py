@@ -13,8 +13,9 @@ import anyio.to_thread
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse
 
 from gepa_stoppers import AsyncRun, read_run
+from gepa_stoppers_calls import StepResult
 
-from ._results import CANCELLED, StepResult, TokenUsage
+from ._results import CANCELLED, TokenUsage
 
 
 class Reply(NamedTuple):

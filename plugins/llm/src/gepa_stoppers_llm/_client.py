@@ -1,4 +1,4 @@
-"""One model, ready to call: its pydantic-ai client, and what has been learned of its server."""
+"""One model, ready to call: its pydantic-ai client, and its meter."""
 
 from __future__ import annotations
 
@@ -20,21 +20,19 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestParameters
 
-from gepa_stoppers import ConfigurationError
-from gepa_stoppers_meter import OutputCap
+from gepa_stoppers_meter import Meter, ModelName, OptionNames, Options
 
-from ._cap_fields import CapFields
 from ._connections import connected_to, keep_open
 from ._models import Model
-from ._policy import is_budgeted
 from ._providers import address_of, secrets_of
 from ._raw_replies import in_full
 from ._sdk_retries import one_attempt, settings_without_retries, stop_botocore_retrying
-from ._settings import Settings
-from ._tariff import Tariff
 from ._warnings import Warnings
 
-_ANSWER_AFTER_THINKING = 4096
+_NAMES = OptionNames(
+    prices='the model prices={"input": ..., "output": ...}',
+    max_output_tokens="max_output_tokens",
+)
 _SECONDS_TO_CANCEL = 1.0
 
 
@@ -50,36 +48,27 @@ class Client:
         self.requests_per_minute = model.requests_per_minute
         self.retries = model.retries
         self.retry_delay = model.retry_delay
-        self.settings = Settings(connected, model.settings | settings_without_retries(connected))
+        self.settings: dict[str, Any] = {
+            # Else some models get a paragraph of pydantic-ai's before every system prompt.
+            "framing_announcement": "never",
+            **(connected.settings or {}),
+            **model.settings,
+            **settings_without_retries(connected),
+        }
         self.warnings = Warnings()
-        self.tariff = Tariff(connected, model.prices, self.settings.tier, self.warnings)
-        self.cap = OutputCap()
-        """For calls under a spend limit that have no cap of the user's."""
-        # Thinking counts towards the cap, and Anthropic rejects one that leaves no room to answer.
-        least = self.settings.thinking_budget + _ANSWER_AFTER_THINKING
-        self.cap.tokens = max(self.cap.tokens, least)
-        self.cap_fields = CapFields(connected)
+        self.model_name = ModelName(self.name, connected.system, connected.base_url or "")
+        members = getattr(connected, "models", [connected])  # A FallbackModel has several.
+        self._names = [ModelName(it.model_name, it.system, it.base_url or "") for it in members]
+        names = (each.name for each in (self.model_name, *self._names))
+        prices = dict.fromkeys(names, model.prices) if model.prices else None
+        self.meter = Meter(Options(prices=prices), _NAMES)
         self._is_named = isinstance(model.name, str)
         stop_botocore_retrying(connected)
 
     def require(self, needs: Collection[str]) -> None:
         """Refuse a budget that could not hold with this model."""
-        if is_budgeted(needs) and hasattr(self.connected, "models"):
-            raise ConfigurationError(
-                "a FallbackModel makes several calls under one reservation, so a token or cost "
-                "limit could not hold. Give one model."
-            )
-        if is_budgeted(needs) and self.settings.unbounded:
-            raise ConfigurationError(
-                f"a token or cost limit could not hold with {self.name}, as nothing bounds the "
-                f"cost of {self.settings.unbounded}. Do without it, or limit steps or time instead."
-            )
-        if "cost" in needs and not self.tariff.prices():
-            raise ConfigurationError(
-                f"a cost limit needs a price, and none is known for {self.tariff.lacks()}. Give "
-                'the model prices={"input": ..., "output": ...} in US dollars per million tokens, '
-                "or limit tokens instead."
-            )
+        for name in self._names if "cost" in needs else ():
+            self.meter.require_price(name)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -97,11 +86,7 @@ class Client:
         on_text: Callable[[str], None] | None,
     ) -> ModelResponse:
         """Make one attempt. With `on_text`, the reply is streamed."""
-        settings = self.settings.sent | settings
-        if cap:
-            settings["max_tokens"] = cap
-            if self.cap_fields.current and not self.settings.cap_in_body:
-                settings["extra_body"] = {**self.settings.body, **self.cap_fields.extra_body(cap)}
+        settings = self.settings | settings | ({"max_tokens": cap} if cap else {})
         options = {"model_settings": settings, "model_request_parameters": parameters}
         with one_attempt():
             return await in_full(

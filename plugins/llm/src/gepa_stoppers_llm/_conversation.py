@@ -1,4 +1,4 @@
-"""The messages of a tool loop, and a running bound on the tokens that they come to."""
+"""The messages of a tool loop."""
 
 from __future__ import annotations
 
@@ -17,11 +17,9 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, ToolResult
 
-from ._results import ToolResult
 from ._text import encodable
-from ._token_bounds import has_no_bound, measured_bound, message_bound, preamble_bound
 from ._tools import Tool
 
 
@@ -47,10 +45,6 @@ class Conversation:
             ],
             instruction_parts=[InstructionPart(self._system)] if self._system else [],
         )
-        self.has_media = any(map(has_no_bound, self.messages))
-        preamble = preamble_bound(self._system, tools)
-        self.input_bound = preamble + sum(map(message_bound, self.messages))
-        """The most input tokens that the next call can have."""
         if prompt is not None:
             self.add_prompt(prompt)
         if not self.messages:
@@ -63,12 +57,12 @@ class Conversation:
         return {"prompt": said, "system prompt": self._system}
 
     def add_prompt(self, text: str) -> None:
-        self._add(ModelRequest([UserPromptPart(encodable(text))], instructions=self._system))
+        self.messages.append(
+            ModelRequest([UserPromptPart(encodable(text))], instructions=self._system)
+        )
 
     def add_reply(self, reply: ModelResponse) -> None:
-        if is_measured(reply):  # The provider's count replaces ours, which is several times higher.
-            self.input_bound = measured_bound(reply)
-        self._add(reply)
+        self.messages.append(reply)
 
     def add_results(self, results: Sequence[ToolResult]) -> None:
         parts = [
@@ -80,16 +74,7 @@ class Conversation:
             )
             for each in results
         ]
-        self._add(ModelRequest(parts, instructions=self._system))
-
-    def _add(self, message: ModelMessage) -> None:
-        self.messages.append(message)
-        self.input_bound += message_bound(message)
-
-
-def is_measured(reply: ModelResponse) -> bool:
-    """No real call has an empty input, though some servers send zeros in place of a count."""
-    return reply.usage.input_tokens > 0 and not reply.usage.unmeasured_requests
+        self.messages.append(ModelRequest(parts, instructions=self._system))
 
 
 def _message(given: object, index: int) -> ModelMessage:

@@ -1,4 +1,4 @@
-"""Reads a failed attempt: whether it may have been billed, and whether to try again."""
+"""Reads a failed attempt: what to tell the user, and whether to try again."""
 
 from __future__ import annotations
 
@@ -17,8 +17,6 @@ from pydantic_ai.exceptions import (
 
 _WRONG_SETUP = (401, 404)
 _TRANSIENT = (408, 409, 429)
-_TURNED_AWAY = (503, 529)
-_REJECTED = (400, 422)
 _LONGEST_MESSAGE = 600
 
 _ABOUT_CONTENT = re.compile(
@@ -43,17 +41,11 @@ _WAITS = [
 class Failure:
     message: str
     status_code: int | None
-    maybe_billed: bool
     transient: bool
     """Whether the same request may succeed later."""
     wrong_setup: bool
     unreachable: bool
     retry_after: float | None
-
-    @property
-    def is_rejection(self) -> bool:
-        """Whether the server found fault with the request, before any work was done."""
-        return self.status_code in _REJECTED and not self.maybe_billed
 
 
 def diagnose(error: Exception, address: str, secrets: list[str]) -> Failure:
@@ -67,7 +59,6 @@ def diagnose(error: Exception, address: str, secrets: list[str]) -> Failure:
     return Failure(
         message=message,
         status_code=status,
-        maybe_billed=_maybe_billed(error),
         transient=_is_transient(error),
         wrong_setup=wrong_setup,
         unreachable=unreachable,
@@ -93,16 +84,6 @@ def _wait_asked_for(error: Exception) -> float | None:
                 amounts = re.findall(_AMOUNT, found[1])
                 return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in amounts)
     return error.retry_after
-
-
-def _maybe_billed(error: Exception) -> bool:
-    """A 500, or a gateway's 502 or 504, may come after the model has done its work."""
-    if isinstance(error, ModelHTTPError):
-        status = error.status_code
-        return error.in_stream or status == 408 or (status >= 500 and status not in _TURNED_AWAY)
-    if isinstance(error, ModelConnectionError):
-        return error.phase not in ("pool", "connect")
-    return not isinstance(error, UserError)
 
 
 def _is_transient(error: Exception) -> bool:

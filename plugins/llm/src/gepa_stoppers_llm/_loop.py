@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from functools import partial
 from types import SimpleNamespace
 from typing import cast
@@ -12,13 +12,13 @@ from pydantic_ai.messages import ModelResponse, TextPart
 
 from gepa_stoppers import (
     AsyncRun,
-    ConfigurationError,
     Result,
     Stopped,
     StopperState,
     StopReason,
     Supervisor,
 )
+from gepa_stoppers_calls import StepResult
 
 from ._caller import Caller
 from ._checkpoints import Checkpoints, Reply
@@ -30,7 +30,7 @@ from ._outbox import Outbox
 from ._policy import SUPPLIES, is_budgeted, tool_loop_policy
 from ._reasoning import NATIVE_TAGS, as_written, without_reasoning
 from ._request import Request
-from ._results import StepResult, TextResult, TokenUsage
+from ._results import TextResult, TokenUsage
 from ._text import clipped
 from ._tool_calls import ToolCalls
 from ._tools import tools_by_name
@@ -81,7 +81,6 @@ class ToolLoop:
             summarize=self._summarize,
         )
         async with supervisor as run, self._client.opened():
-            self._check(run)
             if self._run_dir is not None:
                 self._checkpoints = await Checkpoints.of(run, self._run_dir)
             try:
@@ -92,14 +91,6 @@ class ToolLoop:
                 raise
             await self._answer_at_last(run)
         return cast(TextResult, run.result)
-
-    def _check(self, run: AsyncRun) -> None:
-        self._client.require(run.needs)
-        if self._conversation.has_media and is_budgeted(run.needs):
-            raise ConfigurationError(
-                "messages hold an image or a file, whose tokens are not known before the call, "
-                "so a token or cost limit could not hold"
-            )
 
     async def _take_steps(self, run: AsyncRun) -> None:
         leave_room = self._final_answer and bool(self._tools) and is_budgeted(run.policy.needs)
@@ -209,9 +200,6 @@ class ToolLoop:
             await self._outbox.drained()
 
     def _summarize(self, result: Result) -> TextResult:
-        budgets = {leaf.name for leaf in self._policy.leaves if is_budgeted(leaf.needs)}
-        if not result.total_evaluations and any(each.name in budgets for each in result.stopped_by):
-            result = replace(result, explanation=f"{result.explanation}. {self._caller.advice()}")
         self.result = TextResult(
             **vars(result),
             text=self._steps[-1].text if self._steps else "",

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from gepa_stoppers import ConfigurationError, Need, Policy, build_policy
-
-from ._stoppers import has_tool_call, step_count_is
+from gepa_stoppers_calls import has_tool_call, step_count_is
 
 SUPPLIES: tuple[Need, ...] = ("tokens", "cost", "tool_calls")
 _DEFAULT_STEPS = 20

@@ -1,14 +1,13 @@
 """Recovers what pydantic-ai drops from a reply of Chat Completions.
 
-Some servers count reasoning only in `total_tokens`. And once a `<think>` that was never closed has
-been dropped, reasoning looks like an answer. Both are noted as a reply passes the hooks for
-validating one.
+Once a `<think>` that was never closed has been dropped, reasoning looks like an answer. So the text
+is noted as a reply passes the hook for validating one.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import Awaitable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -24,7 +23,6 @@ from ._wrappers import speaks_chat
 
 @dataclass
 class _Notes:
-    total_tokens: int = 0
     text: str = ""
 
 
@@ -49,18 +47,13 @@ async def in_full(request: Awaitable[ModelResponse]) -> ModelResponse:
         reply = await request
     finally:
         _notes.reset(token)
-    if (rest := notes.total_tokens - reply.usage.total_tokens) > 0:
-        reply.usage.output_tokens += rest
     if notes.text and notes.text != as_written(reply):
         reply.metadata = {**(reply.metadata or {}), AS_WRITTEN: notes.text}
     return reply
 
 
 def _note(reply: Any) -> None:
-    """For a whole reply, or a chunk of a stream, which has no `message`."""
     notes = _notes.get(_Notes())
-    if isinstance(total := getattr(getattr(reply, "usage", None), "total_tokens", None), int):
-        notes.total_tokens = max(notes.total_tokens, total)
     for choice in (getattr(reply, "choices", None) or [])[:1]:
         if isinstance(text := getattr(getattr(choice, "message", None), "content", None), str):
             notes.text = text
@@ -73,19 +66,4 @@ def _noting_model(base: Any) -> type:
             _note(response)
             return super().validate_completion(response)
 
-        @property
-        def streamed_response_cls(self) -> type:
-            return _noting_stream(super().streamed_response_cls)
-
     return NotingModel
-
-
-@cache
-def _noting_stream(base: Any) -> type:
-    class NotingStream(base):  # type: ignore[misc]
-        async def validate_chunks(self) -> AsyncIterator[Any]:
-            async for chunk in super().validate_chunks():
-                _note(chunk)
-                yield chunk
-
-    return NotingStream

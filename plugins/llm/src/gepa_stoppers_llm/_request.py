@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ._results import StepResult
+from gepa_stoppers_calls import StepResult
 
 OnStep = Callable[[StepResult], object]
 LONGEST_TOOL_RESULT = 100_000

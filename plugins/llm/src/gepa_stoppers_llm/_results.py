@@ -1,51 +1,18 @@
-"""What a tool loop shows its stoppers, and gives its caller."""
+"""What a tool loop gives its caller."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gepa_stoppers import Result, StopperState
+from gepa_stoppers import CallRecord, Result
+from gepa_stoppers_calls import StepResult
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
 
-SKIPPED = "Error: the run stopped, so this tool was not called."
 CANCELLED = "Error: the run stopped during this call, which may have had part of its effect."
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    """A model's request to run a tool."""
-
-    id: str
-    name: str
-    arguments: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class ToolResult:
-    """What the model is told of one tool call."""
-
-    tool_call_id: str
-    tool_name: str
-    result: str
-
-    @property
-    def is_error(self) -> bool:
-        return self.result.startswith("Error:")
-
-
-@dataclass(frozen=True, kw_only=True)
-class StepResult(StopperState):
-    """The run's state after one reply and its tool calls. Results are in the order of the calls."""
-
-    text: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()
-    tool_results: tuple[ToolResult, ...] = ()
-    truncated: bool = False
-    """Whether the output cap, a content filter, a stop or a lost connection cut the reply short."""
 
 
 StopCondition = Callable[[StepResult], bool | Awaitable[bool]]
@@ -60,11 +27,15 @@ class TokenUsage:
     output_tokens: int = 0
     """Reasoning included."""
     unmeasured_calls: int = 0
-    """Calls whose usage never arrived. They are counted above at their reservation."""
+    """Calls whose usage never arrived. They are counted above as an estimate."""
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    @classmethod
+    def of(cls, call: CallRecord) -> TokenUsage:
+        return cls(call.input_tokens, call.output_tokens, int(call.estimated))
 
     def __add__(self, other: TokenUsage) -> TokenUsage:
         return TokenUsage(

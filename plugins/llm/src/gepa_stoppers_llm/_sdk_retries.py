@@ -1,4 +1,4 @@
-"""Keeps an SDK from retrying unseen, since each attempt needs a reservation of its own."""
+"""Keeps an SDK from retrying, so that there is one retry loop, whose waits a stop can end."""
 
 from __future__ import annotations
 

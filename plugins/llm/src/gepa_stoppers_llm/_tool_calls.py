@@ -9,10 +9,18 @@ import anyio
 from pydantic import ValidationError
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 
-from gepa_stoppers import AsyncRun, ConfigurationError, JournalError, StopperError
+from gepa_stoppers import (
+    AsyncRun,
+    ConfigurationError,
+    JournalError,
+    StopperError,
+    ToolCall,
+    ToolResult,
+)
+from gepa_stoppers_calls import SKIPPED
 
 from ._checkpoints import Checkpoints
-from ._results import CANCELLED, SKIPPED, ToolCall, ToolResult
+from ._results import CANCELLED
 from ._text import as_text
 from ._tools import Tool
 

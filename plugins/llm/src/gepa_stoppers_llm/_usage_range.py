@@ -38,15 +38,15 @@ def total(*parts: Tokens) -> Tokens:
 
 def reply(model: Model, cap: int | None) -> Tokens:
     settings = client_of(model).settings
-    cap = cap or settings.sent.get("max_tokens") or settings.cap_in_body
-    return Tokens(1, min(cap or math.inf, _LONGEST_REPLY + settings.thinking_budget))
+    thinking = (settings.get("anthropic_thinking") or {}).get("budget_tokens", 0)
+    return Tokens(1, min(cap or settings.get("max_tokens") or math.inf, _LONGEST_REPLY + thinking))
 
 
 def call(model: Model, read: Tokens, written: Tokens) -> tuple[Usage, Usage]:
     """The cost is NaN if the model has no known price."""
     from pydantic_ai.usage import RequestUsage  # Slow to import.
 
-    prices = client_of(model).tariff.prices()
+    prices = (client := client_of(model)).meter.prices_of(client.model_name)
     least_read, most_read = int(read.low), math.ceil(read.high + _TOKENS_AROUND_CALL)
     cheapest = RequestUsage(
         input_tokens=least_read,

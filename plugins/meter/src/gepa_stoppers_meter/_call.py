@@ -1,117 +1,263 @@
-"""One intercepted request, from its reservation to its charge."""
+"""The one path of a model call, whichever way it came in.
+
+1. `prepare` puts it to the `before_call` hooks, and works out its bound.
+2. `reserved` has the runs around it admit it, at the size that fits their room.
+3. It is sent, and its reply is passed on as it comes, all but the end.
+4. `settle` replaces the reservation with a record of what it cost.
+
+The client never gets the end of a reply before that record, nor a reply that our cap cut.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator, Callable, Sequence
+import re
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from dataclasses import replace
+from urllib.parse import unquote
 
-from gepa_stoppers import ModelCall, Remaining
+from gepa_stoppers import CallRecord, CallRefused, CallRequest, ModelCall, Stopped
 
-from ._amendments import Amendments
-from ._books import Books
-from ._caps import OutputCap
-from ._formats.base import Format, Json
-from ._formats.routes import Unknown
-from ._http import MAX_BODY_BYTES, Head, Part, Refusal, Request, Upstream, too_large
-from ._options import Options
-from ._quote import Amount, Quote
-from ._replies import Reply, Stream
+from ._bound import Bound
+from ._formats.base import Json, Reading
+from ._http import MAX_BODY_BYTES, Answer, Head, Part, Refusal, Request, Upstream, too_large
+from ._pricing import Bill, Pricing
+from ._replies import Reply, Stream, error_reply, is_stream
+from ._rewrite import RequestRewriter
+from ._routes import Route, UnknownEndpoint
+from ._scope import Scope, Terms
+from ._sizing import Sizing
 
-_FREE, _UNKNOWN = Amount(0, 0.0), Amount(0, None)
+Deliver = Callable[[Part], object]
+
+_TIMEOUTS = (408, 504, 524)
+_NEARLY = 0.9
+"""Servers count a few tokens either side of the cap."""
+_REQUEST_IDS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
 
 
-class Call:
-    """Nothing is sent until its worst case is reserved, and it is charged however it ends.
-
-    The client never sees the end of a reply before that charge, nor a reply that our cap cut.
-    Making one raises `Refusal` for a request that must not be sent.
-    """
-
+class MeteredCall:
     def __init__(
         self,
-        work: ModelCall,
+        call: ModelCall,
+        scope: Scope,
         request: Request,
-        format: Format,
+        route: Route,
         content: bytes,
-        options: Options,
-        books: Sequence[Books],
+        body: Json,
     ) -> None:
-        self.work = work
-        self.body = parse(content, format)
-        self.was_sent = False
-        self.charged: Amount | None = None
-        self.whole_reply: Reply | None = None
-        """Set if the model gave a whole answer."""
+        self.call, self.request, self.format, self.body = call, request, route.format, body
+        self.records: list[CallRecord] = []
+        """One for each time that it was sent, or for why it was not."""
+        self.problem: str | None = None
+        """What its client was told in place of a reply."""
+        self.is_in_flight = False
+        self.is_held_back = False
+        self._scope, self._route, self._content = scope, route, content
+        self._terms = scope.step.terms if scope.step else Terms()
+        self._settings, self._memory = scope.settings(call), scope.accounts[-1].memory
         self._reply: Reply | None = None
-        self._needs, self._format, self._content = work.needs, format, content
-        self._options, self._books = options, books
-        self._quote = Quote(request, format, self.body, self._needs, options, books[0])
-        self.model = self._quote.model or request.path
-        own_cap = format.cap(self.body)
-        needs_a_cap = bool(self._needs) and format.writes and own_cap is None
-        self._ours = Amendments(
-            format, request.origin, self.body, self._quote.quirks, needs_a_cap=needs_a_cap
+        self._has_begun_a_stream = False
+        self._sent_at = time.monotonic()
+
+        deployment = re.search(r"/deployments/([^/]+)/", request.path)
+        self.model = unquote(deployment[1]) if deployment else self.format.model(request.path, body)
+        self._quirks = self._memory.quirks(request.origin, self.model)
+        self._blank = CallRecord(
+            provider=route.provider.name_at(request),
+            model=self.model or request.path,
+            labels=call.labels,
         )
-        cap = own_cap or self._ours.cap or 0
-        self._worst = self._quote.worst_case(cap) if self._needs else None
+        tier = self.format.tier(body)
+        self.pricing = Pricing(
+            call, request, route, self.model, tier, self._settings, self._memory, self._quirks
+        )
+        self._sizing = Sizing(
+            request, route, body, self.pricing, self._settings, self._memory, self._quirks
+        )
+        if scope.step:
+            scope.step.began(self)
 
     @property
     def is_worth_finishing(self) -> bool:
-        """Whether to read on after its client has left. An unread reply counts at its worst."""
-        return self.was_sent and bool(self._needs)
+        """Whether to read on after its client has left, so as to learn what it cost."""
+        return (
+            self.is_in_flight and bool(self.call.needs or self._scope.kept) and not self._scope.step
+        )
 
     @property
     def has_streamed_its_answer(self) -> bool:
-        return isinstance(self._reply, Stream) and self._reply.reading.finished
+        is_passed_on = isinstance(self._reply, Stream) and not self.is_held_back
+        return is_passed_on and self._reply is not None and self._reply.reading.finished
 
-    async def relay(
-        self,
-        upstream: Upstream,
-        deliver: Callable[[Part], object],
-        *,
-        blocking: bool = False,
-        evaluations: int = 0,
-    ) -> list[Part]:
-        """Make the call, and `deliver` its reply as it comes, but for the rest that is returned.
+    async def make(self, upstream: Upstream, deliver: Deliver) -> Answer:
+        """Raises `Refusal` for what no limit could count, and `Stopped` if a run has no room."""
+        try:
+            bound = await self.prepare(upstream)
+        except CallRefused:
+            return self._error(403)
+        while True:
+            async with self.reserved():
+                reply, rest = await self._send(upstream, deliver)
+                record = await self._settle(reply)
+            if record.outcome != "cut":
+                is_whole = record.outcome == "answered" and reply.reading.finished
+                return Answer(
+                    rest, (reply.head.content_type, bytes(reply.body)) if is_whole else None
+                )
+            if not (self._can_repeat(reply) and bound.grow(is_repeated=True)):
+                await self.give_up_on_cut()
+                return self._error(400)
 
-        With `blocking`, and an upstream that blocks, this never yields to an event loop.
-        """
-        async with self._reserved(blocking, evaluations, may_shrink=True):
-            ended = False
-            try:
-                while not ended:
-                    reply = await self._try(upstream, deliver)
-                    rest = reply.end()
-                    ended = not self._backs_off(reply)
-            finally:
-                self._charge(self._reply, ended)
-        if self._ours.cap is not None and self._quote.reached(self._ours.cap, reply.reading):
-            return await self._instead_of_cut(reply, blocking)
-        if reply.head.status == 200 and reply.reading.finished and not reply.reading.failed:
-            self.whole_reply = reply
-        return rest
+    async def prepare(self, upstream: Upstream | None) -> Bound:
+        """With no `upstream`, the model is in this process. Raises `CallRefused` or `Refusal`."""
+        request = CallRequest(
+            provider=self._blank.provider,
+            model=self.model,
+            host=self.request.host,
+            labels=self.call.labels,
+            body=self.body,
+            read_steps=self.format.steps,
+        )
+        try:
+            await self.call.check(request, closing=self._terms.closing)
+            await self.pricing.ask_hooks(*(model for model, _ in self._quirks.served.copy()))
+            self._bound = await self._sizing.bound(self.call, self._blank, self._terms, upstream)
+        except (CallRefused, Refusal, Stopped) as refusal:
+            self.problem = f"the call was refused: {refusal}"
+            status = {CallRefused: 403, Refusal: 400}.get(type(refusal))
+            self.note(
+                replace(self._blank, outcome="refused", status=getattr(refusal, "status", status))
+            )
+            raise
+        self._rewriter = RequestRewriter(
+            self.format,
+            self.body,
+            self._content,
+            self._quirks,
+            is_own_host=self._route.provider.is_own_host(self.request.host),
+            is_allowed=self._sizing.can_rewrite,
+        )
+        return self._bound
 
-    def learn_from(self, head: Head, body: bytes) -> None:
-        """For a reply that is reused, since later requests may refer to it by its id."""
-        reply = self._reply_with(head)
+    @asynccontextmanager
+    async def reserved(self) -> AsyncIterator[None]:
+        """A call that leaves the block unsettled counts as lost."""
+        terms = self._terms
+        try:
+            async with self.call.reserve(
+                self._bound, evaluations=terms.evaluations, closing=terms.closing
+            ):
+                self.is_in_flight, self._sent_at = True, time.monotonic()
+                try:
+                    yield
+                finally:
+                    self.abandon()
+        except Stopped:
+            if self.call.was_stopped and not self.records:
+                self.note(replace(self._blank, outcome="refused"))
+            raise
+
+    async def settle(self, reading: Reading, status: int | None, *, can_repeat: bool) -> CallRecord:
+        """For a reply that has come to its end."""
+        bound, estimate = self._bound, self.call.if_lost()
+        await self.pricing.ask_hooks(reading.model)
+        if bill := self.pricing.bill(reading):
+            self._learn(reading, bill)
+            self._warn_if_over(bill)
+            record = replace(self._blank, **bill._asdict())
+        else:
+            counted = "count as an estimate" if estimate.cost is not None else "cannot be counted"
+            if self.format.writes or estimate.cost is None:
+                self._warn("usage", f"gave no usage. Such calls {counted}.")
+            record = replace(estimate, outcome="answered")
+        # A server also says "length" when it stops at its own maximum, or at a full context.
+        is_far_short = bill and 0 < bill.output_tokens < (bound.cap or 0) * _NEARLY
+        if bound.has_our_cap and reading.hit_cap and not is_far_short:
+            record = replace(record, outcome="cut")
+        elif reading.failed:
+            record = replace(record, outcome="failed")
+        is_repeated = record.outcome == "cut" and can_repeat and (bound.cap or 0) < bound.wanted
+        return self._end(record, status, reading, is_last=not is_repeated)
+
+    def abandon(self) -> None:
+        """Count it as lost, if it is in flight. Any thread may."""
+        if self.is_in_flight:
+            reply = self._reply
+            status, reading = (reply.head.status, reply.reading) if reply else (None, None)
+            self._end(self.call.if_lost(), status, reading)
+
+    def withdraw(self) -> None:
+        self.is_in_flight = False
+        self.call.withdraw()
+
+    def fail_unsent(self) -> None:
+        """The server never had the request."""
+        self._end(replace(self._blank, outcome="failed"), None, None)
+
+    async def give_up_on_cut(self) -> None:
+        """If it was for lack of room, ask for more, so that the run stops on its limit."""
+        cut_at, names = self._bound.cap, self._settings.names
+        self.problem = self._warn(
+            "cut",
+            f"was cut at {cut_at:,} tokens, the cap that it was given so that a limit holds. "
+            f"Raise {names.max_output_tokens}, or the limit.",
+        )
+        if self._bound.grow(is_repeated=False):
+            async with self.reserved():
+                self.withdraw()
+
+    def reuse(self, content_type: str, body: bytes) -> Answer:
+        """Answer with a kept reply. Later requests may build on it, so it is read too."""
+        reply = self._reply_with(head := Head(200, [("Content-Type", content_type)]), ours=False)
         reply.feed(body)
         reply.end()
-        self._quote.bill(reply.reading)
+        if bill := self.pricing.bill(reply.reading):
+            self._learn(reply.reading, bill)
+        self.note(replace(self._blank, outcome="reused", status=200))
+        return Answer([head, body], (content_type, body))
 
-    async def _try(self, upstream: Upstream, deliver: Callable[[Part], object]) -> Reply:
-        self._reply, self.was_sent = None, True
+    async def count_afterwards(self, reading: Reading) -> None:
+        """For a call that was made with no reservation."""
+        await self.pricing.ask_hooks()
+        if bill := self.pricing.bill(reading):
+            self.note(replace(self._blank, **bill._asdict()))
+
+    def note(self, record: CallRecord) -> None:
+        self.call.note(record)
+        self._count(record)
+
+    async def _send(self, upstream: Upstream, deliver: Deliver) -> tuple[Reply, list[Part]]:
+        """A rejection of what we wrote is free, so one reservation covers all the tries."""
+        bound, rewriter = self._bound, self._rewriter
+        while True:
+            reply = await self._read(upstream, rewriter.content(bound), deliver)
+            rest, status = reply.end(), reply.head.status
+            if status == 200:
+                rewriter.accepted(bound)
+            if status == 200 or self._is_billed(reply):
+                break
+            if not rewriter.backs_off(status, reply.body.decode(errors="replace"), bound):
+                break
+        if self._has_begun_a_stream and not isinstance(reply, Stream):
+            return reply, [self.format.error_event(status, reply.body.decode(errors="replace"))]
+        return reply, rest
+
+    async def _read(self, upstream: Upstream, content: bytes, deliver: Deliver) -> Reply:
+        self._reply = None
         try:
-            async with upstream.send(self._ours.applied_to(self._content)) as (head, chunks):
+            async with upstream.send(content, None) as (head, chunks):
                 self._reply = reply = self._reply_with(head)
-                for part in reply.begin():
+                for part in () if self._has_begun_a_stream else reply.begin():
+                    self._has_begun_a_stream = True
                     deliver(part)
                 async for chunk in chunks:
                     for part in reply.feed(chunk):
                         deliver(part)
         except upstream.unsent_errors:
-            self.was_sent = False
+            self.fail_unsent()
             raise
         except Exception:
             # An SDK stops at a stream's last event, and never learns how the connection ended.
@@ -119,99 +265,95 @@ class Call:
                 raise
         return reply
 
-    @asynccontextmanager
-    async def _reserved(
-        self, blocking: bool, evaluations: int, *, may_shrink: bool
-    ) -> AsyncIterator[None]:
-        amounts: dict[str, Any] = {}
-        # Only a call that is allowed to have no bound can get here with no price that it needs.
-        if self._worst and (self._worst.cost is not None or "cost" not in self._needs):
-            amounts = {**self._worst._asdict(), "shrink": self._shrink if may_shrink else None}
-        reservation = self.work.reserve(evaluations=evaluations, **amounts)
-        if blocking:
-            with reservation:
-                yield
-        else:
-            async with reservation:
-                yield
-
-    def _shrink(self, room: Remaining) -> Amount | None:
-        ours, worst_case = self._ours, self._quote.worst_case
-        if (
-            ours.cap is None
-            or (cap := OutputCap.largest_that_fits(ours.cap, room, worst_case)) is None
-        ):
-            return None
-        ours.cap, self._worst = cap, worst_case(cap)
-        return self._worst
-
-    def _reply_with(self, head: Head) -> Reply:
-        if head.status == 200 and "text/event-stream" in head.content_type:
-            hide_usage, our_cap = self._ours.asks_for_usage, self._ours.cap is not None
-            return Stream(head, self._format, hide_usage=hide_usage, our_cap=our_cap)
-        return Reply(head, self._format)
-
-    def _backs_off(self, reply: Reply) -> bool:
-        """True to send again. A rejection is free, so one reservation covers all the tries."""
-        if reply.head.status == 200:
-            self._ours.accepted()
-        is_rejected = reply.head.status in (400, 422)
-        return is_rejected and self._ours.back_off(reply.body.decode(errors="replace"))
-
-    def _charge(self, reply: Reply | None, ended: bool) -> None:
-        is_free = not self.was_sent or (reply and _is_never_billed(reply.head.status))
-        tokens, cost = self.charged = _FREE if is_free else self._amount_due(reply, ended)
-        self.work.charge(tokens=tokens, cost=cost, model=None if is_free else self.model)
-        for books in () if is_free else self._books:
-            books.count(self.model, tokens, cost)
-
-    def _amount_due(self, reply: Reply | None, ended: bool) -> Amount:
-        bound = None if self._quote.unbounded else self._worst
-        # The counts in a stream that broke off are those of some earlier moment.
-        if reply and ended and (reply.reading.finished or not isinstance(reply, Stream)):
-            if billed := self._quote.bill(reply.reading):
-                self._warn_if_over(billed, bound)
-                return billed
-            if reply.head.status == 200:
-                counted = "count as their worst case" if bound else "cannot be counted"
-                self._warn("usage", f"gave no usage. Such calls {counted}.")
-        if reply and reply.head.status != 200:
-            return bound or _FREE
-        return bound or _UNKNOWN
-
-    async def _instead_of_cut(self, reply: Reply, blocking: bool) -> list[Part]:
-        cut_at, full_cap = self._ours.cap, self._ours.full_cap
-        if full_cap and cut_at != full_cap:  # Reserve it, so that the run stops on its limit.
-            self._worst = self._quote.worst_case(full_cap)
-            async with self._reserved(blocking, 0, may_shrink=False):
-                self.work.charge(tokens=0, cost=0.0)
-        message = self._warn(
-            "cut",
-            f"was cut at {cut_at:,} tokens. Its request has no output cap, so the meter gave it "
-            f"one to hold a spend limit. Raise {self._options.names.max_output_tokens}, or give "
-            "the request a cap of its own.",
+    def _reply_with(self, head: Head, *, ours: bool = True) -> Reply:
+        if not is_stream(head):
+            return Reply(head, self.format)
+        our_cap = ours and self._bound.has_our_cap
+        self.is_held_back = our_cap and self._bound.is_a_share and self._sizing.can_repeat
+        hide_usage = ours and self._rewriter.asks_for_usage
+        return Stream(
+            head, self.format, hide_usage=hide_usage, our_cap=our_cap, held_back=self.is_held_back
         )
-        return reply.error_instead(400, f"gepa-stoppers: {message}")
 
-    def _warn_if_over(self, billed: Amount, bound: Amount | None) -> None:
-        if bound is None:
+    async def _settle(self, reply: Reply) -> CallRecord:
+        status, reading = reply.head.status, reply.reading
+        has_failed = not 200 <= status < 300 or (reading.failed and not reading.usage)
+        if status in _TIMEOUTS or (reply.has_output if has_failed else not reply.is_complete):
+            return self._end(self.call.if_lost(), status, reading)
+        if not has_failed:
+            return await self.settle(reading, status, can_repeat=self._can_repeat(reply))
+        record = (
+            replace(self._bound.estimate(0), estimated=True)
+            if self._is_billed(reply)
+            else self._blank
+        )
+        return self._end(replace(record, outcome="failed"), status, reading)
+
+    def _end(
+        self,
+        record: CallRecord,
+        status: int | None,
+        reading: Reading | None,
+        *,
+        is_last: bool = True,
+    ) -> CallRecord:
+        record = replace(record, status=status, seconds=time.monotonic() - self._sent_at)
+        if reading is not None:
+            ids = (reading.headers.get(name) for name in _REQUEST_IDS)
+            model = reading.model if self._route.provider.names_deployments else None
+            record = replace(
+                record, request_id=next(filter(None, ids), reading.id), model=model or record.model
+            )
+        if self.is_in_flight:
+            self.is_in_flight = False
+            self.call.settle(record, is_last=is_last)
+            self._count(record)
+        return record
+
+    def _count(self, record: CallRecord) -> None:
+        self.records.append(record)
+        for account in self._scope.accounts:
+            account.count(record)
+
+    def _learn(self, reading: Reading, bill: Bill) -> None:
+        self._quirks.longest_reply = max(self._quirks.longest_reply, bill.output_tokens)
+        self._sizing.input.remember(bill.input_tokens, bill.output_tokens)
+        if reading.id:
+            self._memory.reply_sizes.put(reading.id, bill.input_tokens + bill.output_tokens)
+        for item in reading.reasoning_ids:
+            self._memory.reply_sizes.put(item, bill.output_tokens)
+
+    def _can_repeat(self, reply: Reply) -> bool:
+        return self._sizing.can_repeat and not reply.has_passed_any
+
+    def _is_billed(self, error: Reply) -> bool:
+        return self._route.provider.bills_error(error.head.status, bytes(error.body))
+
+    def _error(self, status: int) -> Answer:
+        assert self.problem is not None
+        if self._has_begun_a_stream:
+            return Answer([self.format.error_event(status, f"gepa-stoppers: {self.problem}")])
+        return Answer([*error_reply(self.format, status, self.problem)])
+
+    def _warn_if_over(self, bill: Bill) -> None:
+        if self._sizing.unbounded or not self.call.needs:
             return
-        is_dearer = bound.cost is not None and (billed.cost or 0) > bound.cost * (1 + 1e-9)
-        if is_dearer or billed.tokens > bound.tokens:
+        if most := self._bound.passed_by(bill.input_tokens, bill.output_tokens, bill.cost):
+            used = _in_words(bill.input_tokens + bill.output_tokens, bill.cost)
             self._warn(
                 "over",
-                f"used {_in_words(billed)}, more than the {_in_words(bound)} reserved for it, so a "
-                "limit can be passed. The server may ignore the output cap, add to the prompt, or "
-                "serve a dearer model or tier.",
+                f"used {used}, more than the {_in_words(*most)} reserved for it, so a limit can "
+                "be passed. The server may ignore the output cap, add to the prompt, or serve a "
+                "dearer model or tier. Its later calls reserve more.",
             )
 
     def _warn(self, topic: str, what_it_did: str) -> str:
-        message = f"a reply of {self.model!r} {what_it_did}"
-        self._books[0].warn_once((self.model, topic), message)
+        message = f"a reply of {self._blank.model!r} {what_it_did}"
+        self._memory.warn_once((self._blank.model, topic), message)
         return message
 
 
-def parse(content: bytes, format: Format) -> Json:
+def parse(content: bytes, route: Route) -> Json:
     if len(content) > MAX_BODY_BYTES:
         raise too_large()
     try:
@@ -219,16 +361,11 @@ def parse(content: bytes, format: Format) -> Json:
         if not isinstance(body, dict):
             raise ValueError("it is not an object")
     except (ValueError, RecursionError) as error:
-        if isinstance(format, Unknown):
+        if isinstance(route.format, UnknownEndpoint):
             return {}
         raise Refusal(f"the body of a request to a model is not valid JSON: {error}") from None
     return body
 
 
-def _is_never_billed(status: int) -> bool:
-    """A timeout or a failure on the server may come after the model has run."""
-    return (300 <= status < 500 and status != 408) or status in (503, 529)
-
-
-def _in_words(amount: Amount) -> str:
-    return f"{amount.tokens:,} tokens" + ("" if amount.cost is None else f" (${amount.cost:.6f})")
+def _in_words(tokens: int, cost: float | None) -> str:
+    return f"{tokens:,} tokens" + ("" if cost is None else f" (${cost:.6f})")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -14,6 +15,8 @@ MAX_BODY_BYTES = 64 << 20
 """Providers take at most 50 MB in a request to a model."""
 READ_ON_SECONDS = 600.0
 """How long a reply is still read once its client has left. It is the SDKs' default timeout."""
+GIVE_WAY_SECONDS = 1.0
+"""The same, once another call is waiting for its room."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,11 @@ class Request:
     headers: Mapping[str, str] = field(repr=False)
     """By their lower-case names."""
 
-    @property
+    @cached_property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @cached_property
     def path(self) -> str:
         return urlsplit(self.url).path
 
@@ -32,7 +39,20 @@ class Request:
     def is_websocket(self) -> bool:
         return self.headers.get("upgrade", "").lower() == "websocket"
 
+    def url_with(self, path: str | None) -> str:
+        """Another path on the same server, with the same key."""
+        if path is None:
+            return self.url
+        parts = urlsplit(self.url)
+        query = "&".join(each for each in parts.query.split("&") if not each.startswith("alt="))
+        return parts._replace(path=path, query=query).geturl()
+
     @property
+    def is_signed(self) -> bool:
+        """Whether a change to its body would make it invalid."""
+        return self.headers.get("authorization", "").startswith("AWS4-")
+
+    @cached_property
     def origin(self) -> str:
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
@@ -64,10 +84,23 @@ Part = Head | bytes
 class Upstream(NamedTuple):
     """How to get a request to its server."""
 
-    send: Callable[[bytes], AbstractAsyncContextManager[tuple[Head, AsyncIterator[bytes]]]]
-    """Sends it with this body, and gives the reply, decompressed."""
+    send: Callable[
+        [bytes, str | None], AbstractAsyncContextManager[tuple[Head, AsyncIterator[bytes]]]
+    ]
+    """Sends it with this body, to this path if one is given, and gives the reply, decompressed."""
     unsent_errors: tuple[type[BaseException], ...]
     """The errors which show that the server never had the request."""
+    can_sign: bool = False
+    """Whether it signs a request afresh if its body has changed."""
+
+
+class Answer(NamedTuple):
+    """How a call ends for its client."""
+
+    rest: list[Part]
+    """What has not been delivered yet."""
+    whole: tuple[str, bytes] | None = None
+    """The type and the body of the reply, if the model gave a whole answer."""
 
 
 class Refusal(ConfigurationError):

@@ -1,37 +1,62 @@
-"""A meter's options."""
+"""A meter's options, which are also the `[meter]` table of a policy, run or house file."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from gepa_stoppers import Count
 
 from ._prices import Prices
 
+LostCalls = Literal["estimate", "worst_case"]
+
 
 class OptionNames(NamedTuple):
-    """How messages spell the options, which differs between Python and the command line."""
+    """How messages spell the options, which differs from one way in to another."""
 
-    prices: str
-    max_output_tokens: str
-    allow_unbounded: str
+    prices: str = 'meter(prices={"input": ..., "output": ...})'
+    max_output_tokens: str = "meter(max_output_tokens=...)"
+    allow_unbounded: str = "meter(allow_unbounded=True)"
 
 
-@dataclass(frozen=True)
 class Options:
+    """None leaves an option to the meters and the files around this one."""
+
+    counts_calls = "`with gepa_stoppers_meter.meter():`, or `gepa-stoppers exec`"
+
+    def __init__(
+        self,
+        *,
+        prices: Annotated[
+            Mapping[str, Any] | None, Field(description="US dollars per million tokens, by model.")
+        ] = None,
+        max_output_tokens: Annotated[
+            Count | None, Field(description="The cap for a request that has none.")
+        ] = None,
+        allow_unbounded: Annotated[
+            bool | None, Field(description="Send calls whose cost has no bound.")
+        ] = None,
+        lost_calls: Annotated[
+            LostCalls | None, Field(description="What a call counts as if its cost is not learned.")
+        ] = None,
+    ) -> None:
+        self.prices = Prices(prices)
+        self.max_output_tokens = max_output_tokens
+        self.allow_unbounded = allow_unbounded
+        self.lost_calls = lost_calls
+
+
+class Settings(NamedTuple):
+    """All the options that apply to one call. The house's win, and then the innermost."""
+
+    house: Sequence[Options]
+    own: Sequence[Options]
+    """From the innermost to the outermost."""
     names: OptionNames
-    prices: Sequence[Prices]
-    """The first that was given a model's price decides it."""
-    max_output_tokens: int | None
-    allow_unbounded: bool
 
-    def inside(self, outer: Options) -> Options:
-        return Options(
-            self.names,
-            [*self.prices, *outer.prices],
-            self.max_output_tokens or outer.max_output_tokens,
-            self.allow_unbounded or outer.allow_unbounded,
-        )
-
-    def prices_of(self, model: str) -> Prices:
-        return next((each for each in self.prices if each.given(model)), self.prices[0])
+    def get(self, option: str) -> Any:
+        given = (getattr(each, option) for each in (*self.house, *self.own))
+        return next((each for each in given if each is not None), None)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,6 +29,9 @@ _RATES = {
 _PREMIUM_TIERS = ("priority", "fast", "ultrafast")
 _US_ONLY = 1.1
 """Anthropic's surcharge for `inference_geo="us"`, which genai-prices does not list."""
+_HALF_A_DAY = 2.5
+"""OpenAI's price of a 12-hour cache write over that of input, which it does not list either."""
+_DATED = re.compile(r"[-@](20\d\d-?\d\d-?\d\d|latest)$")
 _OUTPUT_KINDS = ("output_reasoning", "output_image", "output_audio")
 CACHE_WRITES = ("cache_write", "cache_write_1h")
 
@@ -38,48 +43,69 @@ class Price:
     _rates: ModelPrice
     _factor: float = 1.0
 
-    def of(self, usage: Any) -> float:
+    def of(self, usage: Any, *, cache_write_12h_tokens: int = 0) -> float:
         """`usage` has genai-prices' counts. Raises ValueError if they contradict each other."""
-        return float(self._rates.calc_price(usage)["total_price"]) * self._factor
+        cost = float(self._rates.calc_price(usage)["total_price"]) * self._factor
+        if tokens := cache_write_12h_tokens:
+            usual = self.at_most(usage.input_tokens, 0, input_kinds=["cache_write"])
+            longer = self.at_most(usage.input_tokens, 0, input_kinds=["cache_write_12h"])
+            cost += (longer - usual) * tokens / usage.input_tokens
+        return cost
 
     def at_most(
         self, input_tokens: int, output_tokens: int, *, input_kinds: Collection[str] = CACHE_WRITES
     ) -> float:
         """`input_kinds` are what the input may be billed as, besides plain text."""
-        shapes: list[dict[str, int]] = [{}]
-        for kind in input_kinds:
-            if getattr(self._rates, f"{kind}_mtok") is not None:
-                counts = {kind, "cache_write"} if kind in CACHE_WRITES else {kind}
-                shapes.append({f"{each}_tokens": input_tokens for each in counts})
-        dearer = [
-            kind for kind in _OUTPUT_KINDS if getattr(self._rates, f"{kind}_mtok") is not None
-        ]
-        shapes += [{**each, f"{kind}_tokens": output_tokens} for each in shapes for kind in dearer]
-        return max(
-            self.of(Usage(input_tokens=input_tokens, output_tokens=output_tokens, **shape))
-            for shape in shapes
-        )
+        read, for_each = self.line(input_tokens, input_kinds)
+        return read + for_each * output_tokens
+
+    def line(self, input_tokens: int, input_kinds: Collection[str]) -> tuple[float, float]:
+        """The most that this input can cost, and then each token of output."""
+
+        def cost(output_tokens: int, *kinds: str) -> float:
+            counts = {
+                f"{kind}_tokens": output_tokens if kind in _OUTPUT_KINDS else input_tokens
+                for kind in kinds
+            }
+            return self.of(Usage(input_tokens=input_tokens, output_tokens=output_tokens, **counts))
+
+        def priced(kinds: Collection[str]) -> list[str]:
+            return [
+                kind for kind in kinds if getattr(self._rates, f"{kind}_mtok", None) is not None
+            ]
+
+        plain = cost(0)
+        reading = [plain * _HALF_A_DAY] * ("cache_write_12h" in input_kinds)
+        for kind in priced({*input_kinds} - {"cache_write_12h"}):
+            reading.append(cost(0, kind, *["cache_write"] * (kind in CACHE_WRITES)))
+        writing = [cost(10**6), *(cost(10**6, kind) for kind in priced(_OUTPUT_KINDS))]
+        return max([plain, *reading]), (max(writing) - plain) / 10**6
 
 
 class Prices:
     """The user's US dollars per million tokens, or else those that genai-prices lists.
 
-    `given` has `input` and `output`, for every model, and perhaps `cache_read`, `cache_write`,
-    `cache_write_1h` and `web_searches`, the last by the thousand. Or it maps models' names to such
-    rates.
+    `given` maps models' names to their `input` and `output`, and perhaps `cache_read`,
+    `cache_write`, `cache_write_1h` and `web_searches`, the last by the thousand. Rates that stand
+    under no name are for the models that have no known price.
     """
 
     def __init__(self, given: GivenPrices | None = None) -> None:
         if not isinstance(given, Mapping | None):
             raise ConfigurationError(f"prices should be a mapping, not {given!r}")
-        self._given: dict[str | None, Price] = {}
-        if given and all(isinstance(each, Mapping) for each in given.values()):
-            self._given = {name: _given(rates, f" of {name}") for name, rates in given.items()}
-        elif given is not None:
-            self._given = {None: _given(given, "")}
+        entries = dict(given or {}).items()
+        self._named = {
+            str(name): given_price(rates, f" of {name}")
+            for name, rates in entries
+            if isinstance(rates, Mapping)
+        }
+        unnamed = {kind: rate for kind, rate in entries if kind not in self._named}
+        has_default = unnamed or (given is not None and not self._named)
+        self.default = given_price(unnamed, "") if has_default else None
 
-    def given(self, model: str) -> Price | None:
-        return self._given.get(model) or self._given.get(None)
+    def named(self, model: str) -> Price | None:
+        """A name also covers its dated versions."""
+        return self._named.get(model) or self._named.get(_DATED.sub("", model))
 
     def find(
         self,
@@ -88,33 +114,47 @@ class Prices:
         url: str | None = None,
         provider: str | None = None,
         tier: Mapping[str, str] | None = None,
-        writes: bool = True,
     ) -> Price | None:
-        """None if no price is known. `tier` is such as `{"service_tier": "priority"}`.
-
-        The listed price is that of the host at `url`, or else, as for a proxy, the provider's.
-        A model that `writes` nothing, as one for embeddings, needs no rate for output.
-        """
-        if price := self.given(model):
-            return price
-        if (listing := _listing(model, url, provider)) is None:
-            return None
-        premiums = {key: name for key, name in (tier or {}).items() if name in _PREMIUM_TIERS}
-        listed = {pair for each in listing.price_variants or () for pair in each.when.items()}
-        rates = listing.get_prices(datetime.now(UTC), dict(tier or {}))
-        # A tier or a model that is listed without rates is not thereby free.
-        is_known = rates.input_mtok is not None and listed.issuperset(premiums.items())
-        if not is_known or (writes and rates.output_mtok is None):
-            return None
-        return Price(rates, _US_ONLY if (tier or {}).get("inference_geo") == "us" else 1.0)
+        """None if no price is known. `tier` is such as `{"service_tier": "priority"}`."""
+        listed = listed_price(listing(model, url, provider), tier or {}, datetime.now(UTC))
+        return self.named(model) or listed or self.default
 
 
-def context_window(model: str, url: str, provider: str) -> int | None:
-    listing = _listing(model, url, provider)
-    return listing.context_window if listing else None
+def listed_price(
+    found: ModelInfo | None,
+    tier: Mapping[str, str],
+    at: datetime,
+    *,
+    writes: bool = True,
+    surcharge: float = 1.0,
+) -> Price | None:
+    """A model that `writes` nothing, as one for embeddings, needs no rate for output."""
+    if found is None:
+        return None
+    premiums = {key: name for key, name in tier.items() if name in _PREMIUM_TIERS}
+    variants = {pair for each in found.price_variants or () for pair in each.when.items()}
+    rates = found.get_prices(at, dict(tier))
+    # A tier or a model that is listed without rates is not thereby free.
+    is_known = rates.input_mtok is not None and variants.issuperset(premiums.items())
+    if not is_known or (writes and rates.output_mtok is None):
+        return None
+    return Price(rates, surcharge * (_US_ONLY if tier.get("inference_geo") == "us" else 1.0))
 
 
-def _listing(model: str, url: str | None, provider: str | None) -> ModelInfo | None:
+@functools.cache
+def dearest(*price_lists: str) -> Price:
+    """The highest rates for input and for output among these providers' current models."""
+    providers = (get_snapshot().find_provider(None, each, None) for each in price_lists)
+    models = (model for each in providers for model in each.models if not model.deprecated)
+    prices = filter(None, (listed_price(each, {}, datetime.now(UTC)) for each in models))
+    lines = [each.line(10**5, ()) for each in prices]
+    rates = {"input": max(a for a, _ in lines) * 10, "output": max(b for _, b in lines) * 10**6}
+    return given_price(rates, "")
+
+
+@functools.lru_cache(maxsize=1024)
+def listing(model: str, url: str | None, provider: str | None) -> ModelInfo | None:
+    """That of the host at `url`, or else, as for a proxy, the provider's."""
     for name, provider_id, address in _places(model, url, provider):
         with contextlib.suppress(LookupError):
             return get_snapshot().find_provider_model(name, None, provider_id, address)[1]
@@ -133,7 +173,9 @@ def _places(
     yield (name, prefix, None) if name else (model, None, None)
 
 
-def _given(rates: Any, whose: str) -> Price:
+def given_price(rates: Any, whose: str) -> Price:
+    if not isinstance(rates, Mapping):
+        raise ConfigurationError(f"prices{whose} should be a mapping, not {rates!r}")
     if not {"input", "output"} <= rates.keys() <= set(_RATES):
         raise ConfigurationError(
             f"prices{whose}: give input and output, in US dollars per million tokens, and "

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from signal import Signals
 from typing import Any
 
-from gepa_stoppers import NamedStopper, Policy, build_observers, build_policy
+from gepa_stoppers import (
+    NamedStopper,
+    Policy,
+    build_observers,
+    build_policy,
+    build_settings,
+    entry_points,
+)
 from gepa_stoppers_system import SignalStopper
 
 from .documents import reading
@@ -24,6 +33,8 @@ def from_policy_file(
     folder = path.absolute().parent if path else Path.cwd()
     overrides = parse_stops(stop_flags)
     policy = policy_of(settings.get("stop"), folder, overrides, Path.cwd(), (), signals)
+    with reading(path) if path else nullcontext():
+        policy = replace(policy, settings=build_settings(settings))
     return policy, observers_of(settings.get("observe"), folder, (), progress=progress)
 
 
@@ -55,10 +66,14 @@ def _read_policy_file(path: Path) -> dict[str, Any]:
     with reading(path):
         if not (document := read_document(path, "policy")):
             raise ValueError("holds no policy")
-        if not (isinstance(document, dict) and document.keys() & {"stop", "observe"}):
+        if not isinstance(document, dict):
             return {"stop": document}
-        for key in document.keys() - TOP_KEYS:
-            raise ValueError(f"unknown key {key!r}. {suggest(key, ('stop', 'observe'))}")
+        tables = {name: document[name] for name in entry_points("settings") if name in document}
+        if document.keys().isdisjoint({"stop", "observe"}):
+            return {"stop": _without(document, tables), **tables}
+        for key in document.keys() - {*TOP_KEYS, *tables}:
+            known = ("stop", "observe", *entry_points("settings"))
+            raise ValueError(f"unknown key {key!r}. {suggest(key, known)}")
         return document
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
@@ -37,21 +38,50 @@ async def _middleware(request: Any, handler: Any) -> Any:
 
     if not (suspect := PossibleCall.of(Request(request.method, str(request.url), request.headers))):
         return await handler(request)
-    if not (call := suspect.call(await request.body.as_bytes() if request.body else b"")):
+    content = await request.body.as_bytes() if request.body else b""
+    if not (exchange := suspect.exchange(content, blocking=False)):
         return await handler(request)
     responses = []
 
     @asynccontextmanager
-    async def send(content: bytes) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
+    async def send(
+        content: bytes, path: str | None
+    ) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
         request.headers["Accept-Encoding"] = "identity"  # The session may not decompress.
+        request.url = type(request.url)(suspect.request.url_with(path), encoded=True)
         await request.update_body(content)
         async with await handler(request) as response:
             responses.append(response)
             yield Head(response.status, [*response.headers.items()]), response.content.iter_any()
 
-    relay = AsyncRelay(call, Upstream(send, unsent_errors(aiohttp)))
+    relay = AsyncRelay(exchange, Upstream(send, unsent_errors(aiohttp)))
     head = await relay.start()
-    return _response(responses[-1], head, relay)
+    return _response(responses[-1] if responses else _blank_response(request), head, relay)
+
+
+def _blank_response(request: Any) -> Any:
+    """For a call that was refused or reused, and so never sent."""
+    from aiohttp import ClientResponse, HttpVersion11
+    from aiohttp.helpers import TimerNoop
+
+    options = {
+        "writer": None,
+        "continue100": None,
+        "timer": TimerNoop(),
+        "request_info": request.request_info,
+        "traces": [],
+        "loop": asyncio.get_running_loop(),
+        "session": request.session,
+        "stream_writer": SimpleNamespace(output_size=0),
+    }
+    taken = inspect.signature(ClientResponse).parameters  # They differ between its versions.
+    response = request.response_class(
+        request.method,
+        request.original_url,
+        **{name: options[name] for name in options if name in taken},
+    )
+    response.version, response._raw_headers = HttpVersion11, ()
+    return response
 
 
 def _response(real: Any, head: Head, relay: AsyncRelay) -> Any:

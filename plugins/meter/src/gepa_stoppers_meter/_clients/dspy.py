@@ -8,7 +8,7 @@ from dataclasses import replace
 from http.client import responses as reasons
 from typing import Any
 
-from .._call import Call
+from .._exchange import Exchange
 from .._http import Head, Request, Upstream
 from .intercept import PossibleCall
 from .patching import Patch
@@ -20,33 +20,35 @@ def patches(transports: Any) -> Iterator[Patch]:
 
     def metered(original: Any, _: object, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        if not (call := _call(request)):
+        if not (exchange := _exchange(request, blocking=True)):
             return original(request)
 
         @contextmanager
-        def send(content: bytes) -> Iterator[tuple[Head, Iterator[bytes]]]:
-            with original(_with(request, content)) as response:
+        def send(content: bytes, path: str | None) -> Iterator[tuple[Head, Iterator[bytes]]]:
+            with original(_with(request, content, path)) as response:
                 yield Head(response.status, response.headers), iter(response)
 
-        relay = BlockingRelay(call, send, unsent)
+        relay = BlockingRelay(exchange, send, unsent)
         return transports.TransportResponse(
             **_fields(relay.head), chunks=iter(relay), release=lambda _: relay.close()
         )
 
     async def metered_async(original: Any, _: object, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
-        if not (call := _call(request)):
+        if not (exchange := _exchange(request, blocking=False)):
             return await original(request)
 
         @asynccontextmanager
-        async def send(content: bytes) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
-            async with await original(_with(request, content)) as response:
+        async def send(
+            content: bytes, path: str | None
+        ) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
+            async with await original(_with(request, content, path)) as response:
                 yield Head(response.status, response.headers), aiter(response)
 
         async def release(_: bool) -> None:
             relay.close()
 
-        relay = AsyncRelay(call, Upstream(send, unsent))
+        relay = AsyncRelay(exchange, Upstream(send, unsent))
         fields = _fields(await relay.start())
         return transports.AsyncTransportResponse(**fields, chunks=aiter(relay), release=release)
 
@@ -54,15 +56,16 @@ def patches(transports: Any) -> Iterator[Patch]:
     yield Patch(transports.StdlibAsyncTransport, "_do_stream", metered_async)
 
 
-def _call(request: Any) -> Call | None:
+def _exchange(request: Any, *, blocking: bool) -> Exchange | None:
     headers = {name.lower(): text for name, text in request.headers}
     suspect = PossibleCall.of(Request(request.method, request.url, headers))
-    return suspect.call(request.body) if suspect else None
+    return suspect.exchange(request.body, blocking=blocking) if suspect else None
 
 
-def _with(request: Any, content: bytes) -> Any:
+def _with(request: Any, content: bytes, path: str | None) -> Any:
+    url = Request("POST", request.url, {}).url_with(path)
     headers = [pair for pair in request.headers if pair[0].lower() != "content-length"]
-    return replace(request, headers=headers, body=content)
+    return replace(request, url=url, headers=headers, body=content)
 
 
 def _fields(head: Head) -> dict[str, object]:

@@ -60,39 +60,48 @@ class _Transport:
         return getattr(self._transport, name)
 
     def handle_request(self, request: Any) -> Any:
-        suspect = _suspect(request)
-        if not (call := suspect and suspect.call(request.read())):
+        suspect = PossibleCall.of(_request(request))
+        if not (exchange := suspect and suspect.exchange(request.read(), blocking=True)):
             return self._transport.handle_request(request)
 
         @contextmanager
-        def send(content: bytes) -> Iterator[tuple[Head, Iterator[bytes]]]:
-            with closing(self._transport.handle_request(self._with(request, content))) as response:
+        def send(content: bytes, path: str | None) -> Iterator[tuple[Head, Iterator[bytes]]]:
+            sent = self._with(request, content, path)
+            with closing(self._transport.handle_request(sent)) as response:
                 yield self._head(response), response.iter_bytes()
 
-        relay = BlockingRelay(call, send, self._unsent)
+        relay = BlockingRelay(exchange, send, self._unsent)
         return self._response(relay.head, relay)
 
     async def handle_async_request(self, request: Any) -> Any:
-        suspect = _suspect(request)
-        if not (call := suspect and suspect.call(await request.aread())):
+        suspect = PossibleCall.of(_request(request))
+        if not (exchange := suspect and suspect.exchange(await request.aread(), blocking=False)):
             return await self._transport.handle_async_request(request)
 
         @asynccontextmanager
-        async def send(content: bytes) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
-            response = await self._transport.handle_async_request(self._with(request, content))
+        async def send(
+            content: bytes, path: str | None
+        ) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
+            response = await self._transport.handle_async_request(
+                self._with(request, content, path)
+            )
             async with aclosing(response), aclosing(response.aiter_bytes()) as chunks:
                 yield self._head(response), chunks
 
-        relay = AsyncRelay(call, Upstream(send, self._unsent))
+        relay = AsyncRelay(exchange, Upstream(send, self._unsent))
         return self._response(await relay.start(), relay)
 
-    def _with(self, request: Any, content: bytes) -> Any:
+    def _with(self, request: Any, content: bytes, path: str | None) -> Any:
         if content is request.content:
             return request
         stale = ("content-length", "transfer-encoding")
         headers = [pair for pair in request.headers.multi_items() if pair[0] not in stale]
         return self._httpx.Request(
-            "POST", request.url, headers=headers, content=content, extensions=request.extensions
+            "POST",
+            _request(request).url_with(path),
+            headers=headers,
+            content=content,
+            extensions=request.extensions,
         )
 
     def _head(self, response: Any) -> Head:
@@ -102,7 +111,7 @@ class _Transport:
 
     def _response(self, head: Head, relay: object) -> Any:
         extensions = dict(self._extensions)
-        if head.status == 400:  # It may stand in for a 200.
+        if head.status != 200:  # It may stand in for a 200.
             extensions.pop("reason_phrase", None)
         headers = [(name.encode(), text.encode("latin-1")) for name, text in head.headers]
         body = self._body_type(relay)
@@ -111,5 +120,5 @@ class _Transport:
         )
 
 
-def _suspect(request: Any) -> PossibleCall | None:
-    return PossibleCall.of(Request(request.method, str(request.url), request.headers))
+def _request(request: Any) -> Request:
+    return Request(request.method, str(request.url), request.headers)

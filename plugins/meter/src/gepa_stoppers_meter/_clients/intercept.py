@@ -2,53 +2,64 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gepa_stoppers import ModelCall
 
-from .._call import Call, parse
-from .._formats.base import Format
-from .._formats.routes import format_of, is_for_a_provider, names_a_model
+from .. import _scope
+from .._call import parse
+from .._exchange import Exchange
 from .._http import Refusal, Request
-from .._options import Options
+from .._routes import Route, UnknownEndpoint
+from .._scope import Scope
+from . import processes
 
 
 class PossibleCall(NamedTuple):
     """A request that looks like a model call. Only such a request's body is read."""
 
     request: Request
-    format: Format
-    for_a_provider: bool
+    route: Route
+    scope: Scope
 
     @classmethod
     def of(cls, request: Request) -> PossibleCall | None:
-        for_a_provider = is_for_a_provider(request)
-        found = format_of(request, for_a_provider=for_a_provider)
-        return None if found is None else cls(request, found, for_a_provider)
+        scope = _scope.current.get() or next(iter(_scope.of_the_main_thread[-1:]), None)
+        route = scope and scope.account.providers.route(request)
+        return cls(request, route, scope) if scope and route else None
 
-    def call(self, content: bytes) -> Call | None:
-        """None if it is to be sent untouched. A refusal ends the run, since SDKs would retry it."""
-        if not (self.for_a_provider or self._names_a_model(content)):
-            return None
-        if (work := ModelCall.intercepted(self.request.url)) is None:
-            return None
-        meters: list[Any] = [each for each in work.meterings if hasattr(each, "_books")]
-        if not meters:
-            return None
-        options = functools.reduce(Options.inside, (each._options for each in reversed(meters)))
+    def exchange(self, content: bytes, *, blocking: bool) -> Exchange | None:
+        """None if it is to be sent untouched. A refusal ends the run, or SDKs would retry it."""
+        request, route, scope = self
         try:
-            books = [each._books for each in meters]
-            call = Call(work, self.request, self.format, content, options, books)
+            body, problem = parse(content, route), None
         except Refusal as refusal:
-            work.fail(refusal)
-        if self.request.is_websocket:
-            books[0].warn_once("websocket", f"{self.request.path!r} is a WebSocket, so not counted")
+            body, problem = {}, refusal
+        if not (route.is_sure or route.format.is_a_call(body)):
             return None
-        return call
+        is_readable = not (
+            isinstance(route.format, UnknownEndpoint) or route.format.is_queued(body)
+        )
+        if scope.step and is_readable:
+            scope.step.hand_over()
+        call = processes.model_call(request.url, blocking=blocking)
+        if not self._is_ours(call):
+            return None
+        if problem:
+            call.fail(problem)
+        if request.is_websocket:
+            if call.needs and not scope.settings(call).get("allow_unbounded"):
+                call.fail(Refusal(f"spend is limited, but {request.path!r} is a WebSocket"))
+            message = f"{request.path!r} is a WebSocket, so it is not counted"
+            scope.accounts[-1].memory.warn_once("websocket", message)
+            return None
+        return Exchange(call, scope, request, route, content, body)
 
-    def _names_a_model(self, content: bytes) -> bool:
-        try:
-            return names_a_model(self.format, parse(content, self.format))
-        except Refusal:
-            return names_a_model(self.format, {})
+    def _is_ours(self, call: ModelCall) -> bool:
+        if call.is_inside_a_call:
+            return False
+        if not call.has_payer:
+            call.warn_if_unseen()
+        return call.has_payer and (
+            _scope.current.get() is not None or call.is_guess or processes.is_refusing()
+        )

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import wrapt
 
-from . import aiohttp, dspy, httpx, quiet, threads
+from . import aiohttp, dspy, httpx, processes, quiet, threads, urllib3
 from .patching import Patch
 
 _Change = Patch | quiet.StopFilter
@@ -18,6 +18,9 @@ _LIBRARIES: dict[str, Callable[[ModuleType], Iterable[_Change]]] = {
     "httpx2": httpx.patches,
     "aiohttp": aiohttp.patches,
     "dspy._vendor.lm15.transports": dspy.patches,
+    "requests.adapters": urllib3.requests_patches,
+    "botocore.endpoint": urllib3.botocore_patches,
+    "multiprocessing.process": processes.patches,
     "asyncio": quiet.patches,
     "threading": threads.thread_patches,
     "concurrent.futures.thread": threads.executor_patches,

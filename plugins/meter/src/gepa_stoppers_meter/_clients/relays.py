@@ -17,6 +17,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager
+from functools import partial
 from typing import Any
 
 import anyio
@@ -24,8 +25,8 @@ import anyio.lowlevel
 
 from gepa_stoppers import Stopped
 
-from .._call import Call
-from .._http import READ_ON_SECONDS, Head, Part, Upstream
+from .._exchange import Exchange
+from .._http import GIVE_WAY_SECONDS, READ_ON_SECONDS, Head, Part, Refusal, Upstream
 
 _Item = Part | BaseException | None
 """None ends a reply."""
@@ -37,60 +38,81 @@ class _HangUp(Exception):
     """Nobody needs the rest of the reply."""
 
 
+class _Unsent(Exception):
+    """Nobody needs the reply, and the request has yet to go."""
+
+
 class BlockingRelay:
     """Making one waits for the head of the reply. Then iterate over it for the body."""
 
     def __init__(
         self,
-        call: Call,
-        send: Callable[[bytes], AbstractContextManager[tuple[Head, Iterator[bytes]]]],
+        exchange: Exchange,
+        send: Callable[[bytes, str | None], AbstractContextManager[tuple[Head, Iterator[bytes]]]],
         unsent_errors: tuple[type[BaseException], ...],
+        *,
+        can_sign: bool = False,
     ) -> None:
-        self._call, self._send = call, send
+        self._exchange: Exchange | None = exchange
+        self._send = send
         self._items: queue.SimpleQueue[_Item] = queue.SimpleQueue()
         self._wanted_until = math.inf
-        upstream = Upstream(self._sending, unsent_errors)
+        upstream = Upstream(self._sending, (*unsent_errors, _Unsent), can_sign)
         run = contextvars.copy_context().run
-        name = "gepa-stoppers call"
-        threading.Thread(target=run, args=[self._pump, upstream], name=name, daemon=True).start()
+        thread = threading.Thread(target=run, args=[self._pump, upstream], daemon=True)
+        thread.name = "gepa-stoppers call"
+        contextvars.Context().run(thread.start)
+        self._thread = thread
         self.head: Head = self._next()
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._next, None)
 
     def close(self) -> None:
-        seconds = READ_ON_SECONDS if self._call.is_worth_finishing else 0
-        self._wanted_until = min(self._wanted_until, time.monotonic() + seconds)
+        if (exchange := self._exchange) is not None:
+            exchange.client_left()
+            seconds = READ_ON_SECONDS if exchange.metered.is_worth_finishing else 0
+            self._wanted_until = min(self._wanted_until, time.monotonic() + seconds)
 
     def _next(self) -> Any:
         try:
-            return _unwrapped(self._items.get())
+            if (item := _unwrapped(self._items.get())) is None:
+                self._items.put(None)
+                self._thread.join()  # Its context must not keep the patches after the meter's end.
+            return item
         except BaseException:
             self.close()
             raise
 
     def _pump(self, upstream: Upstream) -> None:
-        relaying = self._call.relay(upstream, self._deliver, blocking=True)
+        assert self._exchange is not None
         try:
-            with self._call.work.on_cut_off(self._abandon):
+            with self._exchange.metered.call.on_cut_off(self._abandon):
+                relaying = _answer(self._exchange, upstream, self._deliver)
                 relaying.send(None)  # It blocks where it would wait, so this runs it to its end.
         except StopIteration as end:
             for item in (*end.value, None):
                 self._items.put(item)
         except BaseException as error:
             self._items.put(error)
+        self._exchange = None
 
     @asynccontextmanager
-    async def _sending(self, content: bytes) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
-        if time.monotonic() >= self._wanted_until:
-            self._call.was_sent = False
-            raise _HangUp
-        with self._send(content) as (head, chunks):
-            yield head, _as_async(chunks)
+    async def _sending(
+        self, content: bytes, path: str | None
+    ) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
+        if self._wanted_until < math.inf:
+            raise _Unsent
+        with self._send(content, path) as (head, chunks):
+            yield head, self._while_wanted(chunks)
+
+    async def _while_wanted(self, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+        for chunk in chunks:
+            if time.monotonic() >= self._wanted_until:
+                raise _HangUp
+            yield chunk
 
     def _deliver(self, part: Part) -> None:
-        if time.monotonic() >= self._wanted_until:
-            raise _HangUp
         self._items.put(part)
 
     def _abandon(self, stop: Stopped) -> None:
@@ -101,11 +123,13 @@ class BlockingRelay:
 class AsyncRelay:
     """Await `start` for the head of the reply. Then iterate over it for the body."""
 
-    def __init__(self, call: Call, upstream: Upstream) -> None:
-        self._call, self._upstream = call, upstream
+    def __init__(self, exchange: Exchange, upstream: Upstream) -> None:
+        self._exchange, self._upstream = exchange, upstream
+        self._has_left = False
         self._items: deque[_Item] = deque()
         self._arrived = anyio.Event()
         self._scope = anyio.CancelScope()
+        self._now = _clock()
         self._loop: Any = anyio.lowlevel.current_token().native_token
 
     async def start(self) -> Head:
@@ -123,7 +147,9 @@ class AsyncRelay:
             yield chunk
 
     def close(self) -> None:
-        seconds = READ_ON_SECONDS if self._call.is_worth_finishing else 0
+        self._has_left = True
+        self._exchange.client_left()
+        seconds = READ_ON_SECONDS if self._exchange.metered.is_worth_finishing else 0
         self._scope.deadline = min(self._scope.deadline, anyio.current_time() + seconds)
 
     async def _next(self) -> Any:
@@ -137,9 +163,10 @@ class AsyncRelay:
         return _unwrapped(self._items.popleft())
 
     async def _pump(self) -> None:
+        call = self._exchange.metered.call
         try:
-            with self._scope, self._call.work.on_cut_off(self._abandon_soon):
-                for item in (*await self._call.relay(self._upstream, self._put), None):
+            with self._scope, call.on_cut_off(self._abandon), call.on_room_wanted(self._give_way):
+                for item in (*await _answer(self._exchange, self._upstream, self._put), None):
                     self._put(item)
         except BaseException as error:
             self._put(error)
@@ -148,22 +175,42 @@ class AsyncRelay:
         self._items.append(item)
         self._arrived.set()
 
-    def _abandon_soon(self, stop: Stopped) -> None:
-        def abandon() -> None:
-            self._put(stop)
-            self._scope.cancel()
+    def _abandon(self, stop: Stopped) -> None:
+        self._soon(partial(self._put, stop))
+        self._soon(self._scope.cancel)
 
+    def _give_way(self) -> None:
+        """A call whose client has left may be hung, and must not keep the room from others."""
+        if self._has_left:
+            self._soon(self._hurry)
+
+    def _hurry(self) -> None:
+        self._scope.deadline = min(self._scope.deadline, self._now() + GIVE_WAY_SECONDS)
+
+    def _soon(self, function: Callable[[], object]) -> None:
         soon = getattr(self._loop, "call_soon_threadsafe", None) or self._loop.run_sync_soon
         with contextlib.suppress(RuntimeError):  # The loop has ended, so nobody is waiting.
-            soon(abandon)
+            soon(function)
+
+
+async def _answer(
+    exchange: Exchange, upstream: Upstream, deliver: Callable[[Part], object]
+) -> list[Part]:
+    try:
+        return await exchange.answer(upstream, deliver)
+    except Refusal as refusal:  # As an ordinary error, an SDK would retry it.
+        exchange.metered.call.fail(refusal)
+
+
+def _clock() -> Callable[[], float]:
+    """The event loop's, which a callback can read too."""
+    if loop := asyncio._get_running_loop():
+        return loop.time
+    now: Callable[[], float] = sys.modules["trio"].lowlevel.current_clock().current_time
+    return now
 
 
 def _unwrapped(item: _Item) -> Part | None:
     if isinstance(item, BaseException):
         raise item
     return item
-
-
-async def _as_async(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    for chunk in chunks:
-        yield chunk

@@ -10,14 +10,15 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from gepa_stoppers import Metering, Stopped
+from gepa_stoppers import Stopped
 
+from .. import _scope
 from .patching import Patch
 
 
 def thread_patches(threading: Any) -> Iterator[Patch]:
     def start(original: Any, thread: Any, args: Any, kwargs: Any) -> None:
-        if Metering.is_active() and thread is not None and thread.ident is None:
+        if _scope.current.get() and thread is not None and thread.ident is None:
             thread.run = partial(_run_in, _callers_context(), thread, thread.run)
         original(*args, **kwargs)
 
@@ -26,7 +27,7 @@ def thread_patches(threading: Any) -> Iterator[Patch]:
 
 def executor_patches(futures: Any) -> Iterator[Patch]:
     def submit(original: Any, _: object, args: Any, kwargs: Any) -> Any:
-        if not Metering.is_active():
+        if not _scope.current.get():
             return original(*args, **kwargs)
         # A worker that this starts will serve other callers too, so it gets no context of its own.
         return contextvars.Context().run(original, _callers_context().run, *args, **kwargs)

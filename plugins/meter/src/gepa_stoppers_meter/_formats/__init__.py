@@ -1,1 +1,1 @@
-"""The providers' wire formats: what a request may use at most, and what a reply says it used."""
+"""Wire formats: what a request asks for, and what a reply says that it used. They do no I/O."""

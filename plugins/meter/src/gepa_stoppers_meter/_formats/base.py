@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from genai_prices import Usage
-from genai_prices.data_snapshot import get_snapshot
+from gepa_stoppers import ToolCall, ToolResult, ToolStep
 
 Json = Mapping[str, Any]
-
-_MOST_TOKENS = 10**12
-"""Far more than any call uses, and few enough that their cost is a finite float."""
 
 
 @dataclass
 class Reading:
     """What a reply has said about itself so far."""
 
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """By their lower-case names."""
     id: str | None = None
     model: str | None = None
     usage: dict[str, Any] = field(default_factory=dict)
-    """In the provider's own terms."""
+    cost: float | None = None
+    """US dollars, if the reply states them."""
     tier: dict[str, str] = field(default_factory=dict)
     reasoning_ids: set[str] = field(default_factory=set)
     """Of the items that a later request may send back by their ids alone."""
@@ -32,54 +32,125 @@ class Reading:
     hit_cap: bool = False
     failed: bool = False
 
-    def note(self, *, id: object, model: object, usage: object, **tier: object) -> None:
-        """Later events add to earlier ones, and leave out or null what has not changed."""
+    def note(
+        self, *, id: object = None, model: object = None, usage: object = None, **tier: object
+    ) -> None:
+        """Later events add to earlier ones, and leave out, null or zero what has not changed."""
         self.id = id if isinstance(id, str) else self.id
         self.model = model if isinstance(model, str) and model else self.model
-        self.usage |= {key: count for key, count in table(usage).items() if count is not None}
+        self.usage |= {
+            key: amount
+            for key, amount in table(usage).items()
+            if amount is not None and (amount != 0 or key not in self.usage)
+        }
         self.tier |= tier_of(**tier)
 
 
-class Format:
-    """Every method takes any JSON at all, since it is for the server to reject a wrong request."""
+class ServerTool(NamedTuple):
+    """Work that the server may do between the model's turns, with the allowance for each use."""
 
-    provider = ""
-    """Whose format this is, in genai-prices."""
-    flavor = "default"
-    """Which of that provider's kinds of reply."""
+    name: str
+    tokens: int
+    """What a use adds to the conversation, which the model then reads again."""
+    fee: float = 0.0
+    uses: int | None = None
+    """The most that the request allows, if it says."""
+    can_be_limited: bool = False
+    """Whether the format's `with_tool_uses` limits it."""
+
+
+SEARCH = ServerTool("web search", 10_000, 0.035)
+FETCH = ServerTool("web fetch", 20_000)
+FILE_SEARCH = ServerTool("file search", 8_000, 0.0025)
+TOOL_SEARCH = ServerTool("tool search", 500)
+CODE = ServerTool("code execution", 5_000, 0.01)
+
+
+class Format:
+    """One kind of request and its replies. Subclass it, and give at least `path` and `read`.
+
+    Every method takes any JSON at all, since it is for the server to reject a wrong request.
+    """
+
+    path: str
+    """A regular expression for the end of the URL's path."""
     writes = True
     """Whether the model writes output, which a cap has to bound."""
+    cap_field = "max_tokens"
+    conversation_field = "messages"
+    keep_alive = b": keep-alive\n\n"
+    """What a client of its streams passes over."""
+
+    def is_a_call(self, body: Json) -> bool:
+        """For a server that is not known to be a provider, since other APIs have such paths too."""
+        return "model" in body
 
     def model(self, path: str, body: Json) -> str:
         return str(body.get("model") or "")
+
+    def is_stream(self, path: str, body: Json) -> bool:
+        return bool(body.get("stream"))
+
+    def steps(self, body: Json) -> Iterable[ToolStep]:
+        return ()
 
     def tier(self, body: Json) -> dict[str, str]:
         return tier_of(service_tier=body.get("service_tier"))
 
     def cap(self, body: Json) -> int | None:
         """The request's own cap on each answer."""
-        return None
+        return count(body.get(self.cap_field))
 
-    def output_bound(self, body: Json, cap: int) -> int:
-        return cap
-
-    def may_write_cache(self, body: Json) -> bool:
+    def is_cap_heeded(self, body: Json, *, is_own_host: bool) -> bool:
+        """Whether any server reads the field that has the request's own cap."""
         return True
 
-    def cap_fields(self, origin: str) -> list[tuple[str, ...]]:
+    def thinking_budget(self, body: Json) -> int:
+        """A cap has to be above this."""
+        return count(table(body.get("thinking")).get("budget_tokens")) or 0
+
+    def output_bound(self, body: Json, cap: int) -> int:
+        """It must grow in a straight line with `cap`."""
+        return cap
+
+    def cache_writes(self, body: Json) -> tuple[str, ...]:
+        """The kinds of cache write that its input may be billed as."""
+        return ("cache_write",)
+
+    def server_tools(self, body: Json) -> Iterator[ServerTool | str]:
+        """What the server may do besides one reply. A text names a thing that has no allowance."""
+        return iter(())
+
+    def has_effects(self, body: Json) -> bool:
+        """Whether sending it twice would do something twice, besides using its server's tools."""
+        return False
+
+    def is_queued(self, body: Json) -> bool:
+        """Whether its reply only says where to fetch the answer later."""
+        return False
+
+    def cap_fields(self, *, is_own_host: bool) -> list[tuple[str, ...]]:
         """The sets of fields in which to send a cap, in the order to try them."""
-        raise NotImplementedError
+        return [(self.cap_field,)]
 
     def with_cap(self, body: Json, cap: int, fields: tuple[str, ...]) -> Json:
         return {**body, **dict.fromkeys(fields, cap)}
+
+    def with_tool_uses(self, body: Json, uses: int) -> Json:
+        """For the tools that `can_be_limited`."""
+        return body
 
     def asking_for_usage(self, body: Json) -> Json | None:
         """The request, changed so that its reply tells its usage. None if it will anyway."""
         return None
 
-    def unbounded(self, body: Json) -> Iterator[str]:
-        """Names each part of a request that can cost more than its input and its cap."""
-        return iter(())
+    def counting_request(self, path: str, body: Json) -> tuple[str, Json] | None:
+        """The path and the body of a free request that counts this one's input."""
+        return None
+
+    def counted(self, reply: Json) -> int | None:
+        """What the reply to a `counting_request` says."""
+        return count(reply.get("input_tokens"))
 
     def read(self, reading: Reading, document: Json) -> None:
         """Take in a whole reply, or one event of a stream."""
@@ -89,34 +160,79 @@ class Format:
         """Whether a client may take the event with this data, just read, for the last."""
         return reading.finished
 
-    def usage(self, reading: Reading) -> Usage:
-        """Raises ValueError if the reply gave none."""
-        return self._extracted({"usage": reading.usage}, reading.usage.get("total_tokens"))
+    def usage(self, reading: Reading) -> Mapping[str, Any]:
+        """`input_tokens`, `output_tokens` and any other of genai-prices' counts, or `total_tokens`.
+
+        Raises ValueError, or gives no tokens, if the reply did not say.
+        """
+        return reading.usage
 
     def error(self, status: int, message: str) -> Json:
         """An error's body, in the shape that this format's SDKs read."""
-        error = {"type": "invalid_request_error", "code": "gepa_stoppers", "message": message}
-        return {"type": "error", "error": error}
+        kind = "permission_error" if status == 403 else "invalid_request_error"
+        return {
+            "type": "error",
+            "error": {"type": kind, "code": "gepa_stoppers", "message": message},
+        }
 
     def error_event(self, status: int, message: str) -> bytes:
         return f"event: error\ndata: {json.dumps(self.error(status, message))}\n\n".encode()
 
-    def _extracted(self, document: Json, total: object) -> Usage:
-        provider = get_snapshot().find_provider(None, self.provider, None)
-        try:
-            usage = provider.extract_usage(document, api_flavor=self.flavor)[1]
-        except (AttributeError, TypeError) as error:  # genai-prices trusts some fields' types.
-            raise ValueError("the usage is malformed") from error
-        # Some servers leave reasoning out of the output. The bill is what their total says.
-        if (rest := (count(total) or 0) - tokens_in(usage)) > 0:
-            usage.output_tokens = usage.reported_value("output_tokens") + rest
-        if any(abs(each or 0) > _MOST_TOKENS for each in vars(usage).values()):
-            raise ValueError("the usage is impossibly large")
-        return usage
+
+def extracted(price_list: str, flavor: str, document: Json) -> dict[str, Any]:
+    """The counts that genai-prices finds in a reply of that provider's. Raises ValueError."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    provider = get_snapshot().find_provider(None, price_list, None)
+    try:
+        return dict(vars(provider.extract_usage(document, api_flavor=flavor)[1]))
+    except (AttributeError, TypeError) as error:  # genai-prices trusts some fields' types.
+        raise ValueError("the usage is malformed") from error
 
 
-def tokens_in(usage: Usage) -> int:
-    return int(usage.reported_value("input_tokens")) + int(usage.reported_value("output_tokens"))
+def paired(events: Iterable[ToolCall | ToolResult | None]) -> Iterator[ToolStep]:
+    """Steps from a conversation's calls and results. None stands for the start of a reply."""
+    calls: list[ToolCall] = []
+    results: list[ToolResult] = []
+
+    def step() -> ToolStep:
+        ordered = []
+        for call in calls:
+            if result := next((each for each in results if each.tool_call_id == call.id), None):
+                results.remove(result)
+                ordered.append(ToolResult(call.id, call.name, result.result))
+        return ToolStep(tuple(calls), tuple(ordered))
+
+    for event in events:
+        if isinstance(event, ToolResult):
+            results.append(event)
+            continue
+        if calls and (event is None or results):
+            yield step()
+            calls = []
+        results.clear()
+        calls += [event] if event else []
+    if calls:
+        yield step()
+
+
+def tool_call(id: object, name: object, arguments: object) -> ToolCall:
+    if isinstance(arguments, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments or "{}")
+    as_table = arguments if isinstance(arguments, dict) else {"input": arguments}
+    return ToolCall(str(id), str(name), {} if arguments is None else as_table)
+
+
+def tool_result(id: object, content: object, *, failed: object = False) -> ToolResult:
+    parts = content if isinstance(content, list) else [content]
+    texts = (
+        part.get("text", part.get("json", part)) if isinstance(part, dict) else part
+        for part in parts
+    )
+    text = "\n".join(each if isinstance(each, str) else json.dumps(each) for each in texts)
+    is_unmarked = failed and not text.startswith("Error:")
+    return ToolResult(str(id), "", f"Error: {text}" if is_unmarked else text)
 
 
 def tier_of(**named: object) -> dict[str, str]:
@@ -137,4 +253,4 @@ def count(value: object) -> int | None:
         number = int(float(value)) if isinstance(value, int | float | str) else 0
     except (ValueError, OverflowError):
         return None
-    return number if number > 0 else None
+    return min(number, 10**12) if number > 0 else None

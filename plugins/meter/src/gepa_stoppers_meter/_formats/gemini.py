@@ -1,25 +1,71 @@
-"""Google's `generateContent`, whose requests may spell each field in either of two ways."""
+"""Google's `generateContent` and embeddings, whose requests may spell a field in two ways."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from genai_prices import Usage
 from pydantic.alias_generators import to_snake
 
-from .base import Format, Json, Reading, count, table, tables, tier_of
+from gepa_stoppers import ToolCall, ToolResult, ToolStep
+
+from .base import (
+    CODE,
+    FETCH,
+    FILE_SEARCH,
+    SEARCH,
+    Format,
+    Json,
+    Reading,
+    ServerTool,
+    count,
+    extracted,
+    paired,
+    table,
+    tables,
+    tier_of,
+    tool_call,
+    tool_result,
+)
 
 _CLIENT_TOOLS = ("function_declarations", "computer_use")
+_SERVER_TOOLS = {
+    "google_search": SEARCH,
+    "google_search_retrieval": SEARCH,
+    "url_context": FETCH,
+    "file_search": FILE_SEARCH,
+    "code_execution": CODE,
+}
 
 
-class GenerateContent(Format):
-    provider = "google"
+class _Google(Format):
+    def is_a_call(self, body: Json) -> bool:
+        return True
 
     def model(self, path: str, body: Json) -> str:
         return re.split("[/:]", path)[-2]
+
+    def cache_writes(self, body: Json) -> tuple[str, ...]:
+        return ()
+
+    def error(self, status: int, message: str) -> Json:
+        kind = "PERMISSION_DENIED" if status == 403 else "FAILED_PRECONDITION"
+        return {"error": {"code": status, "message": message, "status": kind}}
+
+
+class GenerateContent(_Google):
+    path = r"/[^/]+:(streamG|g)enerateContent"
+    cap_field = "maxOutputTokens"
+    conversation_field = "contents"
+    keep_alive = b"\n"  # Google's Python SDK takes a comment for the start of an error.
+
+    def is_stream(self, path: str, body: Json) -> bool:
+        return ":stream" in path
+
+    def steps(self, body: Json) -> Iterable[ToolStep]:
+        return paired(_tool_events(body))
 
     def tier(self, body: Json) -> dict[str, str]:
         return tier_of(service_tier=_get(body, "serviceTier"))
@@ -27,11 +73,22 @@ class GenerateContent(Format):
     def cap(self, body: Json) -> int | None:
         return count(_setting(body, "maxOutputTokens"))
 
+    def thinking_budget(self, body: Json) -> int:
+        return count(_get(table(_setting(body, "thinkingConfig")), "thinkingBudget")) or 0
+
     def output_bound(self, body: Json, cap: int) -> int:
         return cap * (count(_setting(body, "candidateCount")) or 1)
 
-    def cap_fields(self, origin: str) -> list[tuple[str, ...]]:
-        return [("maxOutputTokens",)]
+    def server_tools(self, body: Json) -> Iterator[ServerTool | str]:
+        tools = body.get("tools")
+        for tool in tables(tools) or [table(tools)]:
+            for kind, options in tool.items():
+                if options is not None and to_snake(kind) not in _CLIENT_TOOLS:
+                    yield _SERVER_TOOLS.get(to_snake(kind)) or f"the server-side tool {kind!r}"
+        # Pictures are billed as output tokens, and so are under the cap.
+        modalities = _setting(body, "responseModalities")
+        if "AUDIO" in str(modalities).upper():
+            yield f"the modalities {modalities!r}"
 
     def with_cap(self, body: Json, cap: int, fields: tuple[str, ...]) -> Json:
         name = "generation_config" if "generation_config" in body else "generationConfig"
@@ -39,21 +96,22 @@ class GenerateContent(Format):
         settings.pop("max_output_tokens", None)
         return {**body, name: settings}
 
-    def unbounded(self, body: Json) -> Iterator[str]:
-        tools = body.get("tools")
-        for tool in tables(tools) or [table(tools)]:
-            for kind, options in tool.items():
-                if options is not None and to_snake(kind) not in _CLIENT_TOOLS:
-                    yield f"the server-side tool {kind!r}"
-        modalities = _setting(body, "responseModalities")
-        if modalities and str(modalities).upper() != "['TEXT']":
-            yield f"the modalities {modalities!r}"
+    def counting_request(self, path: str, body: Json) -> tuple[str, Json] | None:
+        counting = f"{path.rpartition(':')[0]}:countTokens"
+        if "/publishers/" in path:  # Vertex takes the fields themselves, and only these.
+            names = ("contents", "system_instruction", "tools")
+            return counting, {key: value for key, value in body.items() if to_snake(key) in names}
+        request = {**body, "model": f"models/{self.model(path, body)}"}
+        return counting, {"generateContentRequest": request}
+
+    def counted(self, reply: Json) -> int | None:
+        return count(reply.get("totalTokens"))
 
     def read(self, reading: Reading, document: Json) -> None:
         usage = table(document.get("usageMetadata"))
         on_vertex = str(usage.get("trafficType", "")).partition("ON_DEMAND_")[2]
         reading.note(
-            id=None,
+            id=document.get("responseId"),
             model=document.get("modelVersion"),
             usage=usage,
             service_tier=usage.get("serviceTier") or on_vertex or None,
@@ -67,16 +125,54 @@ class GenerateContent(Format):
         if any(table(each.get("groundingMetadata")).get("webSearchQueries") for each in candidates):
             reading.usage["grounded"] = 1
 
-    def usage(self, reading: Reading) -> Usage:
-        counts = reading.usage
-        usage = self._extracted({"usageMetadata": counts}, counts.get("totalTokenCount"))
-        return usage + Usage(web_searches=counts.get("grounded"))
-
-    def error(self, status: int, message: str) -> Json:
-        return {"error": {"code": status, "message": message, "status": "FAILED_PRECONDITION"}}
+    def usage(self, reading: Reading) -> Mapping[str, Any]:
+        usage = reading.usage
+        others = {
+            "total_tokens": usage.get("totalTokenCount"),
+            "web_searches": usage.get("grounded"),
+        }
+        return extracted("google", "default", {"usageMetadata": usage}) | others
 
     def error_event(self, status: int, message: str) -> bytes:
         return f"data: {json.dumps(self.error(status, message))}\n\n".encode()
+
+
+class EmbedContent(_Google):
+    path = r"/[^/]+:(embedContent|batchEmbedContents)|/[^/]*embedding[^/]*:predict"
+    writes = False
+    conversation_field = "requests"
+
+    def read(self, reading: Reading, document: Json) -> None:
+        reading.note(usage=document.get("usageMetadata"))
+        predictions = (
+            table(each.get("embeddings")) for each in tables(document.get("predictions"))
+        )
+        if sizes := [
+            count(table(each.get("statistics")).get("token_count")) for each in predictions
+        ]:
+            reading.usage["promptTokenCount"] = sum(filter(None, sizes))
+        reading.finished = "error" not in document
+
+    def usage(self, reading: Reading) -> Mapping[str, Any]:
+        return extracted("google", "default", {"usageMetadata": reading.usage})
+
+
+def _tool_events(body: Json) -> Iterator[ToolCall | ToolResult | None]:
+    """Only some models give a call an id. A result is otherwise matched by its tool's name."""
+    for content in tables(body.get("contents")):
+        if content.get("role") == "model":
+            yield None
+        for part in tables(content.get("parts")):
+            if call := table(_get(part, "functionCall")):
+                yield tool_call(
+                    call.get("id") or call.get("name"), call.get("name"), call.get("args")
+                )
+            elif result := table(_get(part, "functionResponse")):
+                said = table(result.get("response"))
+                text = next(iter(said.values())) if len(said) == 1 else [{"json": said}]
+                yield tool_result(
+                    result.get("id") or result.get("name"), text, failed="error" in said
+                )
 
 
 def _get(fields: Json, name: str) -> Any:

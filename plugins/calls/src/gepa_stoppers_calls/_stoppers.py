@@ -1,0 +1,163 @@
+"""Stoppers for tool loops. Each class has its policy name, which a result then shows."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+
+from gepa_stoppers import Count, Stopper, StopperState, ToolCall, ToolResult, validated
+
+from ._steps import SKIPPED, StepResult
+
+
+class step_count_is(Stopper):
+    """Stop after this many steps."""
+
+    @validated
+    def __init__(self, n: Annotated[Count, Field(description="Steps to allow.")]) -> None:
+        self.n = n
+
+    def __call__(self, state: StopperState) -> bool:
+        return state.iteration >= self.n
+
+    def explain(self, state: StopperState) -> str:
+        return f"{state.iteration:,} of {self.n:,} steps taken"
+
+    def used(self, state: StopperState) -> float:
+        return min(1.0, state.iteration / self.n)
+
+
+class has_tool_call(Stopper):
+    """Stop after the step in which the model calls this tool."""
+
+    needs = ("tool_calls",)
+
+    @validated
+    def __init__(
+        self,
+        tool_name: Annotated[
+            str, Field(min_length=1, alias="name", description="The tool's name.")
+        ],
+        *,
+        successful: Annotated[bool, Field(description="Ignore calls that gave an error.")] = False,
+    ) -> None:
+        self.tool_name = tool_name
+        self.successful = successful
+
+    def __call__(self, state: StopperState) -> bool:
+        if self.successful:
+            names = [call.name for call, result in _calls_made(state) if not result.is_error]
+        else:
+            names = [call.name for call in getattr(state, "tool_calls", ())]
+        return self.tool_name in names
+
+    def explain(self, state: StopperState) -> str:
+        return f"{self.tool_name} {'was' if self(state) else 'has not been'} called"
+
+
+class repeated_tool_call(Stopper):
+    """Stop when a tool has given the same result for the same arguments this many times."""
+
+    needs = ("tool_calls",)
+
+    @validated
+    def __init__(
+        self, n: Annotated[Count, Field(ge=2, description="Identical calls that end the run.")] = 3
+    ) -> None:
+        self.n = n
+        self.setup()
+
+    def setup(self) -> None:
+        self._last_results: dict[tuple[str, str], str] = {}
+        self._repeats: Counter[tuple[str, str]] = Counter()
+        self._most_repeats = 0
+        self._most_repeated = "a tool"
+
+    def __call__(self, state: StopperState) -> bool:
+        for call, result in _calls_made(state):
+            question = _question(call)
+            if self._last_results.get(question) != result.result:
+                self._last_results[question] = result.result
+                self._repeats[question] = 0
+            self._repeats[question] += 1
+            if self._repeats[question] > self._most_repeats:
+                self._most_repeats, self._most_repeated = self._repeats[question], call.name
+        return self._most_repeats >= self.n
+
+    def explain(self, state: StopperState) -> str:
+        return (
+            f"{self._most_repeated} had the same arguments and result "
+            f"{self._most_repeats} of {self.n} times"
+        )
+
+
+class stuck(Stopper):
+    """Stop when a call and its result have come this many times, with nothing new in between."""
+
+    needs = ("tool_calls",)
+
+    @validated
+    def __init__(
+        self, n: Annotated[Count, Field(ge=2, description="Identical calls that end the run.")] = 3
+    ) -> None:
+        self.n = n
+        self.setup()
+
+    def setup(self) -> None:
+        self._seen: set[tuple[str, str, str]] = set()
+        self._repeats: Counter[tuple[str, str, str]] = Counter()
+
+    def __call__(self, state: StopperState) -> bool:
+        for call, result in _calls_made(state):
+            if (exchange := (*_question(call), result.result)) not in self._seen:
+                self._seen.add(exchange)
+                self._repeats.clear()
+            self._repeats[exchange] += 1
+        return max(self._repeats.values(), default=0) >= self.n
+
+    def explain(self, state: StopperState) -> str:
+        [((name, *_), count)] = self._repeats.most_common(1) or [(("a tool", "", ""), 0)]
+        return (
+            f"{name} had the same arguments and result {count} of {self.n} times, "
+            "with nothing new in between"
+        )
+
+
+class tool_errors(Stopper):
+    """Stop when this many tool calls in a row have failed."""
+
+    needs = ("tool_calls",)
+
+    @validated
+    def __init__(
+        self, n: Annotated[Count, Field(description="Failures in a row that end the run.")] = 3
+    ) -> None:
+        self.n = n
+        self._in_a_row = 0
+
+    def setup(self) -> None:
+        self._in_a_row = 0
+
+    def __call__(self, state: StopperState) -> bool:
+        for _, result in _calls_made(state):
+            self._in_a_row = self._in_a_row + 1 if result.is_error else 0
+        return self._in_a_row >= self.n
+
+    def explain(self, state: StopperState) -> str:
+        return f"{self._in_a_row} of {self.n} tool calls in a row failed"
+
+
+def _question(call: ToolCall) -> tuple[str, str]:
+    return call.name, json.dumps(call.arguments, sort_keys=True, default=repr)
+
+
+def _calls_made(state: StopperState) -> Iterator[tuple[ToolCall, ToolResult]]:
+    """A step's calls with their results, but for those that a stop skipped."""
+    if isinstance(state, StepResult):
+        for call, result in zip(state.tool_calls, state.tool_results, strict=False):
+            if result.result != SKIPPED:
+                yield call, result

@@ -1,0 +1,150 @@
+"""Hands the command's calls to the meter, each in a task that outlives a client that has left."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+from gepa_stoppers import ModelCall, Stopped
+from gepa_stoppers_meter.proxying import (
+    GIVE_WAY_SECONDS,
+    READ_ON_SECONDS,
+    Exchange,
+    Part,
+    Request,
+    Route,
+    Scope,
+    Upstream,
+)
+
+_KEEP_ALIVE_SECONDS = 5.0
+
+
+class PendingReply:
+    """A call that a stop refuses is never answered."""
+
+    def __init__(
+        self, exchange: Exchange, upstream: Upstream, context: contextvars.Context
+    ) -> None:
+        self.exchange = exchange
+        self.was_refused = False
+        self._has_left = False
+        self._items: asyncio.Queue[Part | Exception | None] = asyncio.Queue()
+        self._loop = asyncio.get_running_loop()
+        self.task = asyncio.create_task(self._make(upstream), context=context)
+
+    async def parts(self) -> AsyncIterator[Part]:
+        metered, has_begun = self.exchange.metered, False
+        while True:
+            needs_keeping_alive = has_begun and metered.is_held_back and metered.format.keep_alive
+            try:
+                async with asyncio.timeout(_KEEP_ALIVE_SECONDS if needs_keeping_alive else None):
+                    item = await self._items.get()
+            except TimeoutError:
+                item = metered.format.keep_alive
+            if item is None:
+                return
+            if isinstance(item, Exception):
+                raise item
+            has_begun = True
+            yield item
+
+    def go_on_without_client(self) -> bool:
+        """To learn what it cost, and to serve the client's retry. False if it is given up."""
+        self._has_left = True
+        self.exchange.client_left()
+        if not self.exchange.metered.is_worth_finishing:
+            self.task.cancel()
+            return False
+        self._cancel_in(READ_ON_SECONDS)
+        return True
+
+    async def _make(self, upstream: Upstream) -> None:
+        put = self._items.put_nowait
+        try:
+            with self.exchange.metered.call.on_room_wanted(self._give_way):
+                for item in (*await self.exchange.answer(upstream, put), None):
+                    put(item)
+        except Stopped:
+            self.was_refused = True
+        except Exception as error:
+            put(error)
+
+    def _give_way(self) -> None:
+        """A call whose client has left may be hung, and must not keep the room from others."""
+        if self._has_left:
+            self._loop.call_soon_threadsafe(self._cancel_in, GIVE_WAY_SECONDS)
+
+    def _cancel_in(self, seconds: float) -> None:
+        timer = self._loop.call_later(seconds, self.task.cancel)
+        self.task.add_done_callback(lambda _: timer.cancel())
+
+
+class Calls:
+    """Make it inside the run."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.refused = asyncio.Event()
+        """Set once a stop has refused a call."""
+        self.last_active: float | None = None
+        self.is_closed = False
+        self._scope = scope
+        self._context = contextvars.copy_context()
+        self._pending: dict[asyncio.Task[None], PendingReply] = {}
+        self._without_client: dict[object, PendingReply] = {}
+
+    @property
+    def are_in_flight(self) -> bool:
+        return bool(self._pending)
+
+    @property
+    def any_was_refused(self) -> bool:
+        """Also one that is still waiting for the others to end."""
+        waiting = (each.exchange.metered.call.was_stopped for each in self._pending.values())
+        return self.refused.is_set() or any(waiting)
+
+    @contextmanager
+    def reply(
+        self, request: Request, route: Route, content: bytes, upstream: Upstream
+    ) -> Iterator[PendingReply]:
+        """For as long as its client is waiting."""
+        call = self._context.run(ModelCall, request.url)
+        exchange = Exchange(call, self._scope, request, route, content)
+        pending = PendingReply(exchange, upstream, self._context.copy())
+        self._pending[pending.task] = pending
+        pending.task.add_done_callback(self._forget)
+        try:
+            yield pending
+        except BaseException:
+            if not pending.task.done():
+                self._client_left(pending)
+            raise
+
+    async def drained(self) -> None:
+        while self._pending:
+            await asyncio.wait(self._pending)
+
+    def close(self) -> None:
+        """Calls in flight are cancelled, and count as lost."""
+        self.is_closed = True
+        for task in self._pending:
+            task.cancel()
+
+    def _client_left(self, pending: PendingReply) -> None:
+        """If a retry gives up too, the call that it was waiting for is taken to hang."""
+        key = pending.exchange.key or pending
+        if earlier := self._without_client.pop(key, None):
+            earlier.task.cancel()
+        if pending.go_on_without_client():
+            self._without_client[key] = pending
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        pending = self._pending.pop(task)
+        if self._without_client.get(key := pending.exchange.key or pending) is pending:
+            del self._without_client[key]
+        if pending.was_refused or pending.exchange.metered.call.was_stopped:
+            self.refused.set()
+        self.last_active = time.monotonic()

@@ -1,0 +1,128 @@
+"""The command as a process, which shares this one's terminal and does not outlive it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+import psutil
+
+from gepa_stoppers import ConfigurationError
+
+from . import _process_tree
+
+_DESCRIPTORS = 10_240
+_CTRL_C_SECONDS = 10.0
+"""A command that fails this soon after Ctrl+C is taken to have been ended by it."""
+
+
+class Command:
+    """On leaving it as a block, its processes are ended, unless it exited by itself."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        if not words:
+            raise ConfigurationError("give a command, as in: gepa-stoppers exec -- python agent.py")
+        if shutil.which(words[0]) is None:
+            problem = "is not executable" if os.path.exists(words[0]) else "was not found"
+            raise ConfigurationError(f"the command {words[0]!r} {problem}")
+        self._words = words
+        self._process: subprocess.Popen[bytes] | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._ended_by_us = False
+        self._ctrl_c_at = -math.inf
+
+    def __enter__(self) -> Command:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._ended_by_us:
+            self._tree.end()
+        if self._watchdog is not None:
+            with self._watchdog:
+                self._watchdog.kill()
+
+    def start(self, environment: Mapping[str, str]) -> None:
+        try:
+            # Descriptors that our own caller left open, as for `<(...)`, are the command's.
+            self._process = subprocess.Popen(self._words, env=environment, close_fds=False)
+        except OSError as error:
+            raise ConfigurationError(f"cannot run {self._words[0]!r}: {error.strerror}") from None
+        _allow_many_connections()  # Only now, so that the command has the limit that it was given.
+        marker = environment[_process_tree.MARKER]
+        self._tree = _process_tree.ProcessTree(psutil.Process(self._process.pid), marker)
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-P", _process_tree.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={
+                name: value for name, value in environment.items() if name != _process_tree.MARKER
+            },
+            start_new_session=True,
+            bufsize=0,
+        )
+        assert self._watchdog.stdin is not None
+        self._watchdog.stdin.write(f"{json.dumps([self._process.pid, marker])}\n".encode())
+
+    def wait(self) -> int:
+        """Blocks. Gives the status as a shell would: 128 more than the signal that killed it."""
+        assert self._process is not None
+        status = self._process.wait()
+        return 128 - status if status < 0 else status
+
+    def terminate(self) -> None:
+        if self._process is not None:
+            self._ended_by_us = True
+            self._tree.terminate()
+
+    def was_interrupted(self, status: int) -> bool:
+        recently = time.monotonic() - self._ctrl_c_at < _CTRL_C_SECONDS
+        return status == 128 + signal.SIGINT or (status != 0 and recently)
+
+    @contextlib.contextmanager
+    def sharing_the_terminal(self) -> Iterator[list[signal.Signals]]:
+        """Gives the signals that should stop the run.
+
+        A terminal sends Ctrl+C to the command too, and an interactive one may carry on after it.
+        """
+
+        def on_ctrl_c(*_: object) -> None:
+            self._ctrl_c_at = time.monotonic()
+
+        # A signal that is ignored, as under `nohup`, stays so.
+        names = [each for each in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, each)]
+        heeded = [signal.Signals[name] for name in names]
+        heeded = [each for each in heeded if signal.getsignal(each) != signal.SIG_IGN]
+        if not (_is_in_the_foreground() and signal.SIGINT in heeded):
+            yield heeded
+            return
+        before = signal.signal(signal.SIGINT, on_ctrl_c)
+        try:
+            yield [each for each in heeded if each != signal.SIGINT]
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+
+def _allow_many_connections() -> None:
+    """Each open stream takes two descriptors, and the usual limit is 1,024 or less."""
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
+def _is_in_the_foreground() -> bool:
+    """Of the terminal that the command reads. A parent that gave us pipes may have one too."""
+    with contextlib.suppress(OSError, AttributeError):
+        return os.tcgetpgrp(0) == os.getpgrp()
+    return False

@@ -1,0 +1,80 @@
+"""Finds and ends a command's processes.
+
+Run as a script, it is the watchdog that does so if `exec` itself is killed. It then starts
+without its package, so it imports nothing of that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Iterable
+
+import psutil
+
+MARKER = "GEPA_STOPPERS_PROXY"
+KILL_AFTER_SECONDS = 2.0
+
+
+class ProcessTree:
+    """A command's descendants, and any that have left its tree but still have its `MARKER`."""
+
+    def __init__(self, command: psutil.Process, marker: str) -> None:
+        self._known = {command}
+        self._marker = marker
+        self._asked: set[psutil.Process] = set()
+
+    def terminate(self) -> None:
+        """Send SIGTERM to each that has not had it."""
+        for process in self._find() - self._asked:
+            self._asked.add(process)
+            with contextlib.suppress(psutil.Error):
+                process.terminate()
+
+    def end(self) -> None:
+        """Blocks until all have gone, and kills those that take too long."""
+        self.terminate()
+        deadline = time.monotonic() + KILL_AFTER_SECONDS
+        while time.monotonic() < deadline and _alive(self._known):
+            time.sleep(0.01)
+        # One may have started another meanwhile. One that we may not signal is given up on.
+        while (left := self._find()) and time.monotonic() < deadline + KILL_AFTER_SECONDS:
+            for process in left:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            time.sleep(0.01)
+
+    def _find(self) -> set[psutil.Process]:
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(MARKER) == self._marker:
+                    self._known.add(process)
+        for process in _alive(self._known):
+            with contextlib.suppress(psutil.Error):
+                self._known.update(process.children(recursive=True))
+        return _alive(self._known)
+
+
+def _alive(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
+    """psutil tells a process from a later one that has been given its id."""
+    alive = set()
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                alive.add(process)
+    return alive
+
+
+def _watch() -> None:
+    """`exec` writes one line, and kills this when it ends. So the input ends only if it died."""
+    with contextlib.suppress(ValueError, psutil.Error):
+        pid, marker = json.loads(sys.stdin.readline())
+        tree = ProcessTree(psutil.Process(pid), marker)
+        sys.stdin.read()
+        tree.end()
+
+
+if __name__ == "__main__":
+    _watch()

@@ -1,0 +1,144 @@
+"""requests and botocore, which both send with urllib3, and hand their callers its response."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from http.client import responses as reasons
+from typing import Any
+
+from .._exchange import Exchange
+from .._http import Head, Request
+from .intercept import PossibleCall
+from .patching import Patch
+from .relays import BlockingRelay
+
+
+class _Body(io.RawIOBase):
+    """Has the members of urllib3's response that these libraries use."""
+
+    def __init__(self, relay: BlockingRelay) -> None:
+        self.status, self.reason = relay.head.status, reasons.get(relay.head.status, "")
+        self.headers = dict(relay.head.headers)
+        self._relay, self._unread = relay, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._unread = self._unread or next(filter(None, self._relay), b"")
+        size = min(len(buffer), len(self._unread))
+        buffer[:size], self._unread = self._unread[:size], self._unread[size:]
+        return size
+
+    def read(self, amt: int | None = None, **_: object) -> bytes:
+        return super().read(-1 if amt is None else amt) or b""
+
+    def stream(self, amt: int | None = 1 << 16, **_: object) -> Iterator[bytes]:
+        return iter(partial(self.read, amt or 1 << 16), b"")
+
+    def close(self) -> None:
+        self._relay.close()
+
+    release_conn = close
+
+
+def requests_patches(adapters: Any) -> Iterator[Patch]:
+    def metered(original: Any, adapter: Any, args: Any, kwargs: Any) -> Any:
+        request, *rest = args or [kwargs.pop("request")]
+        if not (exchange := _exchange(request)):
+            return original(request, *rest, **kwargs)
+
+        @contextmanager
+        def send(content: bytes, path: str | None) -> Iterator[tuple[Head, Iterator[bytes]]]:
+            changed = request.copy()
+            changed.url, changed.body = exchange.metered.request.url_with(path), content
+            changed.prepare_content_length(content)
+            with _telling_unsent(adapters):
+                response = original(changed, *rest, **kwargs)
+            with response:
+                head = Head(response.status_code, list(response.headers.items()))
+                # Asked for more than a byte of a stream that is not in chunks, it waits for them.
+                is_unframed = "event-stream" in head.content_type and not response.raw.chunked
+                yield head, response.iter_content(1 if is_unframed else None)
+
+        try:
+            return adapter.build_response(request, _Body(BlockingRelay(exchange, send, (_Unsent,))))
+        except _Unsent as unsent:
+            raise unsent.args[0] from unsent.args[0].__cause__
+
+    yield Patch(adapters.HTTPAdapter, "send", metered)
+
+
+def botocore_patches(endpoint: Any) -> Iterator[Patch]:
+    from botocore import exceptions, httpsession
+    from botocore.awsrequest import AWSResponse
+
+    names = ("EndpointConnectionError", "ConnectTimeoutError", "ProxyConnectionError")
+    unsent = tuple(getattr(exceptions, name) for name in names)
+
+    def create(original: Any, _: object, args: Any, kwargs: Any) -> Any:
+        """The request is signed here, so one with another body has to be made here too."""
+        params, *rest = args
+        request = original(*args, **kwargs)
+        request.with_body = lambda body: original(params | {"body": body}, *rest, **kwargs)
+        return request
+
+    def metered(original: Any, _: object, args: Any, kwargs: Any) -> Any:
+        request = args[0] if args else kwargs["request"]
+        if not (exchange := _exchange(request)):
+            return original(request)
+
+        @contextmanager
+        def send(content: bytes, _: str | None) -> Iterator[tuple[Head, Iterator[bytes]]]:
+            is_same = content == _content(request)
+            response = original(request if is_same else request.with_body(content))
+            with closing(response.raw):
+                chunks = (
+                    response.raw.stream() if request.stream_output else iter([response.content])
+                )
+                yield Head(response.status_code, list(response.headers.items())), chunks
+
+        body = _Body(BlockingRelay(exchange, send, unsent, can_sign=hasattr(request, "with_body")))
+        return AWSResponse(request.url, body.status, body.headers, body)
+
+    yield Patch(endpoint.Endpoint, "create_request", create)
+    yield Patch(httpsession.URLLib3Session, "send", metered)
+
+
+class _Unsent(Exception):
+    """Carries one of requests' errors, whose class does not say if the server had the request."""
+
+
+@contextmanager
+def _telling_unsent(adapters: Any) -> Iterator[None]:
+    try:
+        yield
+    except adapters.ConnectionError as error:
+        reason = getattr(error.args[0], "reason", None) if error.args else None
+        if isinstance(error, adapters.ProxyError) or isinstance(
+            reason, adapters.ConnectTimeoutError
+        ):
+            raise _Unsent(error) from None
+        raise
+
+
+def _exchange(request: Any) -> Exchange | None:
+    headers = {
+        name.lower(): text.decode("latin-1") if isinstance(text, bytes) else text
+        for name, text in request.headers.items()
+    }
+    suspect = PossibleCall.of(Request(request.method, request.url, headers))
+    return suspect.exchange(_content(request), blocking=True) if suspect else None
+
+
+def _content(request: Any) -> bytes:
+    """A body that can be read only once is put back as bytes."""
+    body = request.body or b""
+    if not isinstance(body, str | bytes | bytearray):
+        body = request.body = body.read() if hasattr(body, "read") else b"".join(body)
+        request.headers.pop("Transfer-Encoding", None)
+        request.headers["Content-Length"] = str(len(body))
+    return body.encode() if isinstance(body, str) else bytes(body)

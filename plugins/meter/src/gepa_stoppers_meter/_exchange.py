@@ -1,0 +1,63 @@
+"""One client's request, from the moment that it is taken for a call until its client has left."""
+
+from __future__ import annotations
+
+import threading
+
+from gepa_stoppers import ModelCall
+
+from ._call import Deliver, MeteredCall, parse
+from ._formats.base import Json
+from ._http import Part, Request, Upstream
+from ._kept import KeptReplies
+from ._routes import Route
+from ._scope import Scope
+
+
+class Exchange:
+    """What a client library's patch, or a proxy, has to deal with.
+
+    Making one raises `Refusal` for a body that cannot be read.
+    """
+
+    def __init__(
+        self,
+        call: ModelCall,
+        scope: Scope,
+        request: Request,
+        route: Route,
+        content: bytes,
+        body: Json | None = None,
+    ) -> None:
+        body = parse(content, route) if body is None else body
+        self.metered = MeteredCall(call, scope, request, route, content, body)
+        self._kept: KeptReplies | None = scope.kept
+        self.key = self._kept.take(self.metered) if self._kept else None
+        self._is_over = threading.Lock()
+
+    async def answer(self, upstream: Upstream, deliver: Deliver) -> list[Part]:
+        """`deliver` the reply as it comes, but for the rest that is returned.
+
+        For a blocking call, whose upstream blocks too, this never yields to an event loop.
+        """
+        metered = self.metered
+        try:
+            if self._kept and self.key:
+                answer = await self._kept.answer(self.key, metered, upstream, deliver)
+            else:
+                answer = await metered.make(upstream, deliver)
+        except Exception:
+            self._end(was_answered=False)
+            await metered.call.until_told()
+            raise
+        await metered.call.until_told()
+        self._end(was_answered=answer.whole is not None)
+        return answer.rest
+
+    def client_left(self) -> None:
+        """Many programs leave a stream at the end of its answer. That is not giving up."""
+        self._end(was_answered=self.metered.has_streamed_its_answer)
+
+    def _end(self, *, was_answered: bool) -> None:
+        if self._is_over.acquire(blocking=False) and self._kept and self.key and not was_answered:
+            self._kept.give_back(self.key)

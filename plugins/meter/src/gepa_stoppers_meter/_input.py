@@ -1,0 +1,146 @@
+"""The most input tokens that a request can come to, whatever the tokenizer.
+
+No token is shorter than a byte, so text is bounded by its size. That is about four times too
+high, so the part of a conversation that the provider has counted before is taken at its count.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+from ._formats.base import Format, Json, table, tables
+from ._media import media_in, tokens_of
+from ._memory import Memory
+from ._providers.base import Image
+
+# JSON's punctuation is longer than a message's role markers. These allow for what else a provider
+# adds: a chat template's preamble, and instructions on how to call tools or to follow a schema.
+_AROUND_REQUEST = 128
+_AROUND_TOOLS = 1024
+
+_STORED = ("conversation", "cachedContent", "cached_content", "thread", "resumption")
+_SCHEMAS = ("output_config", "outputConfig", "output_format")
+_NOT_READ = (
+    *("stream", "stream_options", "metadata", "user", "prompt_cache_key", "client_metadata"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "inferenceConfig"),
+)
+"""By the model, so that a change to them does not make another conversation."""
+
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class InputSize:
+    def __init__(
+        self,
+        place: str,
+        format: Format,
+        body: Json,
+        memory: Memory,
+        image_tokens: Callable[[Image], int],
+    ) -> None:
+        """`place` tells the server and the model from others."""
+        self._memory, self._image_tokens = memory, image_tokens
+        self.unsized: str | None
+        """Names a part that only the model's context window bounds."""
+        self.largest_medium = "", 0
+        self.has_recordings = False
+        self._earlier_output = 0
+
+        messages = body.get(name := format.conversation_field)
+        messages = messages if isinstance(messages, list) else [messages]
+        rest = {key: value for key, value in body.items() if key not in (name, *_NOT_READ)}
+        texts = [_without_cache_markers(each) for each in (rest, *messages)]
+        self._digest, known, counted = self._longest_known(place, texts)
+
+        sizes = [self._size(each, text) for each, text in zip(messages, texts[1:], strict=True)]
+        sizes.insert(0, self._around(body, texts[0]))
+        self.tokens, self.unsized = _total(sizes)
+        # A stored conversation grows between two requests that look the same.
+        if counted is not None and not body.get("conversation"):
+            new, unsized = _total(sizes[1 + known :])
+            from_the_count = _AROUND_REQUEST + counted + new
+            self.tokens = from_the_count if self.unsized else min(self.tokens, from_the_count)
+            self.unsized = unsized
+
+    def remember(self, input_tokens: int, output_tokens: int) -> None:
+        """Some providers count a conversation's old reasoning again, so all its output is kept."""
+        output = self._earlier_output + output_tokens
+        self._memory.conversations.put(self._digest, (input_tokens, output))
+
+    def _longest_known(self, place: str, texts: list[bytes]) -> tuple[bytes, int, int | None]:
+        """The request's hash, how many of its messages an earlier one had, and their tokens."""
+        digest, known, counted = (
+            hashlib.blake2b(place.encode(errors="replace"), digest_size=16),
+            0,
+            None,
+        )
+        for messages, text in enumerate(texts):
+            digest.update(text)
+            if earlier := self._memory.conversations.get(digest.digest()):
+                read, self._earlier_output = earlier
+                known, counted = messages, read + self._earlier_output
+        return digest.digest(), known, counted
+
+    def _size(self, message: object, text: bytes) -> tuple[int, str | None]:
+        size, unsized = len(text) + 1, None
+        for medium in media_in(message):
+            self.has_recordings |= medium.kind == "recording"
+            if (tokens := tokens_of(medium, self._image_tokens, self._memory)) is None:
+                unsized = f"{'an' if medium.kind == 'item' else 'a'} {medium.kind} of unknown size"
+            else:
+                size += tokens - len(medium.data or "")
+                if tokens > self.largest_medium[1]:
+                    self.largest_medium = medium.kind, tokens
+        return size, unsized
+
+    def _around(self, body: Json, text: bytes) -> tuple[int, str | None]:
+        """For all but the messages."""
+        tokens = _AROUND_REQUEST + len(text) + _tools(body)
+        unsized = next(filter(body.get, _STORED), None)
+        if earlier := body.get("previous_response_id"):
+            known = self._memory.reply_sizes.get(str(earlier))
+            tokens, unsized = tokens + (known or 0), unsized if known else "previous_response_id"
+        for name in ("content", "system", "systemInstruction", "system_instruction"):
+            if isinstance(part := body.get(name), list | dict):
+                size, problem = self._size(part, b"")
+                tokens, unsized = tokens + size, unsized or problem
+        return tokens, unsized
+
+
+def _total(sizes: list[tuple[int, str | None]]) -> tuple[int, str | None]:
+    return sum(size for size, _ in sizes), next((name for _, name in sizes if name), None)
+
+
+def _tools(body: Json) -> int:
+    """Chat templates print schemas indented. A provider's own tools bring a prompt each."""
+    tools = tables(body.get("tools")) or tables(body.get("functions"))
+    tools = tools or tables(table(body.get("toolConfig")).get("tools"))
+    schemas = _AROUND_TOOLS * any(map(body.get, _SCHEMAS))
+    if not tools:
+        return schemas
+    built_in = sum(tool.get("type", "function") not in ("function", "custom") for tool in tools)
+    indentation = len(json.dumps(tools, indent=4)) - len(_compact(tools).encode(errors="replace"))
+    return schemas + _AROUND_TOOLS * (1 + built_in) + indentation
+
+
+def _without_cache_markers(value: Any) -> bytes:
+    """As JSON. A client moves its marker with each turn, which leaves the conversation the same."""
+    text = _compact(value)
+    if '"cache_control"' in text or '"cachePoint"' in text or '"type":"text"' in text:
+        text = _compact(_unmarked(value))
+    return text.encode(errors="replace")
+
+
+def _unmarked(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unmarked(each) for each in value if "cachePoint" not in table(each)]
+    if not isinstance(value, dict):
+        return value
+    plain = {key: _unmarked(each) for key, each in value.items() if key != "cache_control"}
+    match plain.get("content"):  # A text is made a block only to carry a marker.
+        case [{"type": "text", "text": str(text), **others}] if not others:
+            plain["content"] = text
+    return plain

@@ -1,0 +1,1 @@
+"""The built-in providers. They are found through entry points, as anybody's are."""
