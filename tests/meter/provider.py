@@ -65,6 +65,8 @@ class Reply:
     """The model that answers and is billed, if it is not the one asked for."""
     cost: float | None = None
     """What to bill in place of the table's price, as for a premium tier or a cache."""
+    longest: int | None = None
+    """The server's own maximum, at which it stops whatever the request's cap."""
     delay: float = 0
     chunk_delay: float = 0
     gate: threading.Event | None = None
@@ -249,7 +251,7 @@ def _prompt(wire, body):
 
 def _turn(wire, model, body, reply):
     prompt = _prompt(wire, body)
-    _, cap = wire.cap(body)
+    cap = min(filter(None, (wire.cap(body)[1], reply.longest)), default=None)
     wanted = re.findall(r"\s*\S+\s*", reply.text)
     words = wanted[:cap]
     calls = reply.calls[: None if cap is None else cap - len(words)]
