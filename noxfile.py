@@ -16,23 +16,27 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 PLUGINS = sorted(file.parent.name for file in Path("plugins").glob("*/pyproject.toml"))
 BUILT_IN = ["limits", "scores", "system"]
 CORE_TESTS = [f"tests/{name}" for name in ("core", *BUILT_IN)]
-STANDARD = [*BUILT_IN, "meter", "cli", "exec", "calls"]
-"""What the root distribution installs."""
+STANDARD = [*BUILT_IN, "calls", "cli", "exec", "meter"]
+"""What the root distribution installs. A session that needs the llm plugin adds it."""
 FRAMEWORKS_PYTHON = "3.12"
 """gepa-adk and ai-query run on nothing older."""
 CONDA_FORGE = ["--override-channels", "--channel=conda-forge"]
+# .ci/run runs these two kinds of session side by side.
+WAITING = ["waiting"]
+"""It runs one test at a time, and leaves a core idle."""
+UNHURRIED = ["unhurried"]
+"""Nothing in it races a clock, so it can make do with the time that others leave."""
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """The quick tests, which need no server. Arguments go to pytest."""
-    _install(session, *PLUGINS, _with_extras("cli"), _with_extras("llm"))
-    session.install("--group", "imports", "jsonschema", "opentelemetry-sdk")
+    _install(session, *PLUGINS, _with_extras("cli"), _with_extras("llm"), group="quick")
     workers = (os.cpu_count() or 1) + 1  # Many tests spend their time waiting.
     _pytest(session, f"--numprocesses={workers}", "--dist=worksteal")
 
 
-@nox.session
+@nox.session(tags=UNHURRIED)
 def lint(session: nox.Session) -> None:
     """ruff's rules and formatting, on everything."""
     session.install("--group", "lint")
@@ -40,23 +44,23 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check")
 
 
-@nox.session(python=FRAMEWORKS_PYTHON)
+@nox.session(python=FRAMEWORKS_PYTHON, tags=UNHURRIED)
 def typing(session: nox.Session) -> None:
     """Strict mypy on the source, against the real frameworks."""
     _install(session, *PLUGINS, *map(_with_extras, ("bridges", "cli", "llm")), group="typing")
     session.run("mypy", "core/src", *(f"plugins/{name}/src" for name in PLUGINS))
 
 
-@nox.session
+@nox.session(tags=UNHURRIED)
 def imports(session: nox.Session) -> None:
     """The import contracts in pyproject.toml."""
     _install(session, *PLUGINS, group="imports")
     session.run("lint-imports", "--no-cache", "--no-logo")
 
 
-@nox.session(python=["3.11", "3.13"])
+@nox.session(python=["3.13"])
 def pythons(session: nox.Session) -> None:
-    """Core and the built-in stoppers, on the other Pythons that the machine has."""
+    """Core and the built-in stoppers, on a Python between those of `lowest` and `newest`."""
     _install(session, *BUILT_IN)
     _pytest(session, "--numprocesses=auto", *CORE_TESTS)
 
@@ -76,7 +80,7 @@ def lowest(session: nox.Session) -> None:
     _pytest(session, "--numprocesses=auto", *CORE_TESTS)
 
 
-@nox.session
+@nox.session(tags=UNHURRIED)
 def install(session: nox.Session) -> None:
     """Install with pip and uv, in clean environments, and use what was installed."""
     _install(session, *STANDARD)
@@ -99,7 +103,7 @@ def proxy(session: nox.Session) -> None:
     _pytest(session, "--numprocesses=auto", "tests/exec/real")
 
 
-@nox.session
+@nox.session(tags=WAITING)
 def dask(session: nox.Session) -> None:
     """Evaluate on a Dask cluster."""
     _install(session, *BUILT_IN)
@@ -107,7 +111,7 @@ def dask(session: nox.Session) -> None:
     _pytest(session, "tests/core/real/test_dask.py")
 
 
-@nox.session
+@nox.session(tags=WAITING)
 def browser(session: nox.Session) -> None:
     """The report in a browser. Needs chromium on PATH."""
     _install(session, *STANDARD)
@@ -124,7 +128,7 @@ def model(session: nox.Session) -> None:
     _pytest(session, "tests/llm/real")
 
 
-@nox.session
+@nox.session(tags=WAITING)
 def kubernetes(session: nox.Session) -> None:
     """The k8s plugin against a real API server. Needs micromamba, openssl and python3.13."""
     _install(session, *STANDARD, "k8s", "redis")
@@ -134,7 +138,7 @@ def kubernetes(session: nox.Session) -> None:
     _pytest(session, "tests/k8s/real")
 
 
-@nox.session
+@nox.session(tags=WAITING)
 def redis(session: nox.Session) -> None:
     """The redis plugin against a real server. Needs micromamba."""
     _install(session, *STANDARD, "redis", "telemetry", "llm[openai]")
@@ -142,17 +146,17 @@ def redis(session: nox.Session) -> None:
     _pytest(session, "tests/redis/real")
 
 
-@nox.session(python=FRAMEWORKS_PYTHON)
+@nox.session(python=FRAMEWORKS_PYTHON, tags=WAITING)
 def frameworks(session: nox.Session) -> None:
     """Each bridge inside its framework."""
-    _install(session, *STANDARD, _with_extras("bridges"), group="hosts")
+    _install(session, *STANDARD, "llm", _with_extras("bridges"), group="hosts")
     _pytest(session, "tests/bridges/real")
 
 
 @nox.session(python=FRAMEWORKS_PYTHON)
 def clients(session: nox.Session) -> None:
     """Unchanged programs on each model client, under the meter. Needs micromamba."""
-    _install(session, *STANDARD, group="clients")
+    _install(session, *STANDARD, "llm", group="clients")
     _install_programs(session, "nodejs=24")
     prefix = session.cache_dir.resolve() / "clients-npm"
     quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
@@ -164,7 +168,7 @@ def clients(session: nox.Session) -> None:
 @nox.session(python=FRAMEWORKS_PYTHON)
 def bench(session: nox.Session) -> None:
     """Measure beside the peers. `nox -s bench -- --help` lists the rows."""
-    _install(session, *STANDARD, group="bench")
+    _install(session, *STANDARD, "llm", group="bench")
     session.run("python", "-m", "benchmarks", *session.posargs)
 
 

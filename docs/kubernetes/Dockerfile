@@ -2,6 +2,7 @@
 # Build in your project's folder, and name a checkout of gepa-stoppers as the context `checkout`.
 FROM python:3.13-slim
 
+# The last three bring the llm plugin, which `exec` does not need.
 ARG EXTRAS=k8s,redis,telemetry,openai,anthropic,google
 WORKDIR /project
 COPY requirements.txt .

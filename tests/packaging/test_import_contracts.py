@@ -11,6 +11,8 @@ import pytest
 from tests.packaging.workspace import MEMBERS
 from tests.samples import ROOT
 
+ONLY_PUBLIC = "Distributions use only one another's public modules"
+
 
 @pytest.mark.parametrize(
     ("module", "line", "contract"),
@@ -19,8 +21,9 @@ from tests.samples import ROOT
         (
             "gepa_stoppers_limits/__init__.py",
             "from gepa_stoppers._supervisor.run import Run",
-            "Plugins use only core's public API",
+            ONLY_PUBLIC,
         ),
+        ("gepa_stoppers_exec/_proxy.py", "from gepa_stoppers_meter import _scope", ONLY_PUBLIC),
         (
             "gepa_stoppers/_supervisor/run.py",
             "from .._evolution.task import Task",

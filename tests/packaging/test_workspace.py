@@ -47,7 +47,9 @@ def test_uv_finds_every_member_in_the_workspace():
 
 def test_the_import_contracts_cover_every_plugin():
     expected = ["gepa_stoppers", *(f"gepa_stoppers_{name}" for name in PLUGINS)]
-    assert PYPROJECT["tool"]["importlinter"]["root_packages"] == expected
+    linter = PYPROJECT["tool"]["importlinter"]
+    [no_cycle] = [each for each in linter["contracts"] if each["type"] == "acyclic_siblings"]
+    assert linter["root_packages"] == no_cycle["ancestors"] == expected
 
 
 @pytest.mark.parametrize("name", MEMBERS)

@@ -28,4 +28,4 @@ def relative_links(markdown):
 
 PLUGINS = sorted(file.parent.name for file in ROOT.glob("plugins/*/pyproject.toml"))
 MEMBERS = {"core": ROOT / "core", **{name: ROOT / "plugins" / name for name in PLUGINS}}
-STANDARD = {"cli", "core", "limits", "llm", "meter", "scores", "system"}
+STANDARD = {"calls", "cli", "core", "exec", "limits", "meter", "scores", "system"}
