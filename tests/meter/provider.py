@@ -1,4 +1,7 @@
-"""A loopback model provider that speaks OpenAI, Anthropic and Gemini, and keeps its own bill."""
+"""A loopback model provider that keeps its own bill.
+
+It speaks for OpenAI, Anthropic and Gemini, and for Azure, Vertex and Bedrock.
+"""
 
 import asyncio
 import hashlib
@@ -7,13 +10,15 @@ import json
 import re
 import socket
 import threading
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from tests.meter.wire import chat, embeddings, gemini, messages, responses
+from tests.meter.wire import aws, azure, chat, invoke_claude, invoke_llama, messages
 from tests.meter.wire.delivery import Delivery
+from tests.meter.wire.routes import COUNT_TOKENS, MODELS, route_of
 from tests.meter.wire.turn import CREATED, Turn, compact
 
 KEY = "sk-loopback-7be41d09a6c2f358"
@@ -30,18 +35,13 @@ PRICES = {
     "claude-sonnet-4-6": (3, 15),
     "gemini-2.5-flash": (0.3, 2.5),
 }
-
-_MODELS = "/v1/models"
-_COUNT_TOKENS = "/v1/messages/count_tokens"
-_GEMINI = re.compile(r"/v1(?:beta)?/models/([^/:]+):(generateContent|streamGenerateContent)")
-_FORMATS = {
-    ("GET", _MODELS): chat,
-    ("POST", "/v1/chat/completions"): chat,
-    ("POST", "/v1/responses"): responses,
-    ("POST", "/v1/embeddings"): embeddings,
-    ("POST", "/v1/messages"): messages,
-    ("POST", _COUNT_TOKENS): messages,
+_BEDROCK_PRICES = {
+    "amazon.nova-lite-v1:0": (0.06, 0.24),
+    "meta.llama3-8b-instruct-v1:0": (0.3, 0.6),
+    "us.anthropic.claude-sonnet-4-6": (3.3, 16.5),
 }
+_CACHE_WRITE_SURCHARGE = 0.25
+_CLAUDE_VERSIONS = {"vertex": "vertex-2023-10-16", "bedrock": "bedrock-2023-05-31"}
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Reply:
     calls: list = field(default_factory=list)
     """Pairs of a tool's name and its arguments."""
     status: int = 200
-    """Any other is an error, and is not billed."""
+    """Any other is an error, and is not billed unless it is `azure.FILTERED`."""
     error: str | dict | bytes = "Something went wrong."
     """The error's message, or else its whole body."""
     headers: dict = field(default_factory=dict)
@@ -65,6 +65,8 @@ class Reply:
     """The model that answers and is billed, if it is not the one asked for."""
     cost: float | None = None
     """What to bill in place of the table's price, as for a premium tier or a cache."""
+    writes_cache: bool = False
+    """Anthropic's: all of the input but its last token is stored, and billed as such."""
     longest: int | None = None
     """The server's own maximum, at which it stops whatever the request's cap."""
     delay: float = 0
@@ -82,6 +84,10 @@ class Reply:
     def __post_init__(self):
         if self.fault not in (None, "drop", "cut", "hang"):
             raise ValueError(f"Unknown fault: {self.fault}")
+
+
+def calling(name, **arguments):
+    return Reply("", [(name, arguments)])
 
 
 @dataclass
@@ -102,19 +108,25 @@ class Request:
 class Provider:
     """Serves from a thread of its own while it is entered. A call is billed as it arrives."""
 
-    def __init__(self):
+    def __init__(self, port=0):
         self.respond = lambda request: Reply()
         """Decides each paid call that is valid. It runs on the server's loop: never block."""
         self.max_cap = None
+        self.checks_tools = False
+        """Refuse a tool call that has no result, and call no tool if the request has them off."""
+        self.deployments = {}
+        """Azure's, with the model that each serves."""
         self.requests = []
         self.tokens = self.cost = self.billed_calls = self.in_flight = self.most_at_once = 0
+        self._port, self._server = port, None
         self._delivery = Delivery()
         self._failures = []
 
     def __enter__(self):
         # It listens at once, so early callers queue until the thread is ready.
-        listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
-        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        listener = socket.create_server(("127.0.0.1", self._port), backlog=2048)
+        self._address = listener.getsockname()
+        self.url = f"http://127.0.0.1:{self._address[1]}"
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._run, args=[listener], daemon=True)
@@ -132,6 +144,16 @@ class Provider:
         remaining = itertools.chain(replies, itertools.repeat(replies[-1]))
         self.respond = lambda request: next(remaining)
 
+    def settled_requests(self):
+        """Waits until every connection has closed, so that those of a killed client are there."""
+        # Connections are accepted in order, so once this one is served, so are all before it.
+        with socket.create_connection(self._address) as last:
+            last.shutdown(socket.SHUT_WR)
+            last.recv(1)
+        while self._server.connections or self.in_flight:
+            time.sleep(0.002)
+        return self.requests
+
     def environment(self):
         return {
             "OPENAI_BASE_URL": f"{self.url}/v1",
@@ -147,8 +169,8 @@ class Provider:
             runner.run(self._serve(listener))
 
     async def _serve(self, listener):
-        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
-        runner = web.ServerRunner(server, shutdown_timeout=0.01)
+        self._server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        runner = web.ServerRunner(self._server, shutdown_timeout=0.01)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=2048).start()
         await self._closing.wait()
@@ -173,43 +195,73 @@ class Provider:
 
     def _answer(self, path, request):
         """The reply, and its body or the list of its chunks."""
-        google = _GEMINI.fullmatch(path) if request.method == "POST" else None
-        wire = gemini if google else _FORMATS.get((request.method, path))
-        body = request.body
-        if wire is None:
+        if (route := route_of(request.method, path)) is None:
             return _refusal(chat, 404, f"Invalid URL ({request.method} {path})")
-        if not _has_key(request):
+        reply, turn, content = self._decide(route, path, request)
+        if route.cloud == "bedrock":
+            has_counts = route.wire in (invoke_claude, invoke_llama) and not route.streams
+            headers = aws.headers(reply.status, turn if has_counts else None)
+            reply = replace(reply, headers=headers | reply.headers)
+        return reply, content
+
+    def _decide(self, route, path, request):
+        wire, body = route.wire, request.body
+        if unpaid := self._answer_for_nothing(route, path, request):
+            return unpaid[0], None, unpaid[1]
+        model = route.model or body["model"]
+        model = self.deployments[model] if route.cloud == "azure" else model
+        reply = self.respond(request)
+        if reply.status != 200:
+            if route.cloud == "azure" and reply.error == azure.FILTERED:
+                self._bill(_turn(wire, model, body, Reply("")), reply)
+            is_message = isinstance(reply.error, str)
+            return reply, None, wire.error(reply.status, reply.error) if is_message else reply.error
+        if self.checks_tools and reply.calls and wire.tools_are_off(body):
+            reply = replace(reply, calls=[])
+        turn = _turn(wire, model, body, reply)
+        self._bill(turn, reply)
+        if body.get("stream") if route.streams is None else route.streams:
+            return reply, turn, list(wire.chunks(turn, request))
+        return reply, turn, wire.whole(turn, request)
+
+    def _answer_for_nothing(self, route, path, request):
+        """None for a call that the model is to answer."""
+        wire, body = route.wire, request.body
+        if route.cloud == "bedrock" and not (_has_key(request) or aws.is_signed(request, KEY)):
+            return _refusal(wire, 403, "The request signature we calculated does not match.")
+        if route.cloud != "bedrock" and not _has_key(request):
             return _refusal(wire, 401, "Incorrect API key provided.")
-        if path == _MODELS:
+        if path == MODELS:
             about = {"object": "model", "created": CREATED, "owned_by": "system"}
             return Reply(), {"object": "list", "data": [{"id": name} | about for name in PRICES]}
         if not isinstance(body, dict):
             return _refusal(wire, 400, "We could not parse the JSON body of your request.")
-        model = google[1] if google else body.get("model")
+        model = route.model or body.get("model")
         if not isinstance(model, str):
             return _refusal(wire, 400, "You must provide a model parameter.")
-        if path == _COUNT_TOKENS:
+        if path == COUNT_TOKENS:
             return Reply(), {"input_tokens": len(_prompt(wire, body)) // 3}
-        if refusal := self._check(wire, model, body):
-            return refusal
-        reply = self.respond(request)
-        if reply.status != 200:
-            is_message = isinstance(reply.error, str)
-            return reply, wire.error(reply.status, reply.error) if is_message else reply.error
-        turn = _turn(wire, model, body, reply)
-        self._bill(turn, reply)
-        streamed = google[2] != "generateContent" if google else body.get("stream")
-        if streamed and wire is not embeddings:
-            return reply, list(wire.chunks(turn, request))
-        return reply, wire.whole(turn, request)
+        if route.cloud == "azure" and model not in self.deployments:
+            return _refusal(wire, 404, "The API deployment for this resource does not exist.")
+        if route.cloud and wire in (messages, invoke_claude):
+            if body.get("anthropic_version") != _CLAUDE_VERSIONS[route.cloud]:
+                return _refusal(wire, 400, "anthropic_version: Field required")
+            if "model" in body or (route.cloud == "bedrock" and "stream" in body):
+                return _refusal(wire, 400, "Extra inputs are not permitted")
+        return self._check(wire, model, body)
 
     def _check(self, wire, model, body):
         name, cap = wire.cap(body)
         if body.get("stream_options") is not None and not body.get("stream"):
             problem = "The 'stream_options' parameter is only allowed when 'stream' is enabled."
             return _refusal(wire, 400, problem, "stream_options")
+        if self.checks_tools and hasattr(wire, "tool_ids"):
+            calls, results = wire.tool_ids(body)
+            if calls != results:
+                return _refusal(wire, 400, "Each tool call must be followed by its result.")
         if cap is None:
-            return _refusal(wire, 400, f"{name}: Field required") if wire is messages else None
+            is_required = wire in (messages, invoke_claude)
+            return _refusal(wire, 400, f"{name}: Field required") if is_required else None
         if not isinstance(cap, int) or cap < 1:
             return _refusal(wire, 400, f"Invalid '{name}': expected an integer >= 1.", name)
         if self.max_cap is not None and cap > self.max_cap:
@@ -218,8 +270,10 @@ class Provider:
 
     def _bill(self, turn, reply):
         # A dated snapshot costs what its alias does.
-        rates = PRICES.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", turn.model), (0, 0))
-        listed = (turn.read * rates[0] + turn.written * rates[1]) / 1e6
+        alias = re.sub(r"-\d{4}-?\d\d-?\d\d$", "", turn.model)
+        rates = PRICES.get(alias) or _BEDROCK_PRICES.get(alias, (0, 0))
+        read = turn.read + turn.stored * _CACHE_WRITE_SURCHARGE
+        listed = (read * rates[0] + turn.written * rates[1]) / 1e6
         self.cost += listed if reply.cost is None else reply.cost
         self.tokens += turn.read + turn.written
         self.billed_calls += 1
@@ -237,7 +291,10 @@ async def _read(http):
 
 def _has_key(request):
     headers = request.headers
-    plain = (headers.get("x-api-key"), headers.get("x-goog-api-key"), request.query.get("key"))
+    plain = (
+        *map(headers.get, ("x-api-key", "x-goog-api-key", "api-key")),
+        request.query.get("key"),
+    )
     return KEY in plain or headers.get("Authorization") == f"Bearer {KEY}"
 
 
@@ -264,6 +321,7 @@ def _turn(wire, model, body, reply):
         choices=wire.choices(body),
         truncated=len(words) + len(calls) < len(wanted) + len(reply.calls),
         read=len(prompt) // 3,
+        stored=len(prompt) // 3 - 1 if reply.writes_cache else 0,
         written=(len(words) + len(calls)) * wire.choices(body),
         shows_usage=reply.usage,
         extra_usage=reply.extra_usage,

@@ -14,6 +14,19 @@ def choices(body):
     return body.get("n") or 1
 
 
+def tool_ids(body):
+    """Those of the conversation's tool calls, and those of its results."""
+    messages = body["messages"]
+    return (
+        [call["id"] for message in messages for call in message.get("tool_calls") or ()],
+        [message["tool_call_id"] for message in messages if message["role"] == "tool"],
+    )
+
+
+def tools_are_off(body):
+    return body.get("tool_choice") == "none" or not body.get("tools")
+
+
 def error(status, message, param=None):
     kind = "server_error" if status >= 500 else "invalid_request_error"
     codes = {401: "invalid_api_key", 429: "rate_limit_exceeded"}

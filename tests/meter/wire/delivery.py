@@ -6,6 +6,7 @@ from email.utils import formatdate
 
 from aiohttp import web
 
+from tests.meter.wire.aws import EVENT_STREAM
 from tests.meter.wire.turn import CREATED, compact
 
 _DATE = {"Date": formatdate(CREATED, usegmt=True)}
@@ -34,13 +35,12 @@ class Delivery:
 
     async def stream(self, http, reply, chunks):
         await self._begin(http, reply)
-        kind = "application/json" if chunks[0][0] == "[" else "text/event-stream; charset=utf-8"
-        response = web.StreamResponse(**_head(reply, {"Content-Type": kind}))
+        response = web.StreamResponse(**_head(reply, {"Content-Type": _type_of(chunks[0])}))
         await response.prepare(http)
         for index, chunk in enumerate(chunks[: len(chunks) // 2] if reply.fault else chunks):
             if index and reply.chunk_delay:
                 await asyncio.sleep(reply.chunk_delay)
-            await response.write(chunk.encode())
+            await response.write(chunk if isinstance(chunk, bytes) else chunk.encode())
             if index == 0:
                 await self._pass(reply.gate)
         return await _fail(http, reply) if reply.fault else response
@@ -63,6 +63,12 @@ class Delivery:
         while not gate.is_set():  # noqa: ASYNC110 - another thread sets it.
             await asyncio.sleep(0.005)
         del self._watchers[gate]
+
+
+def _type_of(first_chunk):
+    if isinstance(first_chunk, bytes):
+        return EVENT_STREAM
+    return "application/json" if first_chunk[0] == "[" else "text/event-stream; charset=utf-8"
 
 
 def _head(reply, headers):

@@ -22,6 +22,20 @@ def choices(body):
     return _setting(body, "candidateCount", "candidate_count") or 1
 
 
+def tool_ids(body):
+    """Its calls need no ids, so they are told by their names."""
+    parts = [part for content in body["contents"] for part in content["parts"]]
+    return [
+        [part[kind]["name"] for part in parts if kind in part]
+        for kind in ("functionCall", "functionResponse")
+    ]
+
+
+def tools_are_off(body):
+    mode = body.get("toolConfig", {}).get("functionCallingConfig", {}).get("mode")
+    return mode == "NONE" or not body.get("tools")
+
+
 def error(status, message, param=None):
     kind = _ERRORS.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
     return {"error": {"code": status, "message": message, "status": kind}}

@@ -23,6 +23,19 @@ def choices(body):
     return 1
 
 
+def tool_ids(body):
+    contents = [message["content"] for message in body["messages"]]
+    blocks = [block for content in contents if isinstance(content, list) for block in content]
+    return (
+        [block["id"] for block in blocks if block["type"] == "tool_use"],
+        [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"],
+    )
+
+
+def tools_are_off(body):
+    return body.get("tool_choice") == {"type": "none"} or not body.get("tools")
+
+
 def error(status, message, param=None):
     kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
     problem = {"type": kind, "message": message}
@@ -42,8 +55,8 @@ def whole(turn, request):
         content.append({"type": "tool_use", "id": f"toolu_{call_id}", "name": name, "input": given})
     ended = "tool_use" if turn.calls else "end_turn"
     counts = {
-        "input_tokens": turn.read,
-        "cache_creation_input_tokens": 0,
+        "input_tokens": turn.read - turn.stored,
+        "cache_creation_input_tokens": turn.stored,
         "cache_read_input_tokens": 0,
         "output_tokens": turn.written,
         "service_tier": "standard",
@@ -62,10 +75,10 @@ def whole(turn, request):
 
 
 def chunks(turn, request):
-    return map(named_event, _events(turn, whole(turn, request)))
+    return map(named_event, events(turn, whole(turn, request)))
 
 
-def _events(turn, message):
+def events(turn, message):
     start = message | {"content": [], "stop_reason": None}
     end = {"delta": {"stop_reason": message["stop_reason"], "stop_sequence": None}}
     if usage := message.get("usage"):

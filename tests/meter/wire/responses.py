@@ -5,6 +5,7 @@ from tests.meter.wire.turn import CREATED, arguments, named_event
 
 PROMPT = ("input", "instructions", "tools")
 
+tools_are_off = chat.tools_are_off
 error = chat.error
 cap_too_large = chat.cap_too_large
 
@@ -15,6 +16,14 @@ def cap(body):
 
 def choices(body):
     return 1
+
+
+def tool_ids(body):
+    items = body["input"] if isinstance(body["input"], list) else []
+    return [
+        [item["call_id"] for item in items if item.get("type") == kind]
+        for kind in ("function_call", "function_call_output")
+    ]
 
 
 def whole(turn, request):

@@ -21,6 +21,8 @@ class Turn:
     shows_usage: bool
     extra_usage: dict
     extra: dict
+    stored: int = 0
+    """The part of the input that was written to a cache."""
 
     @property
     def text(self):
