@@ -261,8 +261,8 @@ async def test_show_lists_budgets_and_labels_and_reset_keeps_the_limit(server, b
 
     listed = [" ".join(line.split()) for line in budget_command("show").splitlines()]
     assert listed[1:] == [
-        "own each run's own 7 tokens 0 tokens never",
-        "team $10.00 $8.00 $0.00 80% never",
+        "own each run's own 7 tokens 0 tokens 0 tokens never",
+        "team $10.00 $8.00 $0.00 $0.00 80% never",
     ]
     labels = budget_command("show team --json")["this_period"]["labels"]
     by = {name: [(row["value"], row["spent"]["cost"]) for row in labels[name]] for name in labels}

@@ -27,11 +27,11 @@ from gepa_stoppers import (
     validated,
 )
 
-from ._account import NOTHING, Account, Terms
+from ._account import NOTHING, Account, Balance, Terms
 from ._options import Name, Patience, Url
 from ._scripts import METERS, key_of, script
 from ._server import OUTAGE_ERRORS, Server
-from ._wording import in_this, out_of
+from ._wording import in_this, out_of, with_unit
 
 _LAST_REPORT_SECONDS = 1.0
 _PAUSE_SECONDS = (0.05, 0.15)
@@ -51,7 +51,7 @@ class RedisBudgetStopper(Stopper):
     needs_polling = False
     _trouble: str
     """Why the run is being interrupted, if it is."""
-    _unchanged: tuple[object, float]
+    _unchanged: tuple[object, float] | None
     """During a wait: how the budget stands, and since when."""
 
     @validated
@@ -71,7 +71,7 @@ class RedisBudgetStopper(Stopper):
         ] = None,
         lease: Annotated[
             Duration,
-            Field(ge=1, le=86400, description="Seconds until a dead run's reservations are spent."),
+            Field(ge=1, le=86400, description="Seconds until a silent run is taken for dead."),
         ] = 30.0,
     ) -> None:
         given = {"evaluations": evaluations, "tokens": tokens, "cost": cost}
@@ -127,6 +127,8 @@ class RedisBudgetStopper(Stopper):
             granted = await self._server.keep_trying(attempt, self.patience)
         except OUTAGE_ERRORS as error:
             return self._interrupt(str(error))
+        if granted:
+            self._unchanged = None
         if added := [meter for meter in self._limited_spend() if meter not in self.needs]:
             if granted:
                 await self.settle(-claimed)
@@ -142,18 +144,26 @@ class RedisBudgetStopper(Stopper):
         if self.needs:
             self._account.unreserve(usage)
 
+    def note_calls(self, count: int, estimated: Usage, spare: Usage) -> None:
+        if self.needs:
+            self._account.note_calls(count, estimated, spare)
+
+    def elsewhere(self) -> Usage:
+        return self._account.elsewhere
+
     async def wait_for_room(self) -> bool:
         if self._trouble or not self._account.may_fit:
             return False
         # The holder may be alive, and yet waiting for this run in a way that Redis cannot see.
         standing, now = self._account.balances, anyio.current_time()
-        if not self._account.is_waiting or standing != self._unchanged[0]:
+        if self._unchanged is None or standing != self._unchanged[0]:
             self._unchanged = standing, now
-        elif now - self._unchanged[1] > (longest := _LEASES_TO_WAIT * self._lease):
+        standstill = now - self._unchanged[1]
+        if standstill > (longest := _LEASES_TO_WAIT * self._lease):
             why = f"other runs' reservations have not changed for {longest:g} s"
             return self._interrupt(f"{why}, and leave no room in {self.name!r}")
-        self._account.is_waiting = True
         await anyio.sleep(random.uniform(*_PAUSE_SECONDS))
+        self._account.is_waiting, self._account.is_stalled = True, standstill > self._lease
         return True
 
     async def watch(self, wake: Callable[[], None]) -> None:
@@ -164,7 +174,7 @@ class RedisBudgetStopper(Stopper):
         with contextlib.closing(self._server), anyio.move_on_after(_LAST_REPORT_SECONDS):
             if self._is_merged:
                 return
-            self._account.unreserve()  # Calls that were abandoned may have been billed.
+            self._account.leave()
             await self._account.catch_up()
         if (lost := self._account.unconfirmed) != NOTHING:
             _log.warning("Redis is away, so the budget %r may lack this run's %s", self.name, lost)
@@ -182,14 +192,20 @@ class RedisBudgetStopper(Stopper):
         if not (meters := self._account.balances):
             return f"the limit that is stored for {self.name!r}"
         parts = " and ".join(out_of(name, each.spent, each.limit) for name, each in meters.items())
-        return f"{parts} used{in_this(self._account.period)} by the runs that share {self.name!r}"
+        used = f"{parts} used{in_this(self._account.period)} by the runs that share {self.name!r}"
+        estimated, reserved = (_listed(meters, part) for part in ("estimated", "reserved"))
+        notes = [
+            estimated and f"{estimated} of it estimated",
+            reserved and f"{reserved} more reserved",
+        ]
+        return f"{used} ({', '.join(filter(None, notes))})" if any(notes) else used
 
     def used(self, state: StopperState) -> float:
         shares = [meter.spent / meter.limit for meter in self._account.balances.values()]
         return min(1.0, max([0.0, *shares]))
 
     def remaining(self, state: StopperState) -> Remaining:
-        """As of this run's last word from Redis. A call that fits this waits for its turn."""
+        """Other runs' reservations count as room, since a call that fits this waits for them."""
         return Remaining(
             **{name: max(0, each.room) for name, each in self._account.balances.items()}
         )
@@ -214,8 +230,17 @@ class RedisBudgetStopper(Stopper):
         self._account = Account(self._server, Terms(self.name, dict(self._limits), self._lease))
         self.needs = self._limited_spend()
         self._trouble = ""
-        self._unchanged = None, 0.0
+        self._unchanged = None
         self._is_merged = self.interrupts = False
+
+
+def _listed(meters: Mapping[str, Balance], part: str) -> str:
+    """Empty if there is none of that part, rounding errors aside."""
+    return " and ".join(
+        with_unit(name, value, each.limit)
+        for name, each in meters.items()
+        if (value := getattr(each, part)) > each.limit * 1e-12
+    )
 
 
 def _default_labels() -> dict[str, str]:

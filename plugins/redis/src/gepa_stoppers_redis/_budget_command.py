@@ -12,10 +12,11 @@ from gepa_stoppers_cli.commands import print_rows
 from ._scripts import METERS, script
 from ._server import Server
 from ._statement import Json, budget_names, statement
-from ._wording import amount, in_this
+from ._wording import in_this, with_unit
 
 _PERIODS = ("day", "week", "month")
 _NONE = "none"
+_PARTS = ("reported", "estimated", "reserved")
 
 
 def set_limit(name: str, given: Mapping[str, str | None], url: str | None) -> int:
@@ -85,7 +86,7 @@ def _existing(server: Server, name: str) -> Json:
 
 
 def _summary(budgets: list[Json]) -> Iterator[list[str]]:
-    yield ["Budget", "Limit", "Spent", "Reserved", "Used", "Starts again"]
+    yield ["Budget", "Limit", *map(str.title, _PARTS), "Used", "Starts again"]
     for budget in budgets:
         limit, use = budget["limit"], budget["this_period"]
         per = f" a {budget['period']}" if budget["period"] else ""
@@ -93,8 +94,7 @@ def _summary(budgets: list[Json]) -> Iterator[list[str]]:
         yield [
             budget["name"],
             _amounts(limit, budget) + per if limit else "each run's own",
-            _amounts(use["spent"], budget),
-            _amounts(use["reserved"], budget),
+            *(_amounts(use[part], budget) for part in _PARTS),
             "" if share is None else f"{math.floor(share * 100 + 1e-6)}%",
             f"{use['end'][:10]} UTC" if use["end"] else "never",
         ]
@@ -106,9 +106,9 @@ def _by_label(budget: Json) -> Iterator[list[str]]:
     for name in sorted({*now["labels"], *last["labels"]}):
         rows, old = ({r["value"]: r for r in use["labels"].get(name, [])} for use in (now, last))
         yield []
-        yield [f"By {name}", "Spent", "Reserved", *past]
+        yield [f"By {name}", *map(str.title, _PARTS), *past]
         for value in rows | old:
-            parts = [(rows, "spent"), (rows, "reserved"), *[(old, "spent")] * len(past)]
+            parts = [*((rows, part) for part in _PARTS), *[(old, "spent")] * len(past)]
             cells = (_amounts(use.get(value, {}).get(part, {}), budget) for use, part in parts)
             yield [f"  {'(no label)' if value is None else value}", *cells]
 
@@ -118,6 +118,5 @@ def _amounts(values: Mapping[str, float], budget: Json) -> str:
     limit, spent = budget["limit"], budget["this_period"]["spent"]
     scales = limit or {meter: total for meter, total in spent.items() if total} or {"cost": 1}
     return ", ".join(
-        amount(meter, values.get(meter, 0), scale) + ("" if meter == "cost" else f" {meter}")
-        for meter, scale in scales.items()
+        with_unit(meter, values.get(meter, 0), scale) for meter, scale in scales.items()
     )

@@ -6,12 +6,23 @@ import json
 import re
 from collections import defaultdict
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._scripts import METERS, key_of, script
 from ._server import Server
 
 Json = dict[str, Any]
+
+
+class _Use(NamedTuple):
+    """Of the runs that have one set of labels, by meter."""
+
+    spent: dict[str, float]
+    estimated: dict[str, float]
+    reserved: dict[str, float]
+
+
+_Row = tuple[dict[str, str], _Use]
 
 
 def budget_names(server: Server) -> list[str]:
@@ -40,30 +51,27 @@ def statement(server: Server, name: str) -> Json | None:
 
 
 def _use(fields: dict[str, str], holders: Json) -> Json:
-    spent: defaultdict[str, dict[str, float]] = defaultdict(_zeros)
-    reserved: defaultdict[str, dict[str, float]] = defaultdict(_zeros)
+    uses: defaultdict[str, _Use] = defaultdict(lambda: _Use(_zeros(), _zeros(), _zeros()))
     for field, value in fields.items():
-        meter, _, labels = field.partition(" ")
+        meter, _, labels = field.removeprefix("estimated ").partition(" ")
         if meter in METERS and labels:
-            spent[labels][meter] = float(value)
+            use = uses[labels]
+            (use.estimated if field.startswith("estimated ") else use.spent)[meter] = float(value)
     for holder in holders.values():
         for meter, value in holder["reserved"].items():
-            reserved[holder["labels"]][meter] += float(value)
+            uses[holder["labels"]].reserved[meter] += float(value)
     totals = {meter: float(fields.get(meter, 0)) for meter in METERS}
     for meter, total in totals.items():  # Older releases give no labels.
-        labelled = sum(each[meter] for each in (*spent.values(), *reserved.values()))
+        labelled = sum(use.spent[meter] + use.reserved[meter] for use in uses.values())
         if total - labelled > total * 1e-9:
-            spent["{}"][meter] += total - labelled
-    rows = [(json.loads(each), spent[each], reserved[each]) for each in {*spent, *reserved}]
-    names = sorted({name for labels, *_ in rows for name in labels})
+            uses["{}"].spent[meter] += total - labelled
+    rows = [(json.loads(labels), use) for labels, use in uses.items()]
+    names = sorted({name for labels, _ in rows for name in labels})
     return {
         **{bound: _moment(fields.get(bound)) for bound in ("start", "end")},
         **_sums(rows),
         "labels": {name: _grouped(rows, name) for name in names},
     }
-
-
-_Row = tuple[dict[str, str], dict[str, float], dict[str, float]]
 
 
 def _grouped(rows: list[_Row], name: str) -> list[Json]:
@@ -76,10 +84,14 @@ def _grouped(rows: list[_Row], name: str) -> list[Json]:
 
 
 def _sums(rows: list[_Row]) -> Json:
-    def total(amounts: list[dict[str, float]]) -> Json:
-        return {meter: _number(meter, sum(each[meter] for each in amounts)) for meter in METERS}
-
-    return {"spent": total([row[1] for row in rows]), "reserved": total([row[2] for row in rows])}
+    sums: Json = {"spent": {}, "reported": {}, "estimated": {}, "reserved": {}}
+    for meter in METERS:
+        spent = sum(use.spent[meter] for _, use in rows)
+        estimated = sum(min(use.estimated[meter], use.spent[meter]) for _, use in rows)
+        reserved = sum(use.reserved[meter] for _, use in rows)
+        for part, value in zip(sums, (spent, spent - estimated, estimated, reserved), strict=True):
+            sums[part][meter] = _number(meter, value)
+    return sums
 
 
 def _zeros() -> dict[str, float]:

@@ -15,9 +15,12 @@ def amount(meter: str, value: float, scale: float) -> str:
     return f"${value:,.{digits}f}"
 
 
+def with_unit(meter: str, value: float, scale: float) -> str:
+    return amount(meter, value, scale) + ("" if meter == "cost" else f" {meter}")
+
+
 def out_of(meter: str, value: float, limit: float) -> str:
-    unit = "" if meter == "cost" else f" {meter}"
-    return f"{amount(meter, value, limit)} of {amount(meter, limit, limit)}{unit}"
+    return f"{amount(meter, value, limit)} of {with_unit(meter, limit, limit)}"
 
 
 def in_this(period: str | None) -> str:

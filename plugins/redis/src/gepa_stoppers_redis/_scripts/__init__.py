@@ -7,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 METERS = ("evaluations", "tokens", "cost")
+_PRELUDES = {"claim": ("books", "line")}
 
 
 def key_of(kind: str, name: str) -> str:
@@ -25,6 +26,7 @@ def script(action: str, name: str, **request: object) -> tuple[str, ...]:
 @cache
 def _source(action: str) -> str:
     """Without comments and indentation, since it is sent with every claim."""
-    parts = (files(__name__) / f"{each}.lua" for each in ("books", action))
+    prelude = _PRELUDES.get(action, ("books",))
+    parts = (files(__name__) / f"{each}.lua" for each in (*prelude, action))
     lines = (line for part in parts for line in part.read_text(encoding="utf-8").splitlines())
     return "\n".join(filter(None, (line.partition("--")[0].strip() for line in lines)))

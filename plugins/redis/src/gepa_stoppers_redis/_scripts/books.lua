@@ -1,7 +1,8 @@
 -- The start of every script: a budget's keys, its period, and its reservations.
 --
 -- The budget's hash has each meter's total, which is what is spent plus what is reserved. Its details
--- are the period, who spent it, who holds the reservations, and which warnings have been sent.
+-- are the period, who spent it, how much of that is estimated, who holds the reservations, who is
+-- waiting for room, and which warnings have been sent.
 --
 -- Unless a period is stored, a run uses only HGET, HSET and EXPIRE, and no clock.
 local request = cjson.decode(ARGV[1])
@@ -33,6 +34,11 @@ end
 -- Runs may not use DEL.
 local function remove(hash)
   redis.call('EXPIRE', hash, 0)
+end
+
+local function renew(lease, seconds)
+  redis.call('HSET', lease, 'alive', 1)
+  redis.call('EXPIRE', lease, seconds)
 end
 
 -- The starts of the period that `now` is in and of the next, in UTC. A week starts on Monday.
@@ -67,8 +73,14 @@ local function reserved(holders, meter)
   return sum
 end
 
--- A run that has not renewed its lease may have spent all that it reserved. If it turns out to be
--- alive, it gets that back. The note goes with the details, so no later period or reset does.
+local function add_estimate(meter, labels, amount)
+  add(details, 'estimated ' .. meter, amount)
+  add(details, 'estimated ' .. meter .. ' ' .. labels, amount)
+end
+
+-- A run that has not renewed its lease is charged what it reserved, less what it last said was spare.
+-- If it turns out to be alive, it gets that back. The notes go with the details, so no later period
+-- or reset does. There are two, since release 0.1.0 writes the first and keeps no estimates.
 local function live_holders()
   local holders = cjson.decode(redis.call('HGET', details, 'holders') or '{}')
   for id, holder in pairs(holders) do
@@ -76,8 +88,13 @@ local function live_holders()
       holders[id] = nil
       save(holders)
       for meter, amount in pairs(holder.reserved) do
-        add(details, meter .. ' ' .. holder.labels, tonumber(amount))
-        add(details, 'lapsed ' .. id .. meter, tonumber(amount))
+        local spare = tonumber(holder.spare and holder.spare[meter] or 0)
+        local estimate = tonumber(amount) - spare
+        add(budget, meter, -spare)
+        add(details, meter .. ' ' .. holder.labels, estimate)
+        add_estimate(meter, holder.labels, estimate)
+        add(details, 'lapsed ' .. id .. meter, estimate)
+        add(details, 'lapsed estimate ' .. id .. meter, estimate)
       end
     end
   end
