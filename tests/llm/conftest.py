@@ -2,14 +2,14 @@ import os
 
 import pytest
 
-from tests.llm.server import PROVIDERS, Server
+from tests.llm.helpers import MODELS, Vendor
 
 
 @pytest.fixture(autouse=True)
 def no_provider_settings(monkeypatch):
     """A developer's own keys and addresses must play no part."""
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_")):
             monkeypatch.delenv(name)
 
 
@@ -22,11 +22,11 @@ def no_certificates(monkeypatch, tmp_path):
 
 @pytest.fixture
 def server(no_certificates):
-    with Server("openai") as running:
+    with Vendor("openai") as running:
         yield running
 
 
-@pytest.fixture(params=PROVIDERS)
+@pytest.fixture(params=MODELS)
 def any_server(request, no_certificates):
-    with Server(request.param) as running:
+    with Vendor(request.param) as running:
         yield running

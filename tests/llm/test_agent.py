@@ -15,7 +15,7 @@ from gepa_stoppers import (
 )
 from gepa_stoppers_llm import Agent, Critic, ModelError, Proposer
 from tests.llm.helpers import STORY, Switch, add, fired, scripted
-from tests.llm.server import KEY, Reply
+from tests.meter.provider import KEY, Reply
 
 pytestmark = pytest.mark.anyio
 EXAMPLES = [{"input": word, "expected": word[::-1]} for word in ("abc", "def", "ghi", "jkl")]
@@ -26,9 +26,9 @@ def anyio_backend():
     return "asyncio"
 
 
-def pupil(body):
+def pupil(request):
     """Reverses its input once it is told to, and serves as critic and reflection model too."""
-    first, last = body["messages"][0]["content"], body["messages"][-1]["content"]
+    first, last = request.body["messages"][0]["content"], request.body["messages"][-1]["content"]
     if "<new_text>" in last:
         return Reply("Because of the feedback: <new_text>\nReverse it.\n</new_text>")
     if "<output>" in last:
@@ -74,7 +74,7 @@ async def test_an_unpriced_model_in_any_role_is_refused_at_once(server, role):
     with pytest.raises(ConfigurationError, match="none is known for my-own-model"):
         await evolve(Agent(instruction="Help.", **options), EXAMPLES, config=config)
 
-    assert not server.requests
+    assert not server.bodies
 
 
 @pytest.mark.parametrize(
@@ -89,12 +89,12 @@ async def test_an_example_that_lacks_a_column_is_refused_at_once(server, example
     with pytest.raises(ConfigurationError, match=message):
         await evolve(Agent(server.model(), "Help."), EXAMPLES, [example])
 
-    assert not server.requests
+    assert not server.bodies
 
 
 @pytest.mark.parametrize("status", [400, 401])
 async def test_no_key_reaches_the_journal(server, tmp_path, status):
-    refusal = Reply(f"Not with {KEY}", status=status)
+    refusal = Reply(error=f"Not with {KEY}", status=status)
     server.script(refusal, Reply("Fine."))
     config = EvolutionConfig(max_iterations=1, run_dir=tmp_path)
     running = evolve(Agent(server.model(), "Help."), EXAMPLES, config=config)
@@ -170,17 +170,17 @@ async def test_guidance_reaches_the_reflection_model_alone(server):
 
     await evolve(agent, EXAMPLES[:1], config=EvolutionConfig(max_iterations=1))
 
-    guided = ["Write in Norwegian." in str(body["messages"]) for body in server.requests]
+    guided = ["Write in Norwegian." in str(body["messages"]) for body in server.bodies]
     assert guided == [False, True, False]
 
 
 async def test_a_loop_that_allows_no_call_is_not_scored(server):
-    agent = Agent(server.model(), "Help.", stop_when={"max_tokens": 1000}, max_output_tokens=999)
+    agent = Agent(server.model(), "Help.", stop_when={"max_tokens": 10})
 
-    with pytest.raises(EvolutionError, match=r"made no call.*Lower max_output_tokens"):
+    with pytest.raises(EvolutionError, match=r"made no call.*for its input"):
         await evolve(agent, EXAMPLES, config=EvolutionConfig(max_iterations=1))
 
-    assert not server.requests
+    assert not server.bodies
 
 
 async def test_an_agent_can_be_sent_to_another_process(server):
@@ -225,7 +225,7 @@ async def test_the_proposer_is_shown_the_worst_trials_within_bounds(server):
 
     await Proposer(server.model(), guidance="Be brief.")("a", {"a": "Old.", "b": "Other."}, trials)
 
-    prompt = server.requests[0]["messages"][0]["content"]
+    prompt = server.bodies[0]["messages"][0]["content"]
     assert all(part in prompt for part in ("Old.", "Other.", "case-29-", "{Why}", "Be brief."))
     assert "case-9-" not in prompt
     assert len(prompt) < 45000

@@ -1,13 +1,20 @@
-"""A call counts once, for what its reply says."""
+"""A call counts once, and as it would by any other way into the meter."""
 
+import contextlib
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import httpx2
 import pytest
 from openai import AsyncOpenAI
 
-from gepa_stoppers import ConfigurationError, Supervisor
-from gepa_stoppers_llm import generate_text
+from gepa_stoppers import ConfigurationError, EvolutionConfig, Supervisor, evolve, read_run
+from gepa_stoppers_llm import Agent, ModelError, generate_text
 from gepa_stoppers_meter import meter
-from tests.llm.helpers import BOTH_WAYS
-from tests.llm.server import KEY, Reply, Server
+from tests.llm.helpers import BOTH_WAYS, Calls, Vendor, streamed
+from tests.meter.awkward import AWKWARD, MODEL
+from tests.meter.provider import KEY, Reply
 
 pytestmark = pytest.mark.anyio
 
@@ -19,10 +26,9 @@ def anyio_backend():
 
 @pytest.mark.parametrize("generate", BOTH_WAYS)
 async def test_a_call_under_the_meter_counts_once(server, generate):
-    url = f"{server.url}/v1"
     async with meter(), Supervisor({"max_cost": 1}) as run:
-        await generate(server.model(base_url=url), "Hi.")
-        async with AsyncOpenAI(base_url=url, api_key=KEY) as client:
+        await generate(server.model(), "Hi.")
+        async with AsyncOpenAI(base_url=server.base_url, api_key=KEY) as client:
             messages = [{"role": "user", "content": "Hi."}]
             await client.chat.completions.create(model=server.model_name, messages=messages)
 
@@ -30,66 +36,74 @@ async def test_a_call_under_the_meter_counts_once(server, generate):
     assert run.result.cost == pytest.approx(server.cost)
 
 
-@pytest.mark.parametrize("generate", BOTH_WAYS)
-@pytest.mark.parametrize("written", [5, 905])
-async def test_the_bill_is_the_servers_total(server, generate, written):
-    usage = {"prompt_tokens": 20, "completion_tokens": written, "total_tokens": 925}
-    usage["completion_tokens_details"] = {"reasoning_tokens": 900}
-    server.script(Reply("Hi.", extra={"usage": usage}))
+@pytest.mark.parametrize(
+    ("name", "generate"),
+    [
+        (name, generate)
+        for name, row in AWKWARD.items()
+        for generate in ([streamed] if row.must_stream else BOTH_WAYS)
+    ],
+)
+async def test_an_awkward_reply_has_the_record_that_the_meter_gives_it(server, name, generate):
+    row, ours, theirs, policy = AWKWARD[name], Calls(), Calls(), {"max_cost": 1}
+    server.script(row.reply)
+    options = {"stop_when": policy, "observers": ours, "max_output_tokens": 50}
 
-    result = await generate(server.model(prices={"input": 0, "output": 1}), "Hi.")
+    try:
+        result = await generate(server.model(MODEL), "Hi.", **options)
+    except ModelError as error:
+        result = error.partial_result
+    [sent] = server.requests
+    async with (
+        httpx2.AsyncClient(headers={"Authorization": f"Bearer {KEY}"}, trust_env=False) as client,
+        meter(policy, observers=theirs) as metered,
+    ):
+        with contextlib.suppress(httpx2.RemoteProtocolError):
+            await client.post(server.url + sent.path, content=sent.raw)
 
-    assert (result.total_tokens, result.cost) == (925, pytest.approx(905 / 1e6))
+    [record], [same] = ours.records, theirs.records
+    row.check(record)
+    assert record == replace(same, at=record.at, seconds=record.seconds)
+    for total in ("cost", "estimated_cost", "total_tokens"):
+        assert getattr(result, total) == getattr(metered.result, total)
+    assert (result.cost, result.usage.total_tokens) == (record.cost, record.tokens)
 
 
-@pytest.mark.parametrize("served", [{"service_tier": "priority"}, {"model": "gpt-5.4"}])
-async def test_a_dearer_reply_is_charged_reported_and_then_reserved(server, served, caplog):
-    server.script(Reply("word " * 1000, extra=served))
-    model, options = server.model(), {"max_output_tokens": 1000}
+async def test_a_setting_that_changes_the_price_is_reserved_and_charged(no_certificates):
+    usage = {"input_tokens": 10, "output_tokens": 1000, "speed": "fast"}
+    with Vendor("anthropic") as server:
+        server.script(Reply(extra_usage=usage))
+        model = server.model("claude-opus-4-8", settings={"anthropic_speed": "fast"})
+        for limit in (0.04, 1):
+            made = await generate_text(
+                model, "Hi.", max_output_tokens=1000, stop_when={"max_cost": limit}
+            )
 
-    first = await generate_text(model, "Hi.", stop_when={"max_cost": 1}, **options)
-    await generate_text(model, "Hi.", stop_when={"max_cost": first.cost * 0.9}, **options)
+    assert server.caps[0] < 800  # At the usual price, the limit would cover all 1,000.
+    assert made.cost == pytest.approx(0.0501)
 
-    assert first.cost == pytest.approx(float(first.messages[-1].cost().total_price))
-    assert first.cost > 1.5 * server.cost
-    assert "more than the" in caplog.text
+
+async def test_what_has_no_bound_is_refused_by_name_unless_it_is_allowed(server):
+    model = server.model(settings={"extra_body": {"tools": [{"type": "image_generation"}]}})
+
+    with pytest.raises(ConfigurationError, match=r"tool 'image_generation'.*allow_unbounded"):
+        await generate_text(model, "Hi.", stop_when={"max_cost": 1})
+    assert not server.requests
+
+    async with meter(allow_unbounded=True):
+        await generate_text(model, "Hi.", stop_when={"max_cost": 1})
     assert server.billed_calls == 1
 
 
-async def test_fast_speed_is_reserved_and_charged_at_its_own_price(no_certificates):
-    usage = {"input_tokens": 10, "output_tokens": 1000, "speed": "fast"}
-    with Server("anthropic") as server:
-        server.script(Reply("Hi.", extra={"usage": usage}))
-        model = server.model("claude-opus-4-8", settings={"anthropic_speed": "fast"})
-        refused, made = [
-            await generate_text(model, "Hi.", max_output_tokens=1000, stop_when={"max_cost": limit})
-            for limit in (0.04, 1)
-        ]
+async def test_the_records_of_an_executors_workers_reach_the_run(server, tmp_path):
+    examples = [{"input": str(number), "expected": "?"} for number in range(3)]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        config = EvolutionConfig(
+            executor=pool, max_iterations=0, stop_callbacks={"max_cost": 1}, run_dir=tmp_path
+        )
+        result = await evolve(Agent(server.model(), "Help."), examples, config=config)
 
-    assert (refused.cost, made.cost) == (0, pytest.approx(0.0501))
-
-
-async def test_inference_in_the_us_alone_has_its_surcharge(no_certificates):
-    usage = {"input_tokens": 10, "output_tokens": 1000, "inference_geo": "us"}
-    with Server("anthropic") as server:
-        server.script(Reply("Hi.", extra={"usage": usage}))
-        model = server.model("claude-opus-4-8", settings={"anthropic_inference_geo": "us"})
-        reply = await generate_text(model, "Hi.", max_output_tokens=1000)
-
-    assert reply.cost == pytest.approx(0.02505 * 1.1)
-
-
-@pytest.mark.parametrize(
-    ("settings", "name"),
-    [
-        ({"extra_body": {"web_search_options": {}}}, "web_search_options"),
-        ({"extra_body": {"tools": [{"type": "web_search"}]}}, "tool 'web_search'"),
-        ({"openai_native_tools": [{"type": "web_search"}]}, "openai_native_tools"),
-        ({"extra_body": {"max_tokens": -1}}, "max_tokens of -1"),
-    ],
-)
-async def test_what_has_no_bound_is_refused_by_name(server, settings, name):
-    with pytest.raises(ConfigurationError, match=name):
-        await generate_text(server.model(settings=settings), "Hi.", stop_when={"max_cost": 1})
-
-    assert not server.requests
+    records = read_run(tmp_path).calls
+    assert [(each.model, each.outcome) for each in records] == [(MODEL, "answered")] * 3
+    assert sum(each.tokens for each in records) == result.total_tokens == server.tokens
+    assert result.cost == pytest.approx(server.cost)

@@ -9,8 +9,9 @@ from pydantic_ai.models.function import FunctionModel
 
 from gepa_stoppers import ConfigurationError, run_sync
 from gepa_stoppers_llm import Model, ModelError, generate_text
-from tests.llm.helpers import Switch, fired
-from tests.llm.server import KEY, Reply
+from tests.llm.helpers import BOTH_WAYS, Switch, add, fired
+from tests.meter.provider import KEY, Reply, calling
+from tests.meter.wire.aws import ACCESS_KEY_ID
 
 
 def failure_of(model):
@@ -26,8 +27,8 @@ def test_calls_share_a_connection_until_their_event_loop_ends(any_server):
 
     asyncio.run(main())
 
-    [closed] = any_server.connections
-    assert closed.wait(30)
+    # This returns only once the connection has closed.
+    assert len({each.peer for each in any_server.settled_requests()}) == 1
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -44,7 +45,7 @@ def test_a_loop_that_was_never_shut_down_leaves_the_model_usable(server):
     [("Blocked by a guardrail", False), ("Forbidden", False), ("Your key lacks permission", True)],
 )
 def test_a_403_is_a_wrong_setup_only_if_it_says_so(server, said, is_setup):
-    server.script(Reply(said, status=403))
+    server.script(Reply(status=403, error=said))
 
     error = failure_of(server.model())
 
@@ -60,23 +61,37 @@ def test_a_403_is_a_wrong_setup_only_if_it_says_so(server, said, is_setup):
     ],
 )
 def test_a_wait_is_read_from_the_body(server, error):
-    server.script(Reply(status=429, extra=error))
+    server.script(Reply(status=429, error={"error": error}))
 
     assert "asked for a wait of 150 s" in str(failure_of(server.model()))
 
 
-def test_bedrocks_sdk_makes_no_retries_of_its_own(server, monkeypatch):
+@pytest.fixture
+def bedrock(server, monkeypatch):
     pytest.importorskip("boto3")
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-    monkeypatch.delenv("AWS_BEARER_TOKEN_BEDROCK", raising=False)
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "unused")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", ACCESS_KEY_ID)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", KEY)
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server.script(Reply(status=500))
-    model = Model("bedrock:amazon.nova-lite-v1:0", base_url=server.url, retries=0)
+    return Model("bedrock:amazon.nova-lite-v1:0", base_url=server.url, retries=0)
 
-    assert (failure_of(model).status_code, len(server.requests)) == (500, 1)
+
+def test_bedrocks_sdk_makes_no_retries_of_its_own(server, bedrock):
+    server.script(Reply(status=500))
+
+    assert (failure_of(bedrock).status_code, len(server.requests)) == (500, 1)
+
+
+@pytest.mark.parametrize("generate", BOTH_WAYS)
+def test_a_call_to_bedrock_is_capped_and_billed(server, bedrock, generate):
+    server.script(calling("add", a=1), Reply("Two."))
+
+    result = run_sync(generate(bedrock, "Add.", tools=[add], stop_when={"max_tokens": 3000}))
+
+    assert (result.text, result.total_tokens) == ("Two.", server.tokens)
+    assert result.cost == pytest.approx(server.cost)
+    assert all(body["inferenceConfig"]["maxTokens"] < 3000 for body in server.bodies)
 
 
 class Queueing(FunctionModel):
@@ -115,7 +130,7 @@ def test_a_stop_cancels_a_queued_reply():
     assert (fired(result), model.cancelled) == (["Switch"], 1)
 
 
-def test_a_queued_reply_that_cannot_be_fetched_counts_at_its_reservation():
+def test_a_queued_reply_that_cannot_be_fetched_counts_as_an_estimate():
     async def fetch():
         raise ModelHTTPError(429, "model")
 

@@ -7,13 +7,13 @@ import tomllib
 
 import pytest
 
-from tests.llm.server import KEY, Reply, calling
+from tests.meter.provider import KEY, Reply, calling
 from tests.samples import ROOT, run_samples, samples
 
 
 @pytest.fixture
 def env(server):
-    return os.environ | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": KEY}
+    return os.environ | {"OPENAI_BASE_URL": server.base_url, "OPENAI_API_KEY": KEY}
 
 
 @pytest.mark.parametrize("page", ["docs/models.md", "docs/tool-loop.md"])
@@ -43,8 +43,11 @@ def test_the_tool_loop_page(any_server, tmp_path):
 
 
 def test_the_agent_page_and_its_run_file(server, env, tmp_path):
-    def respond(body):
-        first, last = body["messages"][0]["content"], body["messages"][-1]["content"]
+    def respond(request):
+        first, last = (
+            request.body["messages"][0]["content"],
+            request.body["messages"][-1]["content"],
+        )
         if "<new_text>" in last:
             return Reply("One word.")
         return Reply(

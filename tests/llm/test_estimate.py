@@ -5,17 +5,17 @@ import pytest
 from gepa_stoppers import EvolutionConfig, estimate, evolve, run_sync
 from gepa_stoppers_llm import Agent, Critic
 from tests.llm.helpers import add
-from tests.llm.server import Reply
+from tests.meter.provider import Reply
 
 EXAMPLES = [{"input": f"Why is {n} odd? " * (1 + n % 5), "expected": "word"} for n in range(36)]
 SETS = EXAMPLES[:24], EXAMPLES[24:32]
 
 
 def chatter(rng):
-    def respond(body):
-        last, words = body["messages"][-1], "word " * rng.randint(1, 3)
-        if body.get("tools") and last["role"] != "tool":
-            return Reply(calls=[("add", {"a": 1, "b": 2})])
+    def respond(request):
+        last, words = request.body["messages"][-1], "word " * rng.randint(1, 3)
+        if request.body.get("tools") and last["role"] != "tool":
+            return Reply("", calls=[("add", {"a": 1, "b": 2})])
         if "<new_text>" in last["content"]:
             return Reply(f"<new_text>{words * 20}{rng.random()}</new_text>")
         if "<output>" in last["content"]:
@@ -39,7 +39,7 @@ def test_the_range_of_dollars_holds_the_bill(server, search, size, extra):
     )
     config = EvolutionConfig(search=search, reflection_minibatch_size=size, max_iterations=3)
     low, high = estimate(agent, *SETS, testset=EXAMPLES[32:], config=config).cost
-    assert not server.requests
+    assert not server.bodies
     run_sync(evolve(agent, *SETS, testset=EXAMPLES[32:], config=config))
     assert 0 < low <= server.cost <= high
 

@@ -4,7 +4,7 @@ import pytest
 
 from gepa_stoppers import ConfigurationError, EvolutionConfig, evolve, read_run
 from gepa_stoppers_llm import Agent, Critic
-from tests.llm.server import Reply
+from tests.meter.provider import Reply
 
 pytestmark = pytest.mark.anyio
 
@@ -17,7 +17,7 @@ def anyio_backend():
 async def sent(server, example, **options):
     agent = Agent(server.model(), "Help.", **options)
     await evolve(agent, [{"expected": "x", **example}], config=EvolutionConfig(max_iterations=0))
-    return [(each["role"], each["content"]) for each in server.requests[0]["messages"]]
+    return [(each["role"], each["content"]) for each in server.bodies[0]["messages"]]
 
 
 async def test_a_template_takes_columns_by_any_name_and_leaves_other_braces(server):
@@ -57,7 +57,7 @@ async def test_records_that_only_have_a_role_are_data(server):
 async def test_a_bad_input_is_refused_before_any_call(server, example, options, message):
     with pytest.raises(ConfigurationError, match=message):
         await sent(server, example, **options)
-    assert not server.requests
+    assert not server.bodies
 
 
 async def test_other_columns_reach_no_model_and_no_journal(server, tmp_path):
@@ -67,9 +67,9 @@ async def test_other_columns_reach_no_model_and_no_journal(server, tmp_path):
 
     await evolve(agent, [example], config=EvolutionConfig(max_iterations=1, run_dir=tmp_path))
 
-    [reflection] = [str(body) for body in server.requests if "<new_text>" in str(body)]
+    [reflection] = [str(body) for body in server.bodies if "<new_text>" in str(body)]
     assert '{"input":"Hi","expected":"Hello","why":"manners"}' in reflection
-    assert "example.com" not in str(server.requests) + (tmp_path / "journal.jsonl").read_text()
+    assert "example.com" not in str(server.bodies) + (tmp_path / "journal.jsonl").read_text()
     assert list(read_run(tmp_path).examples[0].fields) == ["input", "expected", "why"]
 
 

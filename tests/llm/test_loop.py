@@ -8,7 +8,7 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter
 from gepa_stoppers import ConfigurationError, StopperError, StopReason, Supervisor
 from gepa_stoppers_llm import generate_text, step_count_is
 from tests.llm.helpers import Switch, add, fired, results_of, scripted
-from tests.llm.server import Reply, calling
+from tests.meter.provider import Reply, calling
 
 pytestmark = pytest.mark.anyio
 ADD = [("add", {"a": 1})]
@@ -49,7 +49,7 @@ async def test_a_stop_in_a_tool_leaves_a_conversation_that_can_go_on(any_server)
         released.wait()
 
     tools = {"add": add, "block": block, "hang": switch.hang}
-    any_server.script(Reply(calls=[*ADD, ("block", {}), ("hang", {})]), Reply("Back."))
+    any_server.script(Reply("", calls=[*ADD, ("block", {}), ("hang", {})]), Reply("Back."))
     model = any_server.model()
 
     stopped = await generate_text(model, "Go.", system="Be brief.", tools=tools, stop_when=switch)
@@ -61,7 +61,7 @@ async def test_a_stop_in_a_tool_leaves_a_conversation_that_can_go_on(any_server)
 
     assert all("the run stopped" in each for each in results_of(stopped.steps[0])[1:])
     assert (fired(stopped), more.text) == (["Switch"], "Back.")
-    assert json.dumps(any_server.requests[1]).count("Be brief.") == 1
+    assert json.dumps(any_server.bodies[1]).count("Be brief.") == 1
 
 
 async def test_no_tool_starts_after_a_stop():
@@ -101,7 +101,7 @@ async def test_messages_may_be_plain_mappings(server):
 
     await generate_text(server.model(), messages=messages)
 
-    assert server.requests[0]["messages"] == messages
+    assert server.bodies[0]["messages"] == messages
 
 
 @pytest.mark.parametrize(
@@ -137,13 +137,15 @@ async def test_tools_called_in_the_last_answer_are_not_run():
 
 
 @pytest.mark.parametrize(("limit", "amount"), [("max_tokens", 6000), ("max_cost", 0.001)])
-async def test_the_last_answer_fits_inside_a_budget(server, limit, amount):
-    server.respond = lambda body: (
-        Reply("My best.") if server.wire.tools_are_off(body) else calling("add", a=1)
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_last_answer_fits_inside_a_budget(any_server, limit, amount):
+    server = any_server
+    server.respond = lambda request: (
+        Reply("My best.") if server.wire.tools_are_off(request.body) else calling("add", a=1)
     )
 
     result = await generate_text(
-        server.model(),
+        server.model(prices={"input": 0.15, "output": 0.6}),
         "Go.",
         tools=[add],
         stop_when={limit: amount},
@@ -153,7 +155,8 @@ async def test_the_last_answer_fits_inside_a_budget(server, limit, amount):
 
     assert (result.text, fired(result)) == ("My best.", [limit])
     assert len(result.steps) > 3
-    assert (server.tokens if limit == "max_tokens" else server.cost) <= amount
+    assert result.total_tokens == server.tokens
+    assert (server.tokens if limit == "max_tokens" else result.cost) <= amount
 
 
 async def test_a_last_answer_that_is_refused_leaves_no_trace():

@@ -9,7 +9,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from gepa_stoppers import ConfigurationError, run_sync
 from gepa_stoppers_llm import Model, ModelError, generate_text, openai
-from tests.llm.server import KEY, Reply
+from tests.meter.provider import KEY, Reply
 
 
 def ask(model):
@@ -26,19 +26,20 @@ def test_naming_a_model_imports_no_client():
 
 
 def test_a_name_or_a_mapping_will_do(server, monkeypatch):
-    assert ask({"name": "openai:gpt-4o-mini", "base_url": server.url}) == "Hello there."
-    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert ask({"name": "openai:gpt-4o-mini", "base_url": server.base_url}) == "Hello there."
+    monkeypatch.setenv("OPENAI_BASE_URL", server.base_url)
     assert ask("openai-chat:gpt-4o-mini") == "Hello there."
 
 
 def test_a_pydantic_ai_model_neither_retries_unseen_nor_shows_its_key(server):
-    server.script(Reply(f"Down for {KEY}", status=500))
-    own = OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(server.url, KEY))
+    server.script(Reply(error=f"Down for {KEY}", status=500))
+    own = OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(server.base_url, KEY))
 
     with pytest.raises(ModelError, match=r"Down for \[hidden\]"):
         ask(Model(own, retries=0))
 
-    assert len(server.requests) == 1
+    assert len(server.bodies) == 1
 
 
 def test_one_model_serves_many_event_loops_threads_and_processes(server):

@@ -5,7 +5,7 @@ import pytest
 from gepa_stoppers import ConfigurationError, EvolutionConfig, EvolutionError, Task, Trial, evolve
 from gepa_stoppers_llm import Agent, ModelError, Proposer, generate_text
 from tests.llm.helpers import STORY, scripted
-from tests.llm.server import Reply
+from tests.meter.provider import Reply
 
 pytestmark = pytest.mark.anyio
 EXAMPLES = [{"input": "Good?", "expected": "up"}, {"input": "Bad?", "expected": "down"}]
@@ -141,7 +141,7 @@ async def test_a_template_of_ones_own_is_filled_once_and_keeps_the_rules(server)
 
     await propose("a", {"a": "See {trials}."}, [Trial("case", 0)])
 
-    prompt = server.requests[0]["messages"][0]["content"]
+    prompt = server.bodies[0]["messages"][0]["content"]
     assert prompt.startswith("Fix a ({unknown}): <current_text>\nSee {trials}.\n</current_text> by")
     assert all(
         part in prompt for part in ("case", "as they are: {trials}", "50 char", "<new_text>")

@@ -7,7 +7,7 @@ import pytest
 from gepa_stoppers import ConfigurationError, StopReason, read_run, replay
 from gepa_stoppers_llm import generate_text
 from tests.llm.helpers import BOTH_WAYS, Switch, add, fired, results_of
-from tests.llm.server import KEY, Reply, calling
+from tests.meter.provider import KEY, Reply, calling
 
 pytestmark = pytest.mark.anyio
 
@@ -46,7 +46,7 @@ async def test_a_stopped_loop_carries_on_and_repeats_nothing(any_server, ask, tm
     assert [step.iteration for step in second.steps] == [1, 2, 3, 4]
     assert second.total_tokens == second.usage.total_tokens == any_server.tokens
     assert second.cost == pytest.approx(any_server.cost)
-    assert json.dumps(any_server.requests[-1]).count("paid ") == 3
+    assert json.dumps(any_server.bodies[-1]).count("paid ") == 3
     assert KEY not in (tmp_path / "journal.jsonl").read_text()
 
 
@@ -96,7 +96,9 @@ async def test_a_tool_call_that_was_cut_off_is_not_made_again(server, tmp_path):
         begun.append(1)
         await switch.hang()
 
-    server.script(Reply(calls=[("add", {"a": 1}), ("transfer", {})]), Reply("Check the account."))
+    server.script(
+        Reply("", calls=[("add", {"a": 1}), ("transfer", {})]), Reply("Check the account.")
+    )
     options = {"tools": {"add": add, "transfer": transfer}, "run_dir": tmp_path}
 
     await generate_text(server.model(), "Go.", stop_when=switch, **options)

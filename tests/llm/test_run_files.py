@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.cli.conftest import cli  # noqa: F401
-from tests.llm.server import KEY, Reply
+from tests.meter.provider import KEY, Reply
 
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Biggest US city?"}]
 CHOICES = [{"input": "Which is a fish?\n(A) cod\n(B) cow", "target": "(A)"}]
@@ -43,14 +43,14 @@ SHAPES = {
 @pytest.mark.parametrize("name", SHAPES)
 def test_right_answers_score_1(cli, server, tmp_path, name):  # noqa: F811
     data, options, answers = SHAPES[name]
-    server.respond = lambda body: Reply(answers[body["messages"][-1]["content"]])
+    server.respond = lambda request: Reply(answers[request.body["messages"][-1]["content"]])
     (tmp_path / name).write_text(data)
     (tmp_path / "prompt.md").write_text("Answer.\n")
     (tmp_path / "scoring.py").write_text("def is_polite(output, example): return 'Hello' in output")
     (tmp_path / "run.toml").write_text(
         f'trainset = "{name}"\nevolution.max_iterations = 0\n'
         '[task]\nuse = "gepa_stoppers_llm:Agent"\ninstruction_file = "prompt.md"\n'
-        f'model = {{ name = "openai:local", base_url = "{server.url}", api_key = "{KEY}" }}\n'
+        f'model = {{ name = "openai:local", base_url = "{server.base_url}", api_key = "{KEY}" }}\n'
         + options
     )
 

@@ -5,7 +5,7 @@ import pytest
 from gepa_stoppers import ConfigurationError
 from gepa_stoppers_llm import Agent, Critic, ModelError
 from tests.llm.helpers import scripted
-from tests.llm.server import Reply
+from tests.meter.provider import Reply
 
 pytestmark = pytest.mark.anyio
 
@@ -121,7 +121,7 @@ async def test_the_schema_has_every_examples_fields_and_no_answer(server):
         agent.preflight(examples, ())
         await agent.evaluate(agent.components, examples[0])
 
-    inferred, own = (body["messages"][0]["content"] for body in server.requests)
+    inferred, own = (body["messages"][0]["content"] for body in server.bodies)
     assert inferred.endswith(
         '{"type":"object","properties":'
         '{"a":{"type":"string"},"b":{"type":"array","items":{"type":"number"}}}}'

@@ -11,8 +11,8 @@ from gepa_stoppers_llm import (
     stream_text,
     tool,
 )
-from tests.llm.helpers import fired
-from tests.llm.server import Server, calling
+from tests.llm.helpers import Vendor, fired
+from tests.meter.provider import calling
 
 pytestmark = pytest.mark.anyio
 
@@ -38,7 +38,7 @@ def anyio_backend():
 
 @pytest.fixture
 def gemini():
-    with Server("google") as running:
+    with Vendor("google") as running:
         yield running
 
 
@@ -52,7 +52,7 @@ async def test_step_count_is(gemini):
         stop_when=step_count_is(5),
     )
 
-    assert len(result.steps) == len(gemini.requests) == 5
+    assert len(result.steps) == len(gemini.bodies) == 5
     assert result.explanation == "step_count_is: 5 of 5 steps taken"
 
 
@@ -120,4 +120,4 @@ async def test_stream_text(gemini):
     )
 
     assert fired(await result.result()) == ["has_tool_call"]
-    assert len(gemini.requests) == 2
+    assert len(gemini.bodies) == 2

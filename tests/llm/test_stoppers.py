@@ -96,7 +96,7 @@ async def test_a_stopper_that_could_never_fire_is_refused(server, policy, messag
     with pytest.raises(ConfigurationError, match=message):
         await generate_text(server.model(), "Go.", tools=[add], stop_when=policy)
 
-    assert not server.requests
+    assert not server.bodies
 
 
 async def test_a_loop_without_tools_refuses_tool_stoppers():

@@ -6,17 +6,17 @@ import pytest
 from gepa_stoppers import StopReason, Supervisor, report_usage
 from gepa_stoppers_llm import generate_text, stream_text
 from tests.llm.helpers import STORY, Switch, fired
-from tests.llm.server import Reply
+from tests.meter.provider import Reply
 
 pytestmark = pytest.mark.anyio
-STALLED = Reply(STORY, fault="stall")
+STALLED = Reply(STORY, fault="hang")
 
 
 async def test_text_arrives_in_pieces_and_only_when_asked_for(server):
     server.script(Reply("One two three."))
     stream = stream_text(server.model(), "Count.")
     await anyio.sleep(0.05)
-    assert not server.requests
+    assert not server.bodies
 
     assert [text async for text in stream.text_stream] == ["One ", "two ", "three."]
     assert (await stream.result()).text == "One two three."
@@ -50,7 +50,7 @@ async def test_a_stopper_cuts_a_stream_and_the_text_is_kept(server, tmp_path, na
     await generate_text(model, "And then?", messages=result.messages)
 
     assert (fired(result), result.steps[0].truncated) == ([name], True)
-    assert result.text == "".join(heard) == server.requests[-1]["messages"][1]["content"]
+    assert result.text == "".join(heard) == server.bodies[-1]["messages"][1]["content"]
     assert result.usage.unmeasured_calls == 1
 
 
@@ -76,7 +76,7 @@ async def test_no_tool_runs_for_a_reader_who_has_left(server):
         await anyio.sleep(0.1)
     result = await stream.result()
 
-    assert (paid, len(server.requests)) == ([], 1)
+    assert (paid, len(server.bodies)) == ([], 1)
     assert result.steps[0].tool_results[0].is_error
 
 
@@ -85,7 +85,7 @@ async def test_closing_an_unread_stream_sends_nothing(server):
 
     await stream.aclose()
 
-    assert ((await stream.result()).total_tokens, server.requests) == (0, [])
+    assert ((await stream.result()).total_tokens, server.bodies) == (0, [])
 
 
 async def test_the_readers_own_code_is_not_part_of_the_run(server):

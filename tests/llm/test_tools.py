@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from gepa_stoppers import ConfigurationError
 from gepa_stoppers_llm import Field, generate_text, tool
 from tests.llm.helpers import add, results_of, scripted
-from tests.llm.server import Reply, calling
+from tests.meter.provider import Reply, calling
 
 pytestmark = pytest.mark.anyio
 
@@ -117,7 +117,7 @@ async def test_the_calls_of_one_reply_run_at_once():
 
 
 async def test_a_call_that_the_cap_cut_off_is_not_run(server):
-    server.script(Reply("Too many words.", [("add", {"a": 1})]), Reply("Sorry."))
+    server.script(Reply("", [("add", {"a": 1}), ("add", {"a": 2})]), Reply("Sorry."))
 
     result = await generate_text(server.model(), "Go.", tools=[add], max_output_tokens=1)
 
@@ -130,7 +130,7 @@ async def test_text_that_is_not_unicode_can_still_be_sent(server, value, sent):
 
     await generate_text(server.model(), "Go\udce9", system="In\udce9", tools={"ls": lambda: value})
 
-    system, prompt, _, result = (each["content"] for each in server.requests[1]["messages"])
+    system, prompt, _, result = (each["content"] for each in server.bodies[1]["messages"])
     assert (system, prompt, result) == ("In?", "Go?", sent)
 
 

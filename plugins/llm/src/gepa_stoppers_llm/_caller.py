@@ -88,7 +88,7 @@ class Caller:
             self.usage = sum(map(TokenUsage.of, step.records), self.usage)
         if step.problem:
             refusal = ModelError(f"{client.name}: {step.problem}")
-            refusal.status_code = failure.status_code
+            refusal.status_code = failure.status_code or step.records[-1].status
             raise refusal
         return failure
 
