@@ -1,3 +1,5 @@
+import time
+
 import anyio
 
 from gepa_stoppers import Supervisor, report_usage
@@ -18,6 +20,18 @@ async def eventually(condition):
     with anyio.fail_after(30):
         while not condition():  # noqa: ASYNC110
             await anyio.sleep(0.01)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def costs(use):
+    """Of a period or a label in `budget show --json`."""
+    return tuple(use[part]["cost"] for part in ("reported", "estimated", "reserved"))
 
 
 def whole_chain(error):

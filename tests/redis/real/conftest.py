@@ -84,6 +84,15 @@ class RedisServer:
     def total(self, meter):
         return float(self.client.hget("gepa-stoppers:budget:team", meter) or 0)
 
+    def line(self):
+        """The dollars that each run in line wants."""
+        places = json.loads(self.client.hget("gepa-stoppers:details:team", "line") or "{}")
+        return [float(place["wants"]["cost"]) for place in places]
+
+    def end_leases(self):
+        """As if no run had been heard from for a long time."""
+        self.client.delete(*self.client.keys("gepa-stoppers:lease:*"))
+
 
 @pytest.fixture
 def server(tmp_path_factory, monkeypatch):

@@ -5,14 +5,13 @@ import os
 import subprocess
 import sys
 import threading
-import time
 
 import psutil
 import pytest
 
 from gepa_stoppers import Supervisor
 from tests.meter.provider import Provider, Reply
-from tests.redis.helpers import spend
+from tests.redis.helpers import spend, wait_until
 from tests.telemetry.conftest import receiver  # noqa: F401
 
 pytestmark = pytest.mark.timeout(600)
@@ -69,13 +68,6 @@ def kill(process):
                 each.kill()
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 @pytest.fixture
 def fleet(server, house, receiver):  # noqa: F811
     house(
@@ -111,7 +103,7 @@ def test_eight_commands_share_a_monthly_limit(fleet, budget_command, receiver, k
     spent = {row["value"]: row["spent"]["cost"] for row in use()["labels"]["job"]}
     assert 0.9 <= provider.cost <= 1
     assert len(spent) == 8
-    # A killed call counts as its reservation, which is about twice what it was billed.
+    # A killed call counts as the whole of its small cap, which is about twice what it was billed.
     assert provider.cost - 1e-9 <= sum(spent.values()) <= provider.cost + killed * 0.004 + 1e-9
     [warning] = receiver.events
     assert warning["limit"]["passed"] == 0.8
@@ -125,6 +117,7 @@ def test_thirty_jobs_that_fit_all_get_their_answer(fleet, budget_command):
     processes = [fleet.launch(f"job {n}", ONCE, 4000) for n in range(30)]
     for process in processes:
         process.stdout.readline()
+    wait_until(lambda: provider.in_flight == 8)
     all_have_begun.set()
 
     assert [process.stdout.read() for process in processes] == ["assistant\n"] * 30
