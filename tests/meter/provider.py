@@ -41,7 +41,6 @@ _BEDROCK_PRICES = {
     "us.anthropic.claude-sonnet-4-6": (3.3, 16.5),
 }
 _CACHE_WRITE_SURCHARGE = 0.25
-_CLAUDE_VERSIONS = {"vertex": "vertex-2023-10-16", "bedrock": "bedrock-2023-05-31"}
 
 
 @dataclass
@@ -244,7 +243,7 @@ class Provider:
         if route.cloud == "azure" and model not in self.deployments:
             return _refusal(wire, 404, "The API deployment for this resource does not exist.")
         if route.cloud and wire in (messages, invoke_claude):
-            if body.get("anthropic_version") != _CLAUDE_VERSIONS[route.cloud]:
+            if "anthropic_version" not in body:
                 return _refusal(wire, 400, "anthropic_version: Field required")
             if "model" in body or (route.cloud == "bedrock" and "stream" in body):
                 return _refusal(wire, 400, "Extra inputs are not permitted")

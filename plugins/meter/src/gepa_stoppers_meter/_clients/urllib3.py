@@ -11,6 +11,7 @@ from typing import Any
 
 from .._exchange import Exchange
 from .._http import Head, Request
+from .._replies import is_stream
 from .intercept import PossibleCall
 from .patching import Patch
 from .relays import BlockingRelay
@@ -75,6 +76,7 @@ def requests_patches(adapters: Any) -> Iterator[Patch]:
 def botocore_patches(endpoint: Any) -> Iterator[Patch]:
     from botocore import exceptions, httpsession
     from botocore.awsrequest import AWSResponse
+    from botocore.response import StreamingBody
 
     names = ("EndpointConnectionError", "ConnectTimeoutError", "ProxyConnectionError")
     unsent = tuple(getattr(exceptions, name) for name in names)
@@ -86,6 +88,14 @@ def botocore_patches(endpoint: Any) -> Iterator[Patch]:
         request.with_body = lambda body: original(params | {"body": body}, *rest, **kwargs)
         return request
 
+    def chunks_of(response: Any, is_unread: bool, has_events: bool) -> Iterator[bytes]:
+        if is_unread and has_events:
+            yield from response.raw.stream()
+        elif is_unread:  # Only this class notices that a body is shorter than its stated length.
+            yield StreamingBody(response.raw, response.headers.get("content-length")).read()
+        else:
+            yield response.content
+
     def metered(original: Any, _: object, args: Any, kwargs: Any) -> Any:
         request = args[0] if args else kwargs["request"]
         if not (exchange := _exchange(request)):
@@ -96,10 +106,8 @@ def botocore_patches(endpoint: Any) -> Iterator[Patch]:
             is_same = content == _content(request)
             response = original(request if is_same else request.with_body(content))
             with closing(response.raw):
-                chunks = (
-                    response.raw.stream() if request.stream_output else iter([response.content])
-                )
-                yield Head(response.status_code, list(response.headers.items())), chunks
+                head = Head(response.status_code, list(response.headers.items()))
+                yield head, chunks_of(response, request.stream_output, is_stream(head))
 
         body = _Body(BlockingRelay(exchange, send, unsent, can_sign=hasattr(request, "with_body")))
         return AWSResponse(request.url, body.status, body.headers, body)
