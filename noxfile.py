@@ -176,6 +176,7 @@ def bench(session: nox.Session) -> None:
 def stress(session: nox.Session) -> None:
     """Kill runs, or fuzz the parsers, at length. Give `-- kills` or `-- fuzz`."""
     _install(session, *STANDARD, "llm[openai]")
+    session.install("pillow")
     session.run("python", "-m", "stress", *session.posargs)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .guards import AGENTBUDGET, SHEKEL
 from .rows import (
+    agent_runs,
     banking77,
     budget,
     concurrency,
@@ -14,6 +15,7 @@ from .rows import (
     journal,
     kills,
     meter,
+    recorded_calls,
     scale,
     search,
     startup,
@@ -37,6 +39,9 @@ ROWS = {
     "waiting": scale.waiting_calls,
     "memory": scale.memory,
     "overspend": meter.overshoot,
+    "agent-runs": agent_runs.finished,
+    "sharing": agent_runs.sharing,
+    "recorded-calls": recorded_calls.faults,
     "call-time": meter.latency,
     "streams": meter.streams,
     "exec-memory": meter.memory,
@@ -47,6 +52,13 @@ ROWS = {
     "import": startup.imports,
     "plugins": startup.many_plugins,
 }
+FOLDERS = {
+    "agent-calls": ("calls.json", ", for the rows agent-runs and sharing"),
+    "banking77": ("task.py", ", train.csv, val.csv and test.csv, for the row of this name"),
+    "recorded-calls": ("calls.jsonl.xz", ", for the row of this name"),
+    "tasks": ("tasks.py", ", with more tasks for the search rows"),
+}
+"""Data that is not in this project. A row that needs it is not measured without it."""
 
 
 def main() -> None:
@@ -68,25 +80,14 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("rows", nargs="*", help=f"by default all of: {', '.join(ROWS)}")
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that rows run")
-    parser.add_argument(
-        "--banking77",
-        type=Path,
-        metavar="FOLDER",
-        help="holds task.py, train.csv, val.csv and test.csv; without it that row is not measured",
-    )
-    parser.add_argument(
-        "--tasks",
-        type=Path,
-        metavar="FOLDER",
-        help="holds a tasks.py, with more tasks for the search rows",
-    )
+    for name, (file, purpose) in FOLDERS.items():
+        parser.add_argument(f"--{name}", type=Path, metavar="FOLDER", help=f"holds {file}{purpose}")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"no row is named {unknown[0]!r}. Choose from {', '.join(ROWS)}")
-    if options.banking77 and not (options.banking77 / "task.py").is_file():
-        parser.error(f"{options.banking77} has no task.py")
-    if options.tasks and not (options.tasks / "tasks.py").is_file():
-        parser.error(f"{options.tasks} has no tasks.py")
+    for name, (file, _) in FOLDERS.items():
+        if (folder := getattr(options, name.replace("-", "_"))) and not (folder / file).is_file():
+            parser.error(f"{folder} has no {file}")
     return options
 
 

@@ -1,84 +1,118 @@
-"""The meter's reading of requests and replies, in each provider's format."""
+"""Requests, their media and their replies, in each wire format, through `meter()`.
 
+The transport is a function, so no connection is made.
+"""
+
+import base64
+import functools
+import io
 import json
 import math
 from pathlib import Path
 from random import Random
-from types import SimpleNamespace
 from typing import Any
 
-from gepa_stoppers_meter._books import Books
-from gepa_stoppers_meter._call import parse
-from gepa_stoppers_meter._exec.options import from_flags
-from gepa_stoppers_meter._formats.base import Format
-from gepa_stoppers_meter._formats.routes import format_of
-from gepa_stoppers_meter._http import Head, Request
-from gepa_stoppers_meter._quote import Quote
-from gepa_stoppers_meter._replies import Reply, Stream
-from tests.meter.asking import FORMATS, asking
-from tests.meter.wire import chat, gemini, messages, responses
-from tests.meter.wire.turn import Turn
+import httpx2
+import pypdf
+from PIL import Image
 
+from gepa_stoppers import CallRecord, CallRequest, ToolStep
+from gepa_stoppers_meter import meter
+
+from .calls import CALLS, READ, WRITTEN, Call
 from .mutating import mutated_bytes, mutated_json
 
-_WRITERS = {"chat": chat, "responses": responses, "messages": messages, "gemini": gemini}
-_OPTIONS = from_flags([], None, allow_unbounded=False)
-_IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-_EXTRAS = [
-    {},
-    {"tools": [{"type": "function", "function": {"name": "look", "parameters": {}}}]},
-    {"messages": [{"role": "user", "content": [_IMAGE]}], "service_tier": "flex"},
-    {"input": [{"type": "reasoning", "id": "rs_1"}], "previous_response_id": "resp_1"},
-]
+_DISTANT = [{"max_cost": 10**6}, {"max_tokens": 10**12}]
+_NEAR = [{"max_cost": 0.05}, {"max_tokens": 30_000}]
+_TARGETS = {"nothing": 1, "media": 4, "request": 8, "reply": 8}
+"""What is changed, and how often. A valid call shows that the others reach the meter."""
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self.steps: tuple[ToolStep, ...] = ()
+        self.failure: Exception | None = None
+        self.records: list[CallRecord] = []
+
+    async def before_call(self, request: CallRequest) -> None:
+        try:
+            self.steps = request.steps
+        except Exception as failure:  # The run would take it for this observer's own fault.
+            self.failure = failure
+
+    def on_call(self, call: CallRecord) -> None:
+        self.records.append(call)
 
 
 def try_one(rng: Random, folder: Path) -> None:
-    name, stream = rng.choice(FORMATS), rng.random() < 0.5
-    sample = asking(name, stream=stream, n=rng.choice([1, 3]), **rng.choice(_EXTRAS))
-    request = Request("POST", f"http://127.0.0.1{sample.path}", {})
-    format = format_of(request, for_a_provider=True)
-    assert format is not None
-    is_about_the_request = rng.random() < 0.4
-    content = _mutated(rng, sample.body) if is_about_the_request else _json(sample.body)
-    body = parse(content, format)
-    quote = Quote(request, format, body, rng.choice([["tokens"], ["cost"]]), _OPTIONS, Books())
-    worst = quote.worst_case(cap := format.cap(body) or 100)
-    assert worst.cost is None or worst.cost > 0
-    assert worst.tokens > cap, "a bound leaves no room for the input"
-    if is_about_the_request:
-        return
+    [target] = rng.choices(list(_TARGETS), list(_TARGETS.values()))
+    media = [rng.choice(_images()), _pdf()]
+    if target == "media":
+        media = [mutated_bytes(rng, each) for each in media]
+    call = rng.choice(CALLS)(rng.random() < 0.5, *(base64.b64encode(it).decode() for it in media))
+    content = _mutated(rng, call.body) if target == "request" else _json(call.body)
+    reply = _reply(rng, call, is_changed=target == "reply")
+    size = rng.choice([7, 100, 10_000])
 
-    turn = Turn(quote.model, ["Hi ", "there"], [("1", "look", {})], 1, False, 20, 3, True, {}, {})
-    asked = SimpleNamespace(
-        body=sample.body | {"stream_options": {"include_usage": True}}, query={"alt": "sse"}
-    )
-    if stream:
-        reply = _streamed(rng, format, list(_WRITERS[name].chunks(turn, asked)))
-    else:
-        reply = Reply(Head(200, []), format)
-        reply.feed(_mutated(rng, _WRITERS[name].whole(turn, asked)))
-        reply.end()
-    quote.reached(cap, reply.reading)
-    if billed := quote.bill(reply.reading):
-        assert billed.tokens > 0
-        assert billed.cost is None or 0 <= billed.cost < math.inf
+    def serve(request: httpx2.Request) -> httpx2.Response:
+        if request.url.raw_path.decode() != call.path:  # It asks for a count of tokens.
+            return httpx2.Response(
+                200, content=_mutated(rng, {"input_tokens": 9, "totalTokens": 9})
+            )
+        pieces = (reply[start : start + size] for start in range(0, len(reply), size))
+        return httpx2.Response(200, headers={"content-type": call.content_type}, content=pieces)
+
+    policy = rng.choice(_DISTANT if target == "nothing" else _DISTANT + _NEAR)
+    watcher, received = _Watcher(), None
+    with (
+        httpx2.Client(transport=httpx2.MockTransport(serve)) as client,
+        meter(policy, observers=[watcher], prices={"input": 1, "output": 4}) as metered,
+    ):
+        received = client.post(f"http://127.0.0.1{call.path}", content=content).content
+    if watcher.failure:
+        raise watcher.failure
+
+    result, records = metered.result, watcher.records
+    assert sum(each.tokens for each in records) == result.total_tokens
+    assert all(each.tokens >= 0 and 0 <= (each.cost or 0) < math.inf for each in records)
+    if target != "request":
+        [step] = watcher.steps
+        assert step.tool_calls[0].arguments == {"a": 1}
+        assert "seen" in step.tool_results[0].result
+    if target != "request" and policy in _DISTANT:
+        assert len(records) == 1
+        assert received == reply, "the client got other bytes than were sent"
+        assert target == "reply" or result.total_tokens == READ + WRITTEN
 
 
-def _streamed(rng: Random, format: Format, texts: list[str]) -> Reply:
-    """One event is changed, and the bytes arrive in pieces of any size."""
-    events = [text.encode() for text in texts]
-    place = rng.choice([0, -1, -2, rng.randrange(len(events))])
-    head, brace, rest = events[place].partition(b"{")
-    if brace and rng.random() < 0.7:
-        events[place] = head + _mutated(rng, json.loads(brace + rest)) + b"\n\n"
-    else:
-        events[place] = mutated_bytes(rng, events[place])
-    sent, size = b"".join(events), rng.choice([7, 100, 10_000])
-    reply = Stream(Head(200, []), format, hide_usage=False, our_cap=rng.random() < 0.5)
-    chunks = (sent[start : start + size] for start in range(0, len(sent), size))
-    passed = [part for chunk in chunks for part in reply.feed(chunk)]
-    assert b"".join([*passed, *reply.end()]) == sent, "the client got other bytes than were sent"
-    return reply
+def _reply(rng: Random, call: Call, *, is_changed: bool) -> bytes:
+    """One frame is changed: its document, or else its bytes and so its framing."""
+    frames = [each.wrap(_json(each.document)) for each in call.frames]
+    if is_changed:
+        place = rng.choice([0, -1, -2, rng.randrange(len(frames))]) % len(frames)
+        document, wrap = call.frames[place]
+        if document and rng.random() < 0.7:
+            frames[place] = wrap(_mutated(rng, document))
+        else:
+            frames[place] = mutated_bytes(rng, frames[place])
+    return b"".join(frames)
+
+
+@functools.cache
+def _images() -> list[bytes]:
+    files = {format: io.BytesIO() for format in ("PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP")}
+    for format, file in files.items():
+        Image.new("RGB", (9, 7)).save(file, format)
+    return [file.getvalue() for file in files.values()]
+
+
+@functools.cache
+def _pdf() -> bytes:
+    writer, file = pypdf.PdfWriter(), io.BytesIO()
+    for _ in range(2):
+        writer.add_blank_page(100, 100)
+    writer.write(file)
+    return file.getvalue()
 
 
 def _mutated(rng: Random, document: Any) -> bytes:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from gepa_stoppers import StopReason, read_run
 from gepa_stoppers_llm._results import CANCELLED
+from tests.core.real.billing import billed_requests, check_records
 from tests.core.real.test_killed_loops import STEPS, effects, pay_twice, step_of, tool_loop
+from tests.meter.provider import Provider
 
 from .loop import Call, Loop
-from .provider import Provider
 
 
 class ToolLoop(Loop):
@@ -19,14 +20,15 @@ class ToolLoop(Loop):
 
     def __init__(self, folder: Path, seed: int) -> None:
         super().__init__(folder, seed)
-        self._provider = self.enter_context(Provider(pay_twice))
+        self._provider = self.enter_context(Provider())
+        self._provider.respond, self._provider.checks_tools = pay_twice, True
         self._tokens = 40_000 if self.has_budget else 10**9
 
     def attempt(self) -> None:
         tool_loop(self._provider.url, {"max_tokens": self._tokens}, self.folder)
 
     def paid(self) -> list[Call]:
-        return list(map(step_of, self._provider.settled_requests()))
+        return list(map(step_of, billed_requests(self._provider)))
 
     def recorded(self) -> list[Call | None]:
         keys = (json.loads(fact["key"]) for fact in self.facts("result"))
@@ -34,13 +36,14 @@ class ToolLoop(Loop):
 
     def check(self, kills: int) -> None:
         result, done = read_run(self.run_dir).result, effects(self.folder)
-        assert self._provider.tokens <= result.total_tokens <= self._tokens
+        check_records(self.run_dir, self._provider)
+        assert result.total_tokens <= self._tokens
         assert max(done.values(), default=1) == 1, "a tool had its effect twice"
         if self.has_budget:
             assert [cause.name for cause in result.stopped_by] == ["max_tokens"]
             return
         assert (result.stop_reason, result.total_iterations) == (StopReason.COMPLETED, STEPS + 1)
-        messages = self._provider.requests[-1]["messages"]
+        messages = billed_requests(self._provider)[-1]["messages"]
         told = [message["content"] for message in messages if message["role"] == "tool"]
         calls = [f"{step} {part}" for step in range(STEPS) for part in (0, 1)]
         for call, text in zip(calls, told, strict=True):
