@@ -136,15 +136,15 @@ async def test_each_model_of_a_fallback_is_bounded_and_priced_as_itself(server):
     server.script(Reply(status=503), Reply())
     provider, calls = OpenAIProvider(server.base_url, KEY), Calls()
     model = FallbackModel(
-        *(OpenAIChatModel(name, provider=provider) for name in ("gpt-4o-mini", "gpt-5-mini"))
+        *(OpenAIChatModel(name, provider=provider) for name in ("gpt-4o-mini", "gpt-5.4-mini"))
     )
 
     result = await generate_text(model, "Hi.", stop_when={"max_cost": 0.001}, observers=calls)
 
     made = [(each.model, each.outcome) for each in calls.records]
-    assert made == [("gpt-4o-mini", "failed"), ("gpt-5-mini", "answered")]
+    assert made == [("gpt-4o-mini", "failed"), ("gpt-5.4-mini", "answered")]
     assert result.cost == pytest.approx(server.cost)
-    assert 400 < server.caps[1] < 500 < server.caps[0]
+    assert 150 < server.caps[1] < 222 < 1500 < server.caps[0]
 
 
 async def test_a_house_cost_limit_holds_in_the_tool_loop(server, house):

@@ -1,11 +1,14 @@
 import random
 
 import pytest
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from gepa_stoppers import EvolutionConfig, estimate, evolve, run_sync
 from gepa_stoppers_llm import Agent, Critic
 from tests.llm.helpers import add
-from tests.meter.provider import Reply
+from tests.meter.provider import KEY, Reply
 
 EXAMPLES = [{"input": f"Why is {n} odd? " * (1 + n % 5), "expected": "word"} for n in range(36)]
 SETS = EXAMPLES[:24], EXAMPLES[24:32]
@@ -48,6 +51,15 @@ def test_output_caps_narrow_the_range(server):
     caps = {"max_output_tokens": 10, "max_reflection_tokens": 500}
     wide, narrow = (estimate(Agent(server.model(), "", **a), *SETS).cost for a in ({}, caps))
     assert wide[0] == narrow[0] < narrow[1] < wide[1] / 2
+
+
+def test_a_fallback_ranges_from_its_cheapest_model_to_its_dearest(server):
+    provider = OpenAIProvider(server.base_url, KEY)
+    models = [OpenAIChatModel(name, provider=provider) for name in ("gpt-4o-mini", "gpt-6.1-terra")]
+    cheap, dear, both = (
+        estimate(Agent(model, "Answer."), *SETS).cost for model in (*models, FallbackModel(*models))
+    )
+    assert both == (cheap[0], dear[1])
 
 
 def test_a_model_with_no_price_is_estimated_in_tokens_alone(server):

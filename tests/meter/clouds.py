@@ -183,3 +183,4 @@ def stopped_by(metered):
 
 
 FIXTURES = no_cloud_settings, aws, clients, ask
+"""A test module binds these to their names, which is how pytest finds them."""

@@ -20,7 +20,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestParameters
 
-from gepa_stoppers_meter import Meter, ModelName, OptionNames, Options
+from gepa_stoppers_meter import Meter, ModelName, OptionNames, Options, Price
 
 from ._connections import connected_to, keep_open
 from ._models import Model
@@ -69,6 +69,11 @@ class Client:
         """Refuse a budget that could not hold with this model."""
         for name in self._names if "cost" in needs else ():
             self.meter.require_price(name)
+
+    def prices(self) -> list[Price]:
+        """Each that a call may be billed at. Empty if any of its models has no known price."""
+        known = [self.meter.prices_of(name) for name in self._names]
+        return [price for prices in known for price in prices] if all(known) else []
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:

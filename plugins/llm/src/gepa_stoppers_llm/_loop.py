@@ -27,7 +27,7 @@ from ._conversation import Conversation
 from ._errors import check_arguments
 from ._models import as_model
 from ._outbox import Outbox
-from ._policy import SUPPLIES, is_budgeted, tool_loop_policy
+from ._policy import SUPPLIES, tool_loop_policy
 from ._reasoning import NATIVE_TAGS, as_written, without_reasoning
 from ._request import Request
 from ._results import TextResult, TokenUsage
@@ -93,7 +93,8 @@ class ToolLoop:
         return cast(TextResult, run.result)
 
     async def _take_steps(self, run: AsyncRun) -> None:
-        leave_room = self._final_answer and bool(self._tools) and is_budgeted(run.policy.needs)
+        is_budgeted = not {"tokens", "cost"}.isdisjoint(run.policy.needs)
+        leave_room = self._final_answer and bool(self._tools) and is_budgeted
         while True:
             reply = await self._step(run, leave_room=leave_room)
             if not reply.response.tool_calls:

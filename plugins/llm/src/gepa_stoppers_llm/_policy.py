@@ -22,7 +22,3 @@ def tool_loop_policy(stop_when: object, tool_names: Collection[str]) -> Policy:
                 f"tools ({', '.join(tool_names) or 'there are none'}), so it could never fire"
             )
     return policy if policy.leaves else build_policy(step_count_is(_DEFAULT_STEPS))
-
-
-def is_budgeted(needs: Collection[str]) -> bool:
-    return "tokens" in needs or "cost" in needs

@@ -46,7 +46,7 @@ def call(model: Model, read: Tokens, written: Tokens) -> tuple[Usage, Usage]:
     """The cost is NaN if the model has no known price."""
     from pydantic_ai.usage import RequestUsage  # Slow to import.
 
-    prices = (client := client_of(model)).meter.prices_of(client.model_name)
+    prices = client_of(model).prices()
     least_read, most_read = int(read.low), math.ceil(read.high + _TOKENS_AROUND_CALL)
     cheapest = RequestUsage(
         input_tokens=least_read,
