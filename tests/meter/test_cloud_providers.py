@@ -1,5 +1,8 @@
 """Azure, Vertex and Bedrock, through their own SDKs."""
 
+import io
+import re
+from contextlib import closing
 from types import SimpleNamespace
 
 import botocore.config
@@ -13,6 +16,7 @@ from tests.meter import clouds
 from tests.meter.clouds import (
     AWS_ERROR,
     HI,
+    LLAMA,
     NOVA,
     STORY,
     WAYS,
@@ -143,18 +147,37 @@ def test_a_request_that_cannot_be_signed_again_is_sent_whole_or_not_at_all(
     assert "whose cap cannot be lowered" in metered.result.explanation
 
 
-def test_a_stream_that_our_cap_cuts_ends_in_an_error_that_boto3_raises(provider, clients):
-    heard = []
+@pytest.mark.parametrize("model", [NOVA, LLAMA])
+def test_a_stream_that_our_cap_cuts_ends_in_an_error_that_boto3_raises(provider, clients, model):
+    heard, bedrock = [], clients.bedrock
 
     with meter({"max_cost": 1}, max_output_tokens=5) as metered:
-        request = {"modelId": NOVA, "messages": converse_body(None)["messages"]}
-        events = clients.bedrock.converse_stream(**request)["stream"]
+        if model == NOVA:
+            messages = converse_body(None)["messages"]
+            events = bedrock.converse_stream(modelId=model, messages=messages)["stream"]
+        else:
+            reply = bedrock.invoke_model_with_response_stream(modelId=model, body='{"prompt":"Hi"}')
+            events = reply["body"]
         with pytest.raises(botocore.exceptions.EventStreamError, match="cut at 5 tokens"):
-            heard.extend(name for event in events for name in event)
+            heard.extend(events)
 
-    assert heard.count("contentBlockDelta") == 5
-    assert "messageStop" not in heard
+    assert str(heard).count("word") == 5
+    assert not re.search("max_tokens|length", str(heard))
     assert metered.result.cost == pytest.approx(provider.cost)
+
+
+def test_boto3s_retry_sends_a_body_that_is_a_file_again(provider, aws, monkeypatch):
+    monkeypatch.setattr("botocore.retryhandler.random", SimpleNamespace(random=lambda: 0))
+    provider.script(Reply(status=500), Reply())
+    body = io.BytesIO(b'{"prompt": "Hi", "max_gen_len": 50}')
+
+    with (
+        closing(aws.client("bedrock-runtime", endpoint_url=provider.url)) as bedrock,
+        meter({"max_cost": 1}),
+    ):
+        bedrock.invoke_model(modelId=LLAMA, body=body)
+
+    assert [each.raw for each in provider.requests] == [body.getvalue()] * 2
 
 
 @boto3_ways

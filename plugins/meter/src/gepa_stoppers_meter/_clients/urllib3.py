@@ -146,7 +146,16 @@ def _content(request: Any) -> bytes:
     """A body that can be read only once is put back as bytes."""
     body = request.body or b""
     if not isinstance(body, str | bytes | bytearray):
-        body = request.body = body.read() if hasattr(body, "read") else b"".join(body)
+        body = request.body = _read(body) if hasattr(body, "read") else b"".join(body)
         request.headers.pop("Transfer-Encoding", None)
         request.headers["Content-Length"] = str(len(body))
     return body.encode() if isinstance(body, str) else bytes(body)
+
+
+def _read(file: Any) -> Any:
+    """It is left where it was, if it can be, since botocore makes a retry from the same file."""
+    if not (hasattr(file, "seekable") and file.seekable()):
+        return file.read()
+    start, content = file.tell(), file.read()
+    file.seek(start)
+    return content
