@@ -100,7 +100,7 @@ def test_work_gets_its_grace_until_a_second_signal():
 
     async def evaluate(candidate, example):
         terminate()
-        await anyio.sleep(0.1)
+        await anyio.sleep(0.11)
         survived.append(True)
         with hanging("async", terminate) as hang:
             await hang()
@@ -149,10 +149,10 @@ with Supervisor("signal"):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_that_arrives_twice_counts_once_towards_the_third(number, passed_on):
+def test_a_signal_that_arrives_twice_counts_once(number, passed_on):
     with SignalStopper() as stopper:
         press(number, times=2)
-        assert stopper.grace == 0
+        assert (stopper(make_state()), stopper.grace) == (True, 5)
         press(number, times=2)
         assert (stopper.grace, passed_on) == (0, [])
         press(number, times=2)

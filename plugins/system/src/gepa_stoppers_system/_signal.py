@@ -127,15 +127,15 @@ class SignalStopper(Stopper):
         self.cleanup()
 
     def _receive(self, number: signal.Signals) -> bool:
+        if (now := time.monotonic()) < self._echoes_until.get(number, -math.inf):
+            return True
+        self._echoes_until[number] = now + _ECHO_SECONDS
+        self._count += 1
         if self._received is not None:
             self.grace = 0.0
         self._received = self._received or number
         for wake in self._wakers.copy():
             wake()
-        if (now := time.monotonic()) < self._echoes_until.get(number, -math.inf):
-            return True
-        self._echoes_until[number] = now + _ECHO_SECONDS
-        self._count += 1
         return self._count <= 2
 
     def _forget(self) -> None:
