@@ -83,3 +83,21 @@ def test_a_deadline_without_an_offset_is_local_and_a_bare_date_is_refused():
 )
 def test_conformance(name, options):
     check_stopper(name, options)
+
+
+@pytest.mark.parametrize(
+    ("parts", "added"),
+    [
+        ({"estimated_cost": 0.25}, " ($0.25 of it estimated)"),
+        ({"reserved_cost": 2.0}, ", and $2.00 reserved"),
+        (
+            {"estimated_cost": 0.0004, "reserved_cost": 9.0},
+            " ($0.0004 of it estimated), and $9.00 reserved",
+        ),
+        ({"estimated_cost": 1e-17, "reserved_cost": 1e-17}, ""),
+    ],
+)
+def test_a_cost_limit_tells_estimates_and_reservations_from_the_bill(parts, added):
+    limit, state = MaxCostStopper(10), make_state(cost=1.0, **parts)
+    assert limit.explain(state) == f"$1.00 of $10.00 spent{added}"
+    assert (limit(state), limit.used(state)) == (False, 0.1)

@@ -7,6 +7,8 @@ from pydantic import Field
 
 from gepa_stoppers import Count, Grace, Number, Remaining, Stopper, StopperState, validated
 
+_ROUNDING_ERROR = 1e-9
+
 
 class MaxEvaluationsStopper(Stopper):
     """Stop when this many evaluations have started."""
@@ -92,14 +94,24 @@ class MaxCostStopper(Stopper):
 
     def __call__(self, state: StopperState) -> bool:
         # Ten charges of $0.10 add up to a hair under $1, which must not buy an eleventh.
-        return state.cost >= self.max_cost * (1 - 1e-9)
+        return state.cost >= self.max_cost * (1 - _ROUNDING_ERROR)
 
     def explain(self, state: StopperState) -> str:
         digits = max(2, 2 - math.floor(math.log10(self.max_cost)))
-        return f"${state.cost:,.{digits}f} of ${self.max_cost:,.{digits}f} spent"
+        text = f"${state.cost:,.{digits}f} of ${self.max_cost:,.{digits}f} spent"
+        if state.estimated_cost > _ROUNDING_ERROR:
+            text += f" ({_dollars(state.estimated_cost, digits)} of it estimated)"
+        if state.reserved_cost > _ROUNDING_ERROR:
+            text += f", and {_dollars(state.reserved_cost, digits)} reserved"
+        return text
 
     def used(self, state: StopperState) -> float:
         return min(1.0, state.cost / self.max_cost)
 
     def remaining(self, state: StopperState) -> Remaining:
         return Remaining(cost=0.0 if self(state) else self.max_cost - state.cost)
+
+
+def _dollars(amount: float, digits: int) -> str:
+    """With more digits if these would show it as nothing."""
+    return f"${amount:,.{max(digits, -math.floor(math.log10(amount)))}f}"
