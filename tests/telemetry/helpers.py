@@ -2,7 +2,16 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from gepa_stoppers import Evaluation, EvolutionConfig, Supervisor, Task, evolve, report_usage
+from gepa_stoppers import (
+    Evaluation,
+    EvolutionConfig,
+    ModelCall,
+    Supervisor,
+    Task,
+    evolve,
+    report_usage,
+)
+from gepa_stoppers.testing import make_record
 
 SECRET = "hunter2-s3cret"
 HANG, DISCONNECT = "hang", "disconnect"
@@ -76,3 +85,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _refuse(constant):
     raise ValueError(f"{constant} is not JSON")
+
+
+async def loop_that_loses_a_call(observers):
+    """Its one iteration ends with $0.50 reported, $0.25 estimated and $2 reserved."""
+    async with Supervisor(observers=observers) as run:
+        ModelCall().note(make_record(input_tokens=1, cost=0.5))
+        ModelCall().note(make_record(outcome="lost", input_tokens=1, cost=0.25, estimated=True))
+        async with (call := ModelCall()).reserve(tokens=1, cost=2):
+            await run.record(score=1)
+            call.withdraw()

@@ -24,7 +24,7 @@ def test_the_samples_do_what_the_page_says(receiver, tmp_path, monkeypatch):
     [shown] = [json.loads(sample.text) for sample in samples(PAGE) if sample.language == "json"]
     assert list(map(without_what_varies, receiver.events)) == [without_what_varies(shown)]
     observers = build_observers(tomllib.loads((tmp_path / "run.toml").read_text())["observe"])
-    assert list(map(type, observers)) == [OtelObserver, WebhookObserver]
+    assert list(map(isinstance, observers, [OtelObserver, WebhookObserver])) == [True, True]
 
 
 def test_the_page_lists_every_option():

@@ -11,7 +11,7 @@ from opentelemetry.trace import ProxyTracerProvider, StatusCode
 
 from gepa_stoppers import ConfigurationError, StopReason, Supervisor
 from gepa_stoppers_telemetry import OtelObserver
-from tests.telemetry.helpers import SECRET, evolution, loop
+from tests.telemetry.helpers import SECRET, evolution, loop, loop_that_loses_a_call
 
 pytestmark = pytest.mark.anyio
 
@@ -160,3 +160,15 @@ async def test_with_no_sdk_it_warns_and_the_run_goes_on(caplog, monkeypatch):
     monkeypatch.setattr("opentelemetry.trace.get_tracer_provider", ProxyTracerProvider)
     assert (await loop("otel")).total_iterations == 3
     assert "spans go nowhere" in caplog.text
+
+
+async def test_estimated_and_reserved_money_have_their_own_figures(sdk):
+    await loop_that_loses_a_call(sdk.observer)
+    metrics, ended = sdk.metrics(), attributes(sdk.spans("run")[0])
+    assert [metrics[name] for name in ("cost", "estimated_cost", "reserved_cost")] == [
+        0.75,
+        0.25,
+        0,
+    ]
+    assert (ended["run.estimated_cost"], "run.reserved_cost" in ended) == (0.25, False)
+    assert attributes(sdk.spans("iteration")[0])["iteration.estimated_cost"] == 0.25

@@ -13,7 +13,14 @@ import pytest
 
 from gepa_stoppers import ConfigurationError, Record, StopReason, Supervisor, build_observers
 from gepa_stoppers_telemetry import WebhookObserver
-from tests.telemetry.helpers import DISCONNECT, HANG, SECRET, evolution, loop
+from tests.telemetry.helpers import (
+    DISCONNECT,
+    HANG,
+    SECRET,
+    evolution,
+    loop,
+    loop_that_loses_a_call,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -255,3 +262,27 @@ def test_bad_options_are_refused_without_being_quoted(options, message):
     with pytest.raises(ConfigurationError, match=message) as caught:
         build_observers({"webhook": options})
     assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_estimated_and_reserved_money_are_named_when_there_is_some(receiver):
+    observer = WebhookObserver(receiver.url, events=["start", "iteration", "end"], flush_timeout=4)
+    anyio.run(loop_that_loses_a_call, observer)
+    assert [
+        {name: value for name, value in event["totals"].items() if "cost" in name}
+        for event in receiver.events
+    ] == [
+        {"cost": None},
+        {"cost": 0.75, "estimated_cost": 0.25, "reserved_cost": 2},
+        {"cost": 0.75, "estimated_cost": 0.25},
+    ]
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_variables_are_read_once(receiver, monkeypatch, by_name):
+    monkeypatch.setenv("HOOK", receiver.url)
+    monkeypatch.setenv("TOKEN", "a${HOOK}")
+    headers = {"X-Template": "$${UNSET}", "X-Token": "${TOKEN}"}
+    options = {"url": "${HOOK}", "headers": headers, "events": ["end"], "flush_timeout": 4}
+    anyio.run(loop, {"webhook": options} if by_name else WebhookObserver(**options))
+    [request] = receiver.requests
+    assert [request.headers[name] for name in headers] == ["${UNSET}", "a${HOOK}"]

@@ -6,7 +6,6 @@ The client is urllib, since httpx and urllib3 write each request's URL to the lo
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 import urllib.request
 from collections.abc import Mapping
@@ -16,7 +15,6 @@ from urllib.parse import urlsplit
 
 from gepa_stoppers import ConfigurationError
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -30,7 +28,7 @@ class Failure(NamedTuple):
 
 class Endpoint:
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
-        self._url = _expanded(url, "url")
+        self._url = _one_line(url, "url")
         if not _is_web_address(self._url):
             raise ConfigurationError("url: should be an http:// or https:// address with no spaces")
         if "@" in urlsplit(self._url).netloc:
@@ -40,7 +38,7 @@ class Endpoint:
         self._headers = {
             "Content-Type": "application/json",
             "User-Agent": "gepa-stoppers",
-            **{name: _expanded(value, f"headers.{name}") for name, value in headers.items()},
+            **{name: _one_line(value, f"headers.{name}") for name, value in headers.items()},
         }
         self.id = hashlib.sha256(self._url.encode()).hexdigest()[:16]
         """The same wherever this URL is named, and no way to find it."""
@@ -72,13 +70,8 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def _expanded(setting: str, place: str) -> str:
-    def look_up(variable: re.Match[str]) -> str:
-        if not (value := os.environ.get(variable[1], "").strip()):
-            raise ConfigurationError(f"{place}: the environment variable {variable[1]} is not set")
-        return value
-
-    text = _VARIABLE.sub(look_up, setting).strip()
+def _one_line(setting: str, place: str) -> str:
+    text = setting.strip()
     if not (text.isascii() and text.isprintable()):
         raise ConfigurationError(f"{place}: should be one line of ASCII")
     return text

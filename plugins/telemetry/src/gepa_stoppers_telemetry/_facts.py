@@ -8,6 +8,7 @@ from typing import Any
 from gepa_stoppers import Limit, Record, Result, StopperState, StopReason
 
 Facts = dict[str, Any]
+_ROUNDING_ERROR = 1e-9
 
 
 def totals(moment: StopperState | Result) -> Facts:
@@ -17,12 +18,14 @@ def totals(moment: StopperState | Result) -> Facts:
     else:
         # A state has 0.0 for an unknown price too, which must not read as free.
         iterations, best_score, cost = moment.iteration, moment.best_score, moment.cost or None
+    unbilled = {"estimated_cost": moment.estimated_cost, "reserved_cost": moment.reserved_cost}
     return {
         "best_score": _finite(best_score),
         "iterations": iterations,
         "evaluations": moment.total_evaluations,
         "tokens": moment.total_tokens,
         "cost": cost,
+        **{name: amount for name, amount in unbilled.items() if amount > _ROUNDING_ERROR},
         "elapsed_seconds": moment.elapsed_seconds,
     }
 

@@ -20,6 +20,7 @@ _COUNTERS = {
     "evaluations": ("{evaluation}", "Evaluations started."),
     "tokens": ("{token}", "Input and output tokens used."),
     "cost": ("{USD}", "US dollars spent, where the price is known."),
+    "estimated_cost": ("{USD}", "The part of the cost that no provider reported."),
 }
 
 _log = logging.getLogger("gepa_stoppers.telemetry")
@@ -83,9 +84,13 @@ class _Recording:
         }
         self._best_score = meter.create_gauge(f"{_SCOPE}.best_score", "", "The best score so far.")
         self._limit_used = meter.create_gauge(f"{_SCOPE}.limit.used", "1", "A limit's share used.")
+        self._reserved = meter.create_gauge(
+            f"{_SCOPE}.reserved_cost", "{USD}", "US dollars set aside for work in flight."
+        )
+        self._has_reserved = False
         self._runs = meter.create_counter(f"{_SCOPE}.runs", "{run}", "Runs ended.")
         # What the earlier attempts of a resumed run spent was counted by them.
-        self._counted = {name: facts.totals(run.state)[name] or 0 for name in _COUNTERS}
+        self._counted = {name: facts.totals(run.state).get(name) or 0 for name in _COUNTERS}
         self._span = tracer.start_span(f"{_SCOPE}.run", attributes=labels)
         self._last_boundary = time.time_ns()
 
@@ -115,13 +120,16 @@ class _Recording:
         """Bring the metrics up to these totals. Gives what each counter grew by."""
         if totals["best_score"] is not None:
             self._best_score.set(totals["best_score"], self._labels)
+        self._has_reserved |= "reserved_cost" in totals
+        if self._has_reserved:  # A gauge keeps its last value, so it has to be told of a 0.
+            self._reserved.set(totals.get("reserved_cost", 0.0), self._labels)
         for limit in self._run.limits:
             if limit.used is not None:
                 named = _attributes("limit", {"name": limit.name})
                 self._limit_used.set(limit.used, self._labels | named)
         growth = {}
         for name, counter in self._counters.items():
-            if (amount := (totals[name] or 0) - self._counted[name]) > 0:
+            if (amount := (totals.get(name) or 0) - self._counted[name]) > 0:
                 counter.add(amount, self._labels)
                 growth[name], self._counted[name] = amount, totals[name]
         return growth

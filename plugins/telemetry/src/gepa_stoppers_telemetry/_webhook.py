@@ -20,6 +20,7 @@ from ._endpoint import Endpoint
 from ._facts import Facts
 from ._outbox import Outbox
 from ._slot import Slot
+from ._variables import expand_variables
 
 _Share = Annotated[Number, Field(gt=0, le=1)]
 _log = logging.getLogger("gepa_stoppers.telemetry")
@@ -27,6 +28,8 @@ _log = logging.getLogger("gepa_stoppers.telemetry")
 
 class WebhookObserver:
     """Post JSON to a URL as a run starts, improves, nears a limit and ends."""
+
+    _expands_variables = True
 
     @validated
     def __init__(
@@ -61,7 +64,11 @@ class WebhookObserver:
             Format, Field(description="json, or only the text, for slack or google_chat.")
         ] = "json",
     ) -> None:
-        self._endpoint = Endpoint(url, headers or {}, timeout)
+        headers = headers or {}
+        if self._expands_variables:
+            url = expand_variables(url, "url")
+            headers = {key: expand_variables(headers[key], f"headers.{key}") for key in headers}
+        self._endpoint = Endpoint(url, headers, timeout)
         self._new_outbox = partial(Outbox, self._endpoint, retries)
         self._shares = warn_at if isinstance(warn_at, Sequence) else [warn_at]
         self._format = format
@@ -110,6 +117,15 @@ class WebhookObserver:
             news = f"{'was interrupted' if result.interrupted else 'ended'} ({why})"
             feed.post("end", news, facts.totals(result), stop=stop)
         feed.close(deadline)
+
+
+class NamedWebhook(WebhookObserver):
+    """Post JSON to a URL as a run starts, improves, nears a limit and ends.
+
+    This is what the name `webhook` makes. Options that come with a name are already expanded.
+    """
+
+    _expands_variables = False
 
 
 class _Feed:
