@@ -21,7 +21,8 @@ def cli(tmp_path, capfd, monkeypatch):
         monkeypatch.delenv(forcing_colour, raising=False)
 
     def run(*arguments):
-        stdout, on_sigterm = os.dup(1), signal.getsignal(signal.SIGTERM)
+        stdout = os.dup(1)
+        handlers = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
         imported = set(sys.modules)
         with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:  # noqa: PT012
             patch.chdir(tmp_path)
@@ -32,7 +33,8 @@ def cli(tmp_path, capfd, monkeypatch):
             main()
         os.dup2(stdout, 1)
         os.close(stdout)
-        signal.signal(signal.SIGTERM, on_sigterm)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         for name in set(sys.modules) - imported:
             if Path(getattr(sys.modules[name], "__file__", None) or "").is_relative_to(tmp_path):
                 del sys.modules[name]

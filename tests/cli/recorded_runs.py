@@ -90,3 +90,10 @@ def record_loop(run_dir, calls, policy=None):
         for number in range(calls):
             run.once(number, ask, "large" if number else "small")
         run.once("other", lambda: report_usage(tokens=7, cost=0.125))
+
+
+def record_calls(run_dir, records):
+    with Supervisor(run_dir=run_dir) as run:
+        for record in records:
+            ModelCall().note(record)
+    return run.result

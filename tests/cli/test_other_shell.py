@@ -191,7 +191,7 @@ def damage_a_line(project):
 
 
 def come_from_a_newer_release(project):
-    project.replace("run/journal.jsonl", '"version":1', '"version":2')
+    project.replace("run/journal.jsonl", '"version":', '"version":9')
 
 
 @pytest.mark.parametrize(

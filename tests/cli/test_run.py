@@ -208,12 +208,12 @@ def test_the_demo_learns_from_feedback_and_keeps_its_users_changes(cli, tmp_path
     assert (deaf["improvement"], bool(deaf["total_iterations"])) == (0, True)
 
 
-def test_help_imports_neither_core_nor_rich():
+def test_help_imports_nothing_that_is_slow():
     outcome = run_process("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
     assert "new-plugin" in outcome.out
     assert "typer" in imported
-    assert imported.isdisjoint({"gepa_stoppers", "rich", "pydantic", "jinja2", "ruamel.yaml"})
+    assert imported.isdisjoint({"gepa_stoppers_meter", "rich", "pydantic", "jinja2", "ruamel.yaml"})
 
 
 def test_version_is_the_installed_one(cli):

@@ -1,5 +1,6 @@
 """Run files as people save them, and the ones that are refused."""
 
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -160,3 +161,40 @@ def test_any_text_is_parsed_or_refused(pieces):
             parse("".join(pieces))
         except ValueError as error:
             assert str(error)  # noqa: PT017
+
+
+def test_the_meters_options_are_checked_before_the_task_is_imported(cli, project):
+    project.write("task.py", "raise ImportError")
+    project.append("run.toml", '[meter]\nlost_cals = "estimate"')
+    outcome = cli("check", project.file)
+    assert outcome.status == 2
+    assert "meter: unknown option 'lost_cals'. Did you mean 'lost_calls'?" in outcome.err
+
+
+def test_the_meter_has_the_options_of_the_run_file(cli, project):
+    ask = """
+from gepa_stoppers_meter import Meter, ModelName
+
+def evaluate(candidate, example):
+    [price] = Meter().prices_of(ModelName("ours", "openai"))
+    return Meter.is_active() * price.at_most(1_000_000, 0)
+
+task = Task({"text": "a"}, evaluate, propose)
+"""
+    project.append("task.py", ask)
+    project.append("run.toml", "[meter.prices]\nours = { input = 3, output = 4 }")
+    assert cli("run", project.file, "--set=max_iterations=0", "--json").json["final_score"] == 3
+
+
+@pytest.mark.parametrize("use", ["gepa_stoppers_llm:Agent", "task.py:task"])
+def test_a_task_that_needs_the_llm_plugin_says_which_extra_has_it(cli, project, monkeypatch, use):
+    monkeypatch.setitem(sys.modules, "gepa_stoppers_llm", None)
+    project.append("task.py", "import gepa_stoppers_llm")
+    outcome = cli("run", project.file, f"--set=task.use={use}")
+    assert outcome.status == 2
+    assert 'needs the llm extra: pip install "gepa-stoppers[llm]"' in outcome.err
+
+
+def test_the_demo_needs_no_llm_plugin(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gepa_stoppers_llm", None)
+    assert cli("demo").status == 0

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from gepa_stoppers import Supervisor, read_run
+from gepa_stoppers import Result, Supervisor, read_run
 from gepa_stoppers_cli._formatting import spend
 from tests.cli.helpers import COMMAND, run_process, wait_for
 
@@ -136,7 +136,8 @@ def test_a_first_ctrl_c_is_answered_during_its_grace(project, connect):
 
 
 def test_large_figures_read_well():
-    assert spend(1, 12345, 1234.5, 59.96) == "1 evaluation, 12,345 tokens, $1,234.50, 1m00s"
+    result = Result(total_evaluations=1, total_tokens=12345, cost=1234.5, elapsed_seconds=59.96)
+    assert spend(result) == "1 evaluation, 12,345 tokens, $1,234.50, 1m00s"
 
 
 def test_a_log_gets_a_plain_line_at_each_end_and_for_each_new_best(cli, project):

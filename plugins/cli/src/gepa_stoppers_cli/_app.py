@@ -126,6 +126,18 @@ def status(run: Recorded, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def calls(
+    run: Recorded,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List a run's model calls, with their tokens, cost and labels."""
+    from ._commands import calls
+
+    exit_with(calls.list_calls, run, as_csv, as_json)
+
+
+@app.command()
 def export(
     run: Recorded,
     component: Annotated[
@@ -178,7 +190,8 @@ def report(run: Recorded) -> None:
 @app.command()
 def new_plugin(
     name: Annotated[
-        str, typer.Argument(metavar="NAME", help="The stopper's name in policies, such as on_call.")
+        str,
+        typer.Argument(metavar="NAME", help="The stopper's name in policies, such as low_yield."),
     ],
 ) -> None:
     """Write an installable plugin project, with tests."""

@@ -23,12 +23,14 @@ def exit_with(command: Callable[P, int], *args: P.args, **kwargs: P.kwargs) -> N
     from gepa_stoppers import ConfigurationError, EvolutionError
 
     from ._shutdown import stop_waiting_for_threads, watch_exit
+    from ._signals import keeping_the_status
     from ._streams import make_output_safe
     from ._terminal import note
 
     make_output_safe()
     try:
-        status = command(*args, **kwargs)
+        with keeping_the_status():
+            status = command(*args, **kwargs)
     except KeyboardInterrupt:
         note("Interrupted.")
         stop_waiting_for_threads()

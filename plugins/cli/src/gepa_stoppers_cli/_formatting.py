@@ -5,8 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection
 
+from gepa_stoppers import Result, StopperState
+
 FULL_MARKS = (1.0, 100.0)
 """A score that is rounded to one of these would pass for a perfect one."""
+ROUNDING_ERROR = 1e-9
+"""In dollars. Sums of costs that should be equal may differ by this."""
 
 
 def counted(count: int, noun: str) -> str:
@@ -45,6 +49,25 @@ def dollars(amount: float) -> str:
     return f"${amount:,.{decimals}f}"
 
 
+def precise_dollars(amount: float | None) -> str:
+    """To a millionth, since one call may cost far less than a cent."""
+    if amount is None:
+        return "unknown"
+    if ROUNDING_ERROR < amount < 1e-6:
+        return dollars(amount)
+    whole, fraction = f"{amount:,.6f}".split(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def cost_text(cost: float, estimated: float, spell: Callable[[float], str] = dollars) -> str:
+    """A cost, of which `estimated` is the part that nobody reported."""
+    if estimated < ROUNDING_ERROR:
+        return spell(cost)
+    if cost - estimated < ROUNDING_ERROR:
+        return f"{spell(cost)} estimated"
+    return f"{spell(cost)} ({spell(cost - estimated)} reported, {spell(estimated)} estimated)"
+
+
 def duration(seconds: float) -> str:
     if round(seconds, 1) < 60:
         return f"{seconds:.1f}s"
@@ -53,16 +76,24 @@ def duration(seconds: float) -> str:
     return f"{hours}h{minutes:02}m{seconds:02}s" if hours else f"{minutes}m{seconds:02}s"
 
 
-def spend(evaluations: int, tokens: int, cost: float | None, seconds: float) -> str:
-    return f"{usage_text(counted(evaluations, 'evaluation'), tokens, cost)}, {duration(seconds)}"
+def spend(totals: Result | StopperState, unit: str = "evaluation") -> str:
+    """What is reserved is no part of it."""
+    work = counted(totals.total_evaluations, unit)
+    used = usage_text(work, totals.total_tokens, totals.cost, totals.estimated_cost)
+    return f"{used}, {duration(totals.elapsed_seconds)}"
 
 
-def usage_text(work: str, tokens: int, cost: float | None) -> str:
+def reserved(totals: Result | StopperState) -> str:
+    """Empty if nothing is."""
+    return dollars(totals.reserved_cost) if totals.reserved_cost > ROUNDING_ERROR else ""
+
+
+def usage_text(work: str, tokens: int, cost: float | None, estimated: float = 0.0) -> str:
     parts = [work]
     if tokens:
         parts.append(counted(tokens, "token"))
     if cost is None:
         parts.append("cost unknown")
     elif cost:
-        parts.append(dollars(cost))
+        parts.append(cost_text(cost, estimated))
     return ", ".join(parts)

@@ -7,6 +7,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+_GROUP = "commands"
 _IN_EXTRAS = {"budget": "redis"}
 
 
@@ -14,41 +15,50 @@ class WithPlugins(TyperGroup):
     """A plugin is imported only for its own command, or for `--help`. It replaces no command."""
 
     def list_commands(self, ctx: Any) -> list[str]:
+        from gepa_stoppers import entry_points
+
         own = super().list_commands(ctx)
-        return [*own, *sorted(_entry_points().keys() - own)]
+        return [*own, *sorted(entry_points(_GROUP).keys() - own)]
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        from gepa_stoppers import ConfigurationError, entry_points, load_entry_point
+
+        sources = " and ".join(each.distribution for each in entry_points(_GROUP).get(cmd_name, ()))
         if command := super().get_command(ctx, cmd_name):
+            if sources:
+                _note(f"Warning: {cmd_name} is built in, so the one from {sources} is not used.")
             return command
-        if (point := _entry_points().get(cmd_name)) is None:
+        if not sources:
             if cmd_name in _IN_EXTRAS:
                 ctx.fail(f'{cmd_name} needs: pip install "gepa-stoppers[{_IN_EXTRAS[cmd_name]}]"')
             return None
         try:
-            command = typer.main.get_command(point.load())
-        except Exception as error:
-            command = _broken(f"{type(error).__name__}: {error}", point.dist.name)
+            command = typer.main.get_command(load_entry_point(_GROUP, cmd_name))
+        except ConfigurationError as error:
+            command = _unusable(str(error))
+        except Exception:
+            command = _unusable(f"{cmd_name!r}, from {sources}, is not a Typer app with a command")
         command.name = cmd_name
         return command
 
 
-def _entry_points() -> dict[str, Any]:
-    from importlib.metadata import entry_points
-
-    return {point.name: point for point in entry_points(group="gepa_stoppers.commands")}
-
-
-def _broken(cause: str, distribution: str) -> Any:
+def _unusable(problem: str) -> Any:
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     anything = {"allow_extra_args": True, "ignore_unknown_options": True}
 
     @app.command(
-        help=f"Broken: it could not be loaded from {distribution}.", context_settings=anything
+        help="It could not be loaded. Run it to see why.",
+        context_settings=anything,
+        add_help_option=False,
     )
     def refuse() -> None:
-        from ._terminal import note
-
-        note(f"Error: this command, from {distribution}, is broken: {cause}", "red")
+        _note(f"Error: {problem}", "red")
         raise typer.Exit(2)
 
     return typer.main.get_command(app)
+
+
+def _note(text: str, style: str = "yellow") -> None:
+    from ._terminal import note
+
+    note(text, style)

@@ -16,8 +16,8 @@ from rich.table import Table
 from gepa_stoppers import Duration, IterationRecord, Record, Run, validated
 
 from ._forecast import Projection
-from ._formatting import score, spend
-from ._summary import standing
+from ._formatting import counted, reserved, score, spend
+from ._summary import is_signal, standing
 from ._terminal import console, literal, note
 
 _LOOK_SECONDS = 0.1
@@ -115,8 +115,12 @@ class _Lines:
 
 def _headline(run: Run) -> str:
     now = run.state
-    spent = spend(now.total_evaluations, now.total_tokens, now.cost, now.elapsed_seconds)
-    return f"iteration {now.iteration:,} | best {score(now.best_score)} | {spent}"
+    parts = [f"iteration {now.iteration:,}", f"best {score(now.best_score)}", spend(now)]
+    if amount := reserved(now):
+        parts.append(f"{amount} reserved")
+    if waiting := run.waiting:
+        parts.append(f"{counted(waiting, 'call')} waiting for room")
+    return " | ".join(parts)
 
 
 def _ahead(run: Run, projection: Projection) -> list[str]:
@@ -129,6 +133,6 @@ def _stopping(run: Run) -> str:
     if not causes or run.result is not None:
         return ""
     notice = f"Stopping ({'; '.join(map(str, causes))})."
-    if any(cause.name == "signal" for cause in causes):
+    if any(is_signal(cause.name) for cause in causes):
         notice += " Send the signal again to cancel the work in flight."
     return notice

@@ -6,13 +6,12 @@ import atexit
 import logging
 import multiprocessing
 import os
-import signal
 import sys
 import threading
 
 from ._terminal import note
 
-_PATIENCE_SECONDS = 2.0
+PATIENCE_SECONDS = 2.0
 
 _impatient, _exiting, _threads_ended = threading.Event(), threading.Event(), threading.Event()
 _status: int | None = None
@@ -21,12 +20,6 @@ _status: int | None = None
 def stop_waiting_for_threads() -> None:
     """Python waits at exit for every job in a thread or process pool, even one that hangs."""
     _impatient.set()
-
-
-def keep_status_on_sigterm() -> None:
-    """In a cluster, SIGTERM follows the stop closely. It may hurry the exit, but not replace it."""
-    signal.signal(signal.SIGTERM, lambda *_: stop_waiting_for_threads())
-    atexit.register(signal.signal, signal.SIGTERM, signal.SIG_IGN)
 
 
 def watch_exit(status: int) -> None:
@@ -43,7 +36,7 @@ def watch_exit(status: int) -> None:
 def _force_exit() -> None:
     _exiting.wait()
     _impatient.wait()
-    if _threads_ended.wait(_PATIENCE_SECONDS):
+    if _threads_ended.wait(PATIENCE_SECONDS):
         return
     note("Exiting without the task's threads, which are still running.")
     for child in multiprocessing.active_children():

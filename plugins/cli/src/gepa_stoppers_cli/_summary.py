@@ -16,7 +16,7 @@ from gepa_stoppers import (
     Usage,
 )
 
-from ._formatting import counted, decimal, duration, score, spend, usage_text
+from ._formatting import counted, decimal, duration, reserved, score, spend, usage_text
 from ._terminal import columns, printable, say, show
 
 UNTESTED = "The same examples chose the best and scored it, so the gain may be noise."
@@ -33,9 +33,13 @@ def standing(limit: Limit) -> str:
     return f"{limit.explanation} ({reached}stops only with {limit.only_with})"
 
 
+def is_signal(name: str) -> bool:
+    return name in ("signal", "house:signal")
+
+
 def limits_shown(run: RecordedRun) -> list[Limit]:
     """A process that has ended listens for no signal, and one that it received is its reason."""
-    return [each for each in run.limits if run.status == "running" or each.name != "signal"]
+    return [each for each in run.limits if run.status == "running" or not is_signal(each.name)]
 
 
 def limits_lag(run: RecordedRun) -> str:
@@ -59,10 +63,9 @@ def as_dict(result: Result) -> dict[str, object]:
 
 
 def figures(result: Result) -> list[tuple[str, str]]:
-    spent = spend(
-        result.total_evaluations, result.total_tokens, result.cost, result.elapsed_seconds
-    )
-    totals = [("Iterations", f"{result.total_iterations:,}"), ("Spent", spent)]
+    totals = [("Iterations", f"{result.total_iterations:,}"), ("Spent", spend(result))]
+    if amount := reserved(result):
+        totals.append(("Reserved", f"{amount} for work in flight"))
     if isinstance(result, EvolutionResult):
         caveat = [("", UNTESTED)] if result.improvement and result.test is None else []
         return [("Score", _change(result)), *caveat, *totals, *_failures(result)]
@@ -128,8 +131,7 @@ def show_calls(result: Result, by_model: Iterable[tuple[str, Usage, bool]], reus
     label = "Interrupted" if result.interrupted else "Stopped"
     if result.stop_reason in (StopReason.COMPLETED, StopReason.ERROR):
         label = "Ended"
-    total = usage_text(counted(result.total_evaluations, "call"), result.total_tokens, result.cost)
-    rows = [(label, result.explanation), ("Spent", f"{total}, {duration(result.elapsed_seconds)}")]
+    rows = [(label, result.explanation), ("Spent", spend(result, "call"))]
     for place, (model, usage, priced) in enumerate(by_model):
         used = usage_text(
             counted(usage.evaluations, "call"), usage.tokens, usage.cost if priced else None

@@ -15,6 +15,7 @@ from ._streams import discard_output
 
 # Control characters but tab and newline, overrides of the text's direction, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BREAKS = {ord(each): ascii(each)[1:-1] for each in "\t\n\u2028\u2029"}
 
 
 class _Console(Console):
@@ -26,6 +27,11 @@ class _Console(Console):
 def printable(text: object) -> str:
     """Text that a terminal will not interpret."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def one_line(text: object) -> str:
+    """Printable text that cannot pass for another row or cell."""
+    return printable(text).translate(_BREAKS)
 
 
 def literal(text: object, style: str = "") -> Text:

@@ -9,7 +9,7 @@ from pathlib import Path
 from gepa_stoppers import ConfigurationError, EvolutionError, RecordedRun, read_run, request_stop
 
 from .._exit import Status
-from .._formatting import score, spend
+from .._formatting import reserved, score, spend
 from .._input.names import suggest
 from .._input.run_file import enter_recorded
 from .._streams import reserve_stdout
@@ -68,9 +68,7 @@ def _as_json(run: RecordedRun) -> dict[str, object]:
 
 def _as_row(run: RecordedRun) -> tuple[str, str, str, str, str]:
     result = run.result
-    spent = spend(
-        result.total_evaluations, result.total_tokens, result.cost, result.elapsed_seconds
-    )
+    spent = spend(result) + (f" ({amount} more reserved)" if (amount := reserved(result)) else "")
     why = textwrap.shorten(result.explanation, 200, placeholder=" ...")
     return run.kind, run.status, score(result.final_score), spent, why
 

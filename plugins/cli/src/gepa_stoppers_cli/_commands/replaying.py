@@ -8,7 +8,7 @@ from pathlib import Path
 from gepa_stoppers import EvolutionConfig, EvolutionResult, Replay, build_policy, replay
 
 from .._exit import Status
-from .._formatting import counted, score, spend
+from .._formatting import counted, duration, score, usage_text
 from .._input.flags import parse_stops
 from .._input.places import refuse_misplaced
 from .._input.run_file import enter_recorded
@@ -49,16 +49,13 @@ def _rows(outcome: Replay) -> list[tuple[str, str]]:
     iterations = counted(actual.total_iterations, "iteration")
     rows = [("Would not stop", f"the policy does not fire in the run's {iterations}")]
     if outcome.fired:
-        saved = spend(
-            outcome.saved_evaluations,
-            outcome.saved_tokens,
-            outcome.saved_cost,
-            outcome.saved_seconds,
-        )
+        work = counted(outcome.saved_evaluations, "evaluation")
+        estimated = actual.estimated_cost - result.estimated_cost
+        saved = usage_text(work, outcome.saved_tokens, outcome.saved_cost, estimated)
         rows = [
             ("Would stop", result.explanation),
             ("After", f"{result.total_iterations:,} of {iterations}"),
-            ("Saved", saved),
+            ("Saved", f"{saved}, {duration(outcome.saved_seconds)}"),
         ]
         if isinstance(actual, EvolutionResult) or actual.final_score is not None:
             rows.append(("Score lost", _score_lost(outcome)))

@@ -24,7 +24,7 @@ from .._exit import Status
 from .._forecast import estimate_rows
 from .._formatting import counted
 from .._input.job import load_job
-from .._shutdown import keep_status_on_sigterm, stop_waiting_for_threads
+from .._shutdown import stop_waiting_for_threads
 from .._streams import reserve_stdout
 from .._summary import figures, show_result
 from .._terminal import columns, note, say, show
@@ -40,13 +40,12 @@ class _ResultKeeper:
 
 
 class _ExitGuard:
-    """Readies the process for its exit, in the main thread."""
+    """Keeps the exit from waiting for a call that the run abandoned."""
 
     async def on_run_start(self, run: Run) -> None:
         self._stoppers = run.policy.leaves
 
     async def on_run_end(self, result: EvolutionResult) -> None:
-        keep_status_on_sigterm()
         fired = {cause.name for cause in result.stopped_by}
         graces = [leaf.grace for leaf in self._stoppers if leaf.name in fired]
         failed = result.stop_reason is StopReason.ERROR

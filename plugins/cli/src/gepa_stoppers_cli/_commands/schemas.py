@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from typing import Any
 
-from pydantic import create_model
+from pydantic import PydanticUserError, create_model
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig, Plugin, list_plugins
+from gepa_stoppers import (
+    ConfigurationError,
+    EvolutionConfig,
+    Plugin,
+    entry_points,
+    list_plugins,
+    load_entry_point,
+)
 
 from .._exit import Status
 from .._input.places import PATHS, RENAMED
@@ -36,6 +44,7 @@ def file_schema() -> Schema:
             note(f"Left out: {error}")
     stop, observe = {"$ref": "#/$defs/stop"}, {"$ref": "#/$defs/observe"}
     group = {"anyOf": [stop, {"const": False}]}
+    groups, tables = {"any": group, "all": group}, _plugins_tables()
     settings = {
         **{key: {"type": "string"} for key in PATHS},
         "split": _table({"val": _SHARE, "test": _SHARE}),
@@ -44,7 +53,6 @@ def file_schema() -> Schema:
             "properties": {"use": {"type": "string", "description": "FILE.py:NAME or MODULE:NAME"}},
             "required": ["use"],
         },
-        "meter": {"type": ["boolean", "object"]},
         "evolution": _evolution(),
         "stop": stop,
         "observe": observe,
@@ -52,17 +60,43 @@ def file_schema() -> Schema:
     }
     # In YAML, a section whose lines are all commented out is null.
     nullable = {key: _or_null(schema) for key, schema in settings.items()}
+    beside = {name: _or_null({"$ref": f"#/$defs/table-{name}"}) for name in tables}
+    at_the_top = {name: {"$ref": f"#/$defs/stop/properties/{name}"} for name in named["stopper"]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A gepa-stoppers run file or policy",
         "if": {"type": "object", "anyOf": [{"required": [key]} for key in settings]},
-        "then": _table(nullable),
-        "else": stop,
+        "then": _table(nullable | beside),
+        "else": _listing(at_the_top, stop, groups | beside),
         "$defs": {
-            "stop": _listing(named["stopper"], stop, {"any": group, "all": group}),
+            "stop": _listing(named["stopper"], stop, groups),
             "observe": _listing(named["observer"], observe, {}),
+            **{f"table-{name}": table for name, table in tables.items()},
         },
     }
+
+
+def _plugins_tables() -> Schema:
+    """Such as `meter`, which a run file may also have as true or false."""
+    tables = {}
+    for name in entry_points("settings"):
+        try:
+            options = inspect.signature(load_entry_point("settings", name), eval_str=True)
+            fields: dict[str, Any] = {
+                each.name: (
+                    Any if each.annotation is each.empty else each.annotation,
+                    ... if each.default is each.empty else each.default,
+                )
+                for each in options.parameters.values()
+            }
+            table = create_model(name, **fields).model_json_schema(
+                ref_template=f"#/$defs/table-{name}/$defs/{{model}}"
+            )
+        except (ConfigurationError, NameError, PydanticUserError) as error:
+            note(f"The options of {name} are left out: {error}")
+            table = {}
+        tables[name] = table | {"type": ["object", "boolean"], "additionalProperties": not table}
+    return tables
 
 
 def _listing(entries: Schema, itself: Schema, groups: Schema) -> Schema:

@@ -20,12 +20,13 @@ _DEMO_FILES = ("run.toml", "task.py", "train.csv", "val.csv", "test.csv")
 _PLUGIN_FILES = {
     "pyproject.toml": "pyproject.toml",
     "README.md": "README.md",
+    "house.toml": "house.toml",
     "plugin.py": "src/gepa_stoppers_{name}/__init__.py",
     "test_plugin.py": "tests/test_{name}.py",
 }
 # The groups of a policy, and the project's own distributions, which this one would replace.
 _RESERVED = {"any", "all", "bridges", "cli", "core", "k8s", "limits", "llm", "redis"}
-_RESERVED |= {"meter", "scores", "system", "telemetry"}
+_RESERVED |= {"calls", "exec", "meter", "scores", "system", "telemetry"}
 
 
 def demo(folder: Path) -> Status:
@@ -45,7 +46,7 @@ def new_plugin(given: str) -> Status:
     name = given.lower().replace("-", "_").removeprefix("gepa_stoppers_")
     if len(name) > 40 or not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name):
         raise ConfigurationError(
-            f"{given!r} cannot name a plugin. Use up to 40 letters, digits and _, as in on_call."
+            f"{given!r} cannot name a plugin. Use up to 40 letters, digits and _, as in low_yield."
         )
     if name in _RESERVED | {plugin.name for plugin in list_plugins()}:
         raise ConfigurationError(f"the name {name!r} is taken. Choose another.")
@@ -57,7 +58,8 @@ def new_plugin(given: str) -> Status:
         for source, path in _PLUGIN_FILES.items()
     }
     _write(folder, {**contents, f"src/gepa_stoppers_{name}/py.typed": ""})
-    say(f"Wrote {folder}, with the stopper {name} and the observer {name}_log.\n")
+    say(f"Wrote {folder}.")
+    say(f"It has the stopper {name}, the observer {name}_log and the call rule {name}_calls.\n")
     steps = [
         ("Install", f'pip install -e "./{folder}[test]"'),
         ("Test", f"pytest {folder}"),

@@ -16,9 +16,11 @@ from gepa_stoppers import (
     build_policy,
     build_settings,
     entry_points,
+    house_limits,
 )
 from gepa_stoppers_system import SignalStopper
 
+from .._signals import SignalHold
 from .documents import reading
 from .flags import parse_stops
 from .names import suggest
@@ -32,10 +34,11 @@ def from_policy_file(
     settings = {} if path is None else _read_policy_file(path)
     folder = path.absolute().parent if path else Path.cwd()
     overrides = parse_stops(stop_flags)
-    policy = policy_of(settings.get("stop"), folder, overrides, Path.cwd(), (), signals)
+    policy = policy_of(settings.get("stop"), folder, overrides, Path.cwd(), ())
     with reading(path) if path else nullcontext():
         policy = replace(policy, settings=build_settings(settings))
-    return policy, observers_of(settings.get("observe"), folder, (), progress=progress)
+    observers = observers_of(settings.get("observe"), folder, (), progress=progress)
+    return heeding(signals, policy, "command", ()), [SignalHold(signals), *observers]
 
 
 def policy_of(
@@ -44,11 +47,10 @@ def policy_of(
     overrides: Mapping[str, object],
     invoked_in: Path,
     plugins: Sequence[object],
-    signals: Collection[Signals],
 ) -> Policy:
     kept = build_policy(_without(stop, overrides), plugins=plugins, base_dir=folder)
     added = build_policy(overrides, plugins=plugins, base_dir=invoked_in)
-    return _heeding(signals, Policy("any", (*kept.children, *added.children)))
+    return Policy("any", (*kept.children, *added.children))
 
 
 def observers_of(
@@ -87,12 +89,19 @@ def _without(entries: object, names: Container[str]) -> object:
     return None if isinstance(entries, str) and entries in names else entries
 
 
-def _heeding(signals: Collection[Signals], policy: Policy) -> Policy:
-    """With a stopper for these signals, unless one of its own already ends the run on them."""
-    own = [leaf.stopper for leaf in _decisive(policy) if isinstance(leaf.stopper, SignalStopper)]
-    heeded = {number for stopper in own for number in stopper.signals}
+def heeding(
+    signals: Collection[Signals], policy: Policy, kind: str, plugins: Sequence[object]
+) -> Policy:
+    """With a stopper for these signals, unless its own or the house's ends the run on them.
+
+    The shortest grace wins, so a needless stopper would cut short the grace that was asked for.
+    """
+    leaves = (*_decisive(policy), *_decisive(house_limits(kind, plugins=plugins)))
+    listeners = [leaf.stopper for leaf in leaves if isinstance(leaf.stopper, SignalStopper)]
+    heeded = {number for stopper in listeners for number in stopper.signals}
     if missing := [each for each in signals if each not in heeded]:
-        return Policy("any", (*policy.children, NamedStopper("signal", SignalStopper(missing))))
+        added = NamedStopper("signal", SignalStopper(missing))
+        return replace(policy, children=(*policy.children, added))
     return policy
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import signal
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from importlib import import_module
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig
+from gepa_stoppers import ConfigurationError, EvolutionConfig, build_settings
 
+from .._signals import SignalHold
 from .datasets import check_same_columns, load_dataset
 from .flags import parse_stops
-from .governance import observers_of, policy_of
+from .governance import heeding, observers_of, policy_of
 from .places import DATA_SETS, refuse_misplaced
 from .run_file import enter_run_file
 from .splitting import split
@@ -34,6 +34,7 @@ def load_job(path: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) ->
     """Also moves into the file's folder."""
     overrides, invoked_in, folder = parse_stops(stop_flags), Path.cwd(), path.absolute().parent
     settings = enter_run_file(path, set_flags)
+    meter, tables = _meter(settings.get("meter", False)), build_settings(settings)
 
     sets = {key: load_dataset(settings[key]) for key in DATA_SETS if key in settings}
     check_same_columns(sets)
@@ -46,9 +47,10 @@ def load_job(path: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) ->
     for place, entries in (("stop", stop), ("--stop", overrides), ("observe", observe)):
         refuse_misplaced(place, entries, plugins)
     signals = (signal.SIGINT, signal.SIGTERM)
-    config.stop_callbacks = policy_of(stop, folder, overrides, invoked_in, plugins, signals)
-    config.observers = observers_of(observe, folder, plugins, progress=True)
-    return Job(task, sets, config, _meter(settings.get("meter", False)))
+    policy = replace(policy_of(stop, folder, overrides, invoked_in, plugins), settings=tables)
+    config.stop_callbacks = heeding(signals, policy, "evolution", plugins)
+    config.observers = [SignalHold(signals), *observers_of(observe, folder, plugins, progress=True)]
+    return Job(task, sets, config, meter)
 
 
 def _meter(setting: object) -> AbstractContextManager[object] | None:
@@ -56,9 +58,6 @@ def _meter(setting: object) -> AbstractContextManager[object] | None:
         return None
     if not (setting is True or isinstance(setting, dict)):
         raise ConfigurationError("meter should be true, false, or a table of the meter's options")
-    try:
-        meter = import_module("gepa_stoppers_meter").meter
-    except ModuleNotFoundError:
-        raise ConfigurationError("meter needs a plugin: pip install gepa-stoppers-meter") from None
-    made: AbstractContextManager[object] = meter(**({} if setting is True else setting))
-    return made
+    from gepa_stoppers_meter import meter  # Its price list is slow to import.
+
+    return meter()  # It finds the table's options in the run's policy.

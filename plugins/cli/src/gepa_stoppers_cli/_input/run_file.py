@@ -10,7 +10,7 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig, list_plugins
+from gepa_stoppers import ConfigurationError, EvolutionConfig, entry_points, list_plugins
 
 from .documents import parse_json, parse_toml, reading
 from .flags import apply_sets
@@ -72,7 +72,7 @@ def _checked(document: dict[Any, Any]) -> dict[str, Any]:
     # In YAML, a section whose lines are all commented out is null.
     settings = {key: value for key, value in document.items() if value is not None}
     for key, value in settings.items():
-        if key not in TOP_KEYS:
+        if key not in TOP_KEYS and key not in entry_points("settings"):
             raise ValueError(where_it_belongs(key) or _unknown(key))
         if key in PATHS and not (isinstance(value, str) and value.strip() and value.isprintable()):
             raise ValueError(f"{key} should be a path, with / between its folders")

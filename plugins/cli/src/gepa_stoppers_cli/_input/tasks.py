@@ -19,6 +19,10 @@ from .._exit import locate
 from .names import suggest
 from .places import where_it_belongs
 
+_EXTRAS = {
+    f"gepa_stoppers_{name}": name for name in ("bridges", "k8s", "llm", "redis", "telemetry")
+}
+
 
 def load_task(table: object) -> Any:
     """The task that `use` names, or that the factory which it names makes from the other keys."""
@@ -77,7 +81,7 @@ def _import_module(source: str) -> ModuleType:
         try:
             return importlib.import_module(source)
         except ModuleNotFoundError as error:
-            if not f"{source}.".startswith(f"{error.name}."):
+            if error.name in _EXTRAS or not f"{source}.".startswith(f"{error.name}."):
                 raise
             raise ConfigurationError("no such module is installed or beside the run file") from None
 
@@ -105,4 +109,13 @@ def _blaming(what: object, file: str | None) -> Iterator[None]:
     except ConfigurationError as error:
         raise ConfigurationError(f"task: {what}: {error}") from error
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+            raise ConfigurationError(f"task: {what} needs {_to_install(error.name)}") from None
         raise ConfigurationError(f"task: {what} raised {locate(error, file)}") from error
+
+
+def _to_install(module: str) -> str:
+    advice = f'the {_EXTRAS[module]} extra: pip install "gepa-stoppers[{_EXTRAS[module]}]"'
+    if _EXTRAS[module] == "llm":
+        advice += ". The extras openai, anthropic and google have it too, with a provider's client."
+    return advice

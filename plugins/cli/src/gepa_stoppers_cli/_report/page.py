@@ -13,7 +13,15 @@ from markupsafe import Markup
 
 from gepa_stoppers import EvolutionResult, Limit, RecordedRun
 
-from .._formatting import counted, dollars, duration
+from .._formatting import (
+    ROUNDING_ERROR,
+    cost_text,
+    counted,
+    dollars,
+    duration,
+    precise_dollars,
+    reserved,
+)
 from .._summary import UNTESTED, limits_lag, limits_shown, remarks_on, standing
 from . import examples, iterations, spending
 from .charts import Charts
@@ -64,11 +72,13 @@ def _environment() -> jinja2.Environment:
         grouped="{:,}".format,
         counted=counted,
         dollars=dollars,
-        precise_dollars=_precise_dollars,
+        precise_dollars=precise_dollars,
+        precise_cost=functools.partial(cost_text, spell=precise_dollars),
+        reserved=reserved,
         duration=duration,
         standing=standing,
     )
-    environment.tests.update(altered=is_altered)
+    environment.tests.update(altered=is_altered, money=lambda amount: amount > ROUNDING_ERROR)
     script = (resources.files(__package__) / "templates/report.js").read_text(encoding="utf-8")
     environment.globals.update(
         remarks_on=remarks_on,
@@ -120,11 +130,3 @@ def _fired(limit: Limit, run: RecordedRun) -> bool:
     said = [cause.reason for cause in run.result.stopped_by if cause.name == limit.name]
     namesakes = sum(other.name == limit.name for other in run.limits)
     return len(said) >= namesakes or limit.explanation in said
-
-
-def _precise_dollars(amount: float | None) -> str:
-    """To a millionth, since one call may cost far less than a cent."""
-    if amount is None:
-        return "unknown"
-    whole, fraction = f"{amount:,.6f}".split(".")
-    return f"${whole}.{fraction.rstrip('0'):0<2}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gepa_stoppers import RecordedRun, Result, Usage
 
-_ROUNDING_ERROR = 1e-9
+from .._formatting import ROUNDING_ERROR
 
 
 class ModelSpend(NamedTuple):
@@ -17,6 +17,8 @@ class ModelSpend(NamedTuple):
     tokens: int
     cost: float | None
     """None if the price is unknown."""
+    estimated: float
+    """The part of the cost that nobody reported."""
 
 
 class Attempt(NamedTuple):
@@ -25,6 +27,7 @@ class Attempt(NamedTuple):
     """How it ended, with the run's totals at that moment."""
     iterations: int
     spent: Usage
+    estimated: float
     seconds: float
 
     @property
@@ -34,18 +37,25 @@ class Attempt(NamedTuple):
 
 def by_model(run: RecordedRun) -> list[ModelSpend]:
     """The dearest first, and then the remainder, so that the rows add up to the run's totals."""
-    if not run.spend_by_model:
+    if not (by_name := run.spend_by_model):
         return []
 
-    def row(model: str | None, calls: int | None, usage: Usage) -> ModelSpend:
-        unpriced = run.result.cost is None and usage.cost < _ROUNDING_ERROR
-        return ModelSpend(model, calls, usage.tokens, None if unpriced else max(usage.cost, 0))
+    estimated: dict[str | None, float] = dict.fromkeys(by_name, 0.0)
+    for call in run.calls:
+        if call.estimated and call.model in estimated:
+            estimated[call.model] += call.cost or 0.0
+    estimated[None] = run.result.estimated_cost - sum(estimated.values())
 
-    known = sorted(run.spend_by_model.items(), key=lambda each: (-each[1].cost, -each[1].tokens))
+    def row(model: str | None, calls: int | None, usage: Usage) -> ModelSpend:
+        unpriced = run.result.cost is None and usage.cost < ROUNDING_ERROR
+        cost = None if unpriced else max(usage.cost, 0)
+        return ModelSpend(model, calls, usage.tokens, cost, estimated[model])
+
+    known = sorted(by_name.items(), key=lambda each: (-each[1].cost, -each[1].tokens))
     rows = [row(model, usage.evaluations, usage) for model, usage in known]
     total = Usage(0, run.result.total_tokens, run.result.cost or run.timeline[-1].cost)
-    rest = total + -sum(run.spend_by_model.values(), Usage())
-    return [*rows, row(None, None, rest)] if rest.tokens or rest.cost > _ROUNDING_ERROR else rows
+    rest = total + -sum(by_name.values(), Usage())
+    return [*rows, row(None, None, rest)] if rest.tokens or rest.cost > ROUNDING_ERROR else rows
 
 
 def attempts_of(run: RecordedRun) -> list[Attempt]:
@@ -59,7 +69,8 @@ def attempts_of(run: RecordedRun) -> list[Attempt]:
         )
         iterations = result.total_iterations - before.total_iterations
         seconds = result.elapsed_seconds - before.elapsed_seconds
-        attempts.append(Attempt(started, result, iterations, spent, seconds))
+        estimated = result.estimated_cost - before.estimated_cost
+        attempts.append(Attempt(started, result, iterations, spent, estimated, seconds))
     return attempts
 
 
