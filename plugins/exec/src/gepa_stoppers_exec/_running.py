@@ -187,11 +187,11 @@ def run(
         )
         try:
             result = asyncio.run(attempt.govern(supervisor))
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             if attempt.run and attempt.run.result and not isinstance(error, ConfigurationError):
                 _summarize(attempt.run.result, attempt, run_dir)
             raise
-    _summarize(result, attempt, run_dir)
+        _summarize(result, attempt, run_dir)
     if attempt.status is not None:
         return attempt.status
     return _INTERRUPTED if result.interrupted else _LIMITED
