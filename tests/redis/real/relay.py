@@ -35,6 +35,8 @@ class Relay:
                 if fault:
                     client.shutdown(socket.SHUT_WR)
                 if fault == "hold request":
+                    while rest := client.recv(65536):  # A long request comes in parts.
+                        request += rest
                     self.held.append((upstream.dup(), request))
                 else:
                     upstream.sendall(request)

@@ -36,6 +36,7 @@ async def test_a_request_that_arrives_late_undoes_nothing(server, relay):
             async with run.work():
                 pass
     before = server.scripts_run()
+    await eventually(lambda: relay.held)
     [(upstream, request)] = relay.held
     with upstream:
         upstream.sendall(request)
