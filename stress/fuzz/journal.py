@@ -1,4 +1,4 @@
-"""The journal, through `read_run`, `replay` and the report."""
+"""The journal, through `read_run`, `read_calls`, `replay` and the report."""
 
 import functools
 import json
@@ -6,9 +6,14 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from gepa_stoppers import read_run, replay
+import httpx2
+
+from gepa_stoppers import read_calls, read_run, replay
 from gepa_stoppers_cli._report import write_report
+from gepa_stoppers_meter import meter
 from tests.cli.recorded_runs import record_loop, record_merge, record_quiz
+from tests.meter.asking import asking
+from tests.meter.provider import Provider, Reply
 from tests.samples import ROOT
 
 from .checksums import with_checksums
@@ -27,6 +32,7 @@ def try_one(rng: Random, folder: Path) -> None:
         return
     journal.write_bytes(with_checksums(_mutated_facts(rng, sample)))
     read_run(folder)
+    list(read_calls(folder))
     write_report(folder)
     replay(folder, rng.choice(_POLICIES))
 
@@ -37,8 +43,20 @@ def _samples(folder: Path) -> list[bytes]:
     record_quiz(folder / "quiz")
     record_merge(folder / "merge")
     record_loop(folder / "loop", 4, {"max_cost": 5})
-    places = [ROOT / "tests/core/fixtures", folder]
-    return [path.read_bytes() for each in places for path in sorted(each.glob("*/journal.jsonl"))]
+    _record_calls(folder / "calls")
+    places = [ROOT / "tests/core/fixtures", ROOT / "tests/released/fixtures", folder]
+    return [
+        path.read_bytes() for each in places for path in sorted(each.glob("*/**/journal.jsonl"))
+    ]
+
+
+def _record_calls(run_dir: Path) -> None:
+    """One call is answered, one fails, and one is lost."""
+    with Provider() as provider, httpx2.Client(trust_env=False) as client:
+        provider.script(Reply(), Reply(status=500), Reply(status=504))
+        with meter({"max_cost": 1}, run_dir=run_dir, labels={"team": "search"}):
+            for _ in range(3):
+                asking().post(client, provider.url)
 
 
 def _mutated_facts(rng: Random, sample: bytes) -> list[Any]:

@@ -22,6 +22,11 @@ _STOPPERS = {
     "all": [{"plateau": {"window": 3, "min_delta": 0.1}}, {"any": {"regression": 2}}],
     "any": ["stuck", {"has_tool_call": "finish"}, {"step_count_is": 9}],
 }
+_METER = {
+    "prices": {"input": 1, "output": 4, "mine": {"input": 2, "output": 8, "cache_read": 0.2}},
+    "max_output_tokens": 100,
+    "lost_calls": "worst_case",
+}
 _TEXTS = {
     ".toml": b'[stop]\nmax_cost = 5\ndeadline = 2099-01-01T18:00:00Z\nfile = {path = "stop"}\n'
     b'[[stop.all]]\nplateau = 3\n[[stop.all]]\ntimeout = "90s"\n[observe]\nprogress = true\n',
@@ -39,7 +44,10 @@ def try_one(rng: Random, folder: Path) -> None:
         return
     if rng.random() < 0.5:
         stop = dict(rng.sample(list(_STOPPERS.items()), 2))
-        suffix, content = ".json", json.dumps(mutated_json(rng, {"stop": stop})).encode()
+        suffix, content = (
+            ".json",
+            json.dumps(mutated_json(rng, {"stop": stop, "meter": _METER})).encode(),
+        )
     else:
         suffix = rng.choice(list(_TEXTS))
         content = mutated_bytes(rng, _TEXTS[suffix])

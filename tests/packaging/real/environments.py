@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+from packaging.utils import canonicalize_name
+
 _LEAKS = ("VIRTUAL_ENV", "PYTHONPATH", "UV_PYTHON", "UV_PROJECT_ENVIRONMENT")
 
 
@@ -39,11 +41,14 @@ class Environment:
         """The JSON that the script prints."""
         return json.loads(run(self.bin / "python", "-c", script, cwd=self.folder))
 
-    def members(self):
-        """Which of the workspace's members are installed, by their short names."""
+    def distributions(self):
         names = self.evaluate(
             "import importlib.metadata as m, json\n"
             "print(json.dumps([each.name for each in m.distributions()]))"
         )
-        prefix = "gepa-stoppers-"
+        return set(map(canonicalize_name, names))
+
+    def members(self):
+        """Which of the workspace's members are installed, by their short names."""
+        names, prefix = self.distributions(), "gepa-stoppers-"
         return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}

@@ -1,10 +1,13 @@
 """Every way in that the docs name ends with a working command."""
 
 import json
+import re
 import sys
 
 import pytest
 
+from tests.guides import follow
+from tests.meter.provider import Provider, Reply
 from tests.packaging.real.environments import Environment, run
 from tests.packaging.workspace import MEMBERS, STANDARD, readme_command
 
@@ -27,6 +30,24 @@ def test_the_readmes_demo_command_works_in_a_clone_and_leaves_it_clean(clone):
     run("sh", "-c", readme_command(" demo"), cwd=clone)
     assert_the_demo_learned(clone / ".venv/bin/gepa-stoppers", cwd=clone)
     assert run("git", "status", "--porcelain", cwd=clone) == ""
+
+
+def test_limiting_a_script_needs_no_pydantic_ai(clone, tmp_path, monkeypatch):
+    guide = "docs/guides/limit-a-script.md"
+    [words] = re.findall(r"^\$ pip install (.+)", (clone / guide).read_text("utf-8"), re.MULTILINE)
+    environment = Environment(tmp_path, "pip")
+    environment.install(clone)
+    assert environment.members() == STANDARD
+    assert not [name for name in environment.distributions() if "pydantic-ai" in name]
+    assert_the_demo_learns(environment.bin / "gepa-stoppers", cwd=tmp_path)
+
+    environment.install(*words.removeprefix(". ").split())
+    (folder := tmp_path / "empty").mkdir()
+    with Provider() as provider, monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", str(environment.bin / "python"))
+        provider.script(Reply("word " * 25))
+        limited, *rest = follow(guide, folder, provider.environment())
+    assert (limited, set(rest), provider.billed_calls) == (124, {0}, 4 + 2 + 6)
 
 
 def test_uv_run_works_in_a_clone(clone):
@@ -61,7 +82,7 @@ def test_extras_install_from_a_clone(clone, tmp_path, installer):
     environment = Environment(tmp_path, installer)
     environment.install(f"{clone}[openai,{','.join(MEMBERS.keys() - STANDARD)}]")
     assert environment.members() == set(MEMBERS)
-    assert environment.evaluate("import openai; print('true')")
+    assert {"openai", "pydantic-ai-slim"} <= environment.distributions()
 
 
 @each_installer

@@ -12,11 +12,13 @@ from tests.samples import ROOT
 
 LOAD_EVERYTHING = """
 import importlib, json
-from gepa_stoppers import list_plugins
+from importlib.metadata import distribution
 
-importlib.import_module("gepa_stoppers_{name}")
-own = [each for each in list_plugins() if each.distribution == "gepa-stoppers-{name}"]
-print(json.dumps([each.name for each in own if each.load()]))
+package = importlib.import_module("gepa_stoppers_{name}")
+for name in getattr(package, "__all__", ()):
+    getattr(package, name)
+points = distribution("gepa-stoppers-{name}").entry_points
+print(json.dumps([each.name for each in points if "gepa_stoppers" in each.group and each.load()]))
 """
 
 EVOLVE_UNDER_A_BUDGET = """
@@ -66,7 +68,6 @@ def test_a_plugin_loads_with_only_what_it_declares(wheels, tmp_path, name):
     environment = Environment(tmp_path)
     environment.install(*wheels.arguments(f"gepa-stoppers-{name}"))
     groups = read_pyproject(MEMBERS[name])["project"].get("entry-points", {})
-    groups.pop("gepa_stoppers.commands", None)  # Only the command line loads those.
     declared = [each for points in groups.values() for each in points]
     assert sorted(environment.evaluate(LOAD_EVERYTHING.format(name=name))) == sorted(declared)
 
