@@ -36,10 +36,13 @@ class Script:
     on_reply: Any = lambda step: None
     on_work: Any = lambda step: "worked"
     calls: int = 0
+    cap: int | None = None
 
-    def reply(self):
+    def reply(self, cap):
         """The ids of the next reply's tool calls."""
-        self.calls += 1
+        self.calls, self.cap = self.calls + 1, cap
+        if cap:
+            self.tokens = self.tokens[0], min(cap, self.tokens[1])
         if self.calls == self.fails_at:
             raise ConnectionError("the model is down")
         self.on_reply(self.calls)
@@ -57,7 +60,7 @@ class Conversation(NamedTuple):
 
 def ai_query_arguments(script):
     async def respond(call):
-        ids = await asyncio.to_thread(script.reply)
+        ids = await asyncio.to_thread(script.reply, call.kwargs.get("max_tokens"))
         calls = [ai_query.types.ToolCall(id, "work", {"step": script.calls}) for id in ids]
         usage = ai_query.types.Usage(*script.tokens, total_tokens=sum(script.tokens))
         return FauxResponse(text="" if ids else "done", tool_calls=calls, usage=usage)
@@ -75,7 +78,7 @@ async def arun_ai_query(stop, script):
 
 def pydantic_model(script):
     async def respond(messages, info):
-        ids = await asyncio.to_thread(script.reply)
+        ids = await asyncio.to_thread(script.reply, (info.model_settings or {}).get("max_tokens"))
         parts = [pydantic_ai.ToolCallPart("work", {"step": script.calls}, id) for id in ids]
         usage = pydantic_ai.RequestUsage(
             input_tokens=script.tokens[0], output_tokens=script.tokens[1]
@@ -112,7 +115,7 @@ class OpenAIModel(agents.Model):
         self.script = script
 
     async def get_response(self, *args, **kwargs):
-        ids = await asyncio.to_thread(self.script.reply)
+        ids = await asyncio.to_thread(self.script.reply, kwargs["model_settings"].max_tokens)
         arguments = json.dumps({"step": self.script.calls})
         output = [function_call("work", arguments, call_id=id) for id in ids]
         read, written = self.script.tokens
@@ -148,16 +151,17 @@ async def arun_openai_agents(stop, script):
 
 class ChatModel(BaseChatModel):
     script: Any
+    max_tokens: int | None = None
 
     @property
     def _llm_type(self):
         return "scripted"
 
     def bind_tools(self, tools, **options):
-        return self
+        return self.bind(max_tokens=options.get("max_tokens"))
 
     def _generate(self, messages, stop=None, run_manager=None, **options):
-        ids, (read, written) = self.script.reply(), self.script.tokens
+        ids, (read, written) = self.script.reply(options.get("max_tokens")), self.script.tokens
         calls = [{"id": id, "name": "work", "args": {"step": self.script.calls}} for id in ids]
         usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
         reply = AIMessage("" if ids else "done", tool_calls=calls, usage_metadata=usage)

@@ -10,7 +10,6 @@ import dspy
 
 from gepa_stoppers import EvolutionConfig, evolve, run_sync
 from gepa_stoppers_bridges.dspy import ProgramTask
-from gepa_stoppers_meter import meter
 from tests.meter.provider import Reply
 
 MODEL = "openai/gpt-5-mini"
@@ -62,7 +61,7 @@ def evolve_and_save(run_dir):
     config = EvolutionConfig(
         search="adaptive", max_iterations=6, run_dir=run_dir, stop_callbacks={"max_cost": 5}
     )
-    with dspy.context(lm=lm()), meter():
+    with dspy.context(lm=lm()):
         result = run_sync(evolve(task, examples("train", 6), examples("val", 5), config=config))
     task.evolved_program(result).save(f"{run_dir}/program.json")
     return result

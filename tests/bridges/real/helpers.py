@@ -1,11 +1,19 @@
+import threading
+
 import pytest
 
-from gepa_stoppers import Stopper
+from gepa_stoppers import CallRefused, Stopper
+
+_numbering = threading.Lock()
 
 
 class Watcher:
     def __init__(self):
         self.runs, self.records, self.states, self.results = [], [], [], []
+        self.calls = []
+
+    def on_call(self, call):
+        self.calls.append(call)
 
     def on_run_start(self, run):
         self.runs.append(run)
@@ -16,6 +24,27 @@ class Watcher:
 
     def on_run_end(self, result):
         self.results.append(result)
+
+
+class HouseRules:
+    """A house file makes its own instance, so a test sets these on the class."""
+
+    requests: list
+    calls: list
+    refused: list
+    """The numbers of the requests to refuse, from 1."""
+
+    def before_call(self, request):
+        with _numbering:
+            self.requests.append(request)
+            if len(self.requests) in self.refused:
+                raise CallRefused("not approved")
+
+    def on_call(self, call):
+        self.calls.append(call)
+
+    def model_price(self, provider, model):
+        return {"input": 1000, "output": 1000}
 
 
 class SharedBudget(Stopper):
@@ -33,6 +62,18 @@ class SharedBudget(Stopper):
         granted = usage.evaluations <= self.left
         self.left -= usage.evaluations if granted else 0
         return granted
+
+
+class SharedTokens(SharedBudget):
+    needs = ("tokens",)
+
+    async def claim(self, usage):
+        granted = usage.tokens <= self.left
+        self.left -= usage.tokens if granted else 0
+        return granted
+
+    async def settle(self, correction):
+        self.left -= correction.tokens
 
 
 def names(stopped):

@@ -24,6 +24,8 @@ from langchain_openai import ChatOpenAI
 
 from gepa_stoppers_bridges import gepa_adk as gepa_adk_bridge
 from gepa_stoppers_bridges import optuna as optuna_bridge
+from gepa_stoppers_bridges.adk import AgentTask
+from gepa_stoppers_bridges.gepa import AdapterTask
 from tests.bridges.real.adk_agent import Scorer
 from tests.bridges.real.agent_hosts import AGENTS
 from tests.bridges.real.optimizer_hosts import OPTIMIZERS, SEED, adk_config, level
@@ -100,11 +102,13 @@ async def with_pydantic_ai(stop, model=MODEL, action=worked, stream=False):
     return [part.content for m in messages for part in m.parts if part.part_kind == "tool-return"]
 
 
-async def with_openai_agents(stop, model=MODEL, action=worked, stream=False):
+async def with_openai_agents(
+    stop, model=MODEL, action=worked, stream=False, kind=agents.OpenAIResponsesModel
+):
     client = openai.AsyncOpenAI()
     agent = agents.Agent(
         "worker",
-        model=agents.OpenAIResponsesModel(model, client),
+        model=kind(model, client),
         model_settings=agents.ModelSettings(max_tokens=CAP),
         tools=[agents.function_tool(_tool(action))],
         tool_use_behavior=stop,
@@ -253,7 +257,12 @@ def with_gepa_adk(policy):
 def with_optuna(policy):
     study = optuna.create_study(direction="maximize")
     with optuna_bridge.Bridge(policy, study) as stop:
-        study.optimize(lambda it: int(ask(f"level={it.number + 1}")), n_jobs=4, callbacks=[stop])
+        study.optimize(
+            lambda it: int(ask(f"level={it.number + 1}")),
+            n_jobs=4,
+            catch=openai.APIError,
+            callbacks=[stop],
+        )
     assert all(trial.state.is_finished() for trial in study.trials)
     return stop, max(trial.value or 0 for trial in study.trials)
 
@@ -264,3 +273,16 @@ HTTP_OPTIMIZERS = {
     "gepa-adk": with_gepa_adk,
     "optuna": with_optuna,
 }
+
+
+def adapter_task(**options):
+    lm = reflection_lm()
+    task = AdapterTask(default_adapter(), {"system": SEED}, reflection_lm=lm, **options)
+    return task, GEPA_ROWS
+
+
+def adk_task():
+    def propose(component, candidate, trials):
+        return f"level={level(candidate[component]) + 1}"
+
+    return AgentTask(adk_agent(), scorer=Scorer(), propose=propose), ADK_ROWS

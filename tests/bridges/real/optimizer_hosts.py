@@ -19,6 +19,8 @@ from gepa_stoppers_bridges import optuna as optuna_bridge
 
 ROWS = ["a", "b", "c"]
 SEED = "level=1"
+PRICES = {"input": 500, "output": 1000}
+"""At which a call of `Engine` costs a cent."""
 
 
 def level(text):
@@ -81,8 +83,7 @@ def run_gepa(stop, problem):
 class Engine:
     """Answers with the level in its instruction, or proposes the next."""
 
-    def __init__(self, cost, *, measured=True):
-        self.cost = cost
+    def __init__(self, *, measured=True):
         self.usage = (
             Usage(input_tokens=10, output_tokens=5, total_tokens=15) if measured else Usage()
         )
@@ -101,7 +102,6 @@ class Engine:
             message=Message.assistant(text),
             finish_reason="stop",
             usage=self.usage,
-            provider_data={"_hidden_params": {"response_cost": self.cost}},
         )
 
     def stream(self, request):
@@ -124,7 +124,7 @@ def dspy_parts(problem):
 
 
 def run_dspy(stop, problem, lm=None, threads=1):
-    lm = lm or dspy_lm(Engine(0.01))
+    lm = lm or dspy_lm(Engine())
     program, metric, trainset = dspy_parts(problem)
     optimizer = dspy.GEPA(
         metric,
@@ -135,9 +135,10 @@ def run_dspy(stop, problem, lm=None, threads=1):
         num_threads=threads,
         gepa_kwargs={"stop_callbacks": stop},
     )
+    compiled = None
     with dspy.context(lm=lm), stop:
         compiled = optimizer.compile(program, trainset=trainset)
-    return level(compiled.signature.instructions)
+    return compiled and level(compiled.signature.instructions)
 
 
 class AsyncAdapter(Adapter):

@@ -37,8 +37,6 @@ def fail(step):
         ({"step_count_is": 3}, 3),
         ({"has_tool_call": "work"}, 1),
         ({"repeated_tool_call": 2}, 1),
-        ({"max_tokens": 40}, 3),
-        ({"max_cost": 0.07}, 4),
     ],
     ids=str,
 )
@@ -51,6 +49,30 @@ def test_a_stopper_ends_the_run_at_its_step(host, policy, calls):
     assert names(stop) == [*policy]
     assert sorted(conversation.answers) == conversation.called
     assert (stop.result.total_tokens, stop.result.cost) == pytest.approx((15 * calls, calls / 50))
+
+
+@pytest.mark.parametrize("policy", [{"max_tokens": 2500}, {"max_cost": 2.6}], ids=str)
+def test_a_spend_limit_holds_for_a_model_in_this_process(host, policy):
+    stop, script = host.bridge(policy, prices=PRICES), Script(tokens=(200, 10))
+
+    host.run(stop, script)
+
+    spent = {"max_tokens": 210 * script.calls, "max_cost": 0.22 * script.calls}
+    assert (stop.result.total_tokens, stop.result.cost) == pytest.approx((*spent.values(),))
+    assert all(limit / 4 < spent[name] <= limit for name, limit in policy.items())
+    assert names(stop) == [*policy]
+
+
+def test_a_reply_that_the_cap_cuts_is_charged_and_its_tools_do_not_run(host):
+    watcher, worked = Watcher(), []
+    stop = host.bridge({"max_tokens": 2500}, observers=watcher)
+    script = Script(tokens=(10, 9000), on_work=worked.append)
+
+    host.run(stop, script)
+
+    assert ([call.outcome for call in watcher.calls], worked) == (["cut"], [])
+    assert stop.result.total_tokens == 10 + script.cap <= 2500
+    assert names(stop) == ["max_tokens"]
 
 
 def test_failed_tools_are_errors(host):
@@ -174,13 +196,14 @@ def test_a_cost_limit_without_a_price_is_refused_before_any_call(host):
 
 # pydantic-ai's function model estimates usage where it is given none.
 @pytest.mark.parametrize("name", sorted(AGENTS.keys() - {"pydantic-ai"}))
-def test_a_token_limit_without_usage_is_an_error(name):
-    host, script = AGENTS[name], Script(tokens=(0, 0))
+def test_a_reply_without_usage_counts_as_an_estimate(name):
+    host, watcher = AGENTS[name], Watcher()
+    stop = host.bridge({"max_cost": 100}, prices=PRICES, observers=watcher)
 
-    with pytest.raises(ConfigurationError, match="reported no usage"):
-        host.run(host.bridge({"max_tokens": 100}), script)
+    host.run(stop, Script(tokens=(0, 0), answers_at=1))
 
-    assert script.calls == 1
+    assert [(call.outcome, call.estimated) for call in watcher.calls] == [("answered", True)]
+    assert stop.result.estimated_cost == stop.result.cost > 0
 
 
 def test_a_stopper_that_raises_ends_the_run(host):
@@ -215,10 +238,11 @@ async def test_one_bridge_serves_runs_at_once(name):
 @pytest.mark.anyio
 @pytest.mark.parametrize("name", ASYNC_AGENTS)
 async def test_an_enclosing_run_limits_its_tokens(name):
-    host, script = AGENTS[name], Script()
+    host, script = AGENTS[name], Script(tokens=(200, 10))
 
-    async with Supervisor({"max_tokens": 40}) as outer, outer.work():
+    async with Supervisor({"max_tokens": 2500}) as outer, outer.work():
         await host.drive(host.bridge(None), script)
         pytest.fail("the stop did not leave the outer block")
 
-    assert (script.calls, outer.result.total_tokens, names(outer)) == (3, 45, ["max_tokens"])
+    assert 0 < 210 * script.calls == outer.result.total_tokens <= 2500
+    assert names(outer) == ["max_tokens"]

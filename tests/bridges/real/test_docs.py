@@ -17,7 +17,7 @@ from tests.bridges.real.adk_agent import EXAMPLES as labelled, Adk, Reflection, 
 seed, trainset = {"instruction": hosts.SEED}, hosts.ROWS
 adapter = hosts.Adapter(hosts.Problem())
 program, metric, examples = hosts.dspy_parts(hosts.Problem())
-dspy.configure(lm=(lm := hosts.dspy_lm(hosts.Engine(0.01))))
+dspy.configure(lm=(lm := hosts.dspy_lm(hosts.Engine())))
 
 def work(step: int) -> str:
     "Works."

@@ -274,7 +274,7 @@ def test_cached_answers_are_free_and_reflections_are_never_cached(provider, monk
     monkeypatch.setattr(dspy, "cache", dspy.clients.Cache(False, True, None))
     cached = lm(cache=True)
 
-    with dspy.context(lm=cached), meter():
+    with dspy.context(lm=cached):
         run(task_of(reflection_lm=cached), policy={"max_cost": 1})
         provider.requests.clear()
         before = provider.cost
@@ -378,8 +378,6 @@ def uncopyable():
         (lambda: task_of(metric=lambda pred: 1), r"\(gold, pred\)"),
         (lambda: task_of(metric=async_metric), "plain function"),
         (lambda: task_of(reflection_lm="openai/gpt-5-mini"), r"dspy\.LM, not str"),
-        (lambda: run(task_of(), policy={"max_cost": 1}), r"meter\(\)"),
-        (lambda: run(task_of(), policy={"max_tokens": 1000}), "meter = true"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_call(attempt, message, provider):
@@ -394,15 +392,16 @@ def test_a_predictor_with_no_model_is_refused():
         run(task_of())
 
 
-def test_usage_is_counted_without_the_meter(provider):
+def test_usage_is_counted_with_no_limit(provider):
     assert_billed(run(task_of()), provider)
 
 
-def test_a_model_that_the_meter_cannot_see_is_counted_or_refused():
-    def baseline(cost):
-        with dspy.context(lm=fakes.dspy_lm(fakes.Engine(cost))), meter():
-            return run(task_of(predict()), policy={"max_cost": 1}, max_iterations=0)
+def test_a_model_in_this_process_is_counted_or_refused():
+    def baseline():
+        with dspy.context(lm=fakes.dspy_lm(fakes.Engine())):
+            return run(task_of(predict()), policy={"max_cost": 99}, max_iterations=0)
 
-    assert baseline(0.01).cost == pytest.approx(0.03)
+    with meter(prices=fakes.PRICES):
+        assert baseline().cost == pytest.approx(0.03)
     with pytest.raises(ConfigurationError, match="no known price"):
-        baseline(None)
+        baseline()

@@ -1,18 +1,26 @@
-"""Optimizers, and their tasks for `evolve`, under `meter()`."""
+"""Optimizers, and their tasks for `evolve`, against a provider that keeps its own bill."""
+
+from contextlib import nullcontext
 
 import optuna
 import pytest
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig, StopReason, evolve, run_sync
+from gepa_stoppers import (
+    ConfigurationError,
+    EvolutionConfig,
+    StopReason,
+    Supervisor,
+    evolve,
+    run_sync,
+)
 from gepa_stoppers_bridges import optuna as optuna_bridge
 from gepa_stoppers_bridges.adk import AgentTask
 from gepa_stoppers_bridges.gepa import AdapterTask
 from gepa_stoppers_meter import meter
 from tests.bridges.real import http_hosts as hosts
 from tests.bridges.real import optimizer_hosts as fakes
-from tests.bridges.real.adk_agent import Scorer
-from tests.bridges.real.helpers import assert_billed, names, share_used
-from tests.bridges.real.http_hosts import HTTP_OPTIMIZERS
+from tests.bridges.real.helpers import SharedTokens, assert_billed, names, share_used
+from tests.bridges.real.http_hosts import HTTP_OPTIMIZERS, adapter_task, adk_task
 from tests.bridges.real.optimizer_hosts import OPTIMIZERS, SEED, Problem, level
 from tests.meter.provider import Reply
 
@@ -30,8 +38,7 @@ def levelling(provider):
 def test_a_limit_holds_and_the_best_is_kept(name, limit, provider):
     policy = {limit: TOKENS[name] if limit == "max_tokens" else TOKENS[name] * 0.17e-6}
 
-    with meter():
-        stop, best = HTTP_OPTIMIZERS[name](policy)
+    stop, best = HTTP_OPTIMIZERS[name](policy)
 
     assert 0.3 < share_used(policy, provider) <= 1
     assert_billed(stop.result, provider)
@@ -44,8 +51,7 @@ def test_a_limit_holds_and_the_best_is_kept(name, limit, provider):
 
 @pytest.mark.parametrize("name", HTTP_OPTIMIZERS)
 def test_a_stop_before_any_score_leaves_no_best(name, provider):
-    with meter():
-        stop, best = HTTP_OPTIMIZERS[name]({"max_tokens": 5})
+    stop, best = HTTP_OPTIMIZERS[name]({"max_tokens": 5})
 
     assert (bool(best), provider.requests, names(stop)) == (False, [], ["max_tokens"])
 
@@ -54,20 +60,34 @@ def test_a_stop_before_any_score_leaves_no_best(name, provider):
 def test_the_meters_errors_leave_the_block(name, provider, monkeypatch):
     monkeypatch.setattr(hosts, "MODEL", "home-made")
 
-    with pytest.raises(ConfigurationError, match="no known price"), meter():
+    with pytest.raises(ConfigurationError, match="no known price"):
         HTTP_OPTIMIZERS[name]({"max_cost": 1})
 
     assert provider.requests == []
 
 
-def test_dspy_counts_a_model_that_the_meter_cannot_see():
-    engine = fakes.Engine(0.01)
+@pytest.mark.parametrize("name", HTTP_OPTIMIZERS)
+def test_a_meter_around_the_bridge_gives_it_prices(name, provider, monkeypatch):
+    monkeypatch.setattr(hosts, "MODEL", "home-made")
 
-    with meter():
-        stop = OPTIMIZERS["dspy"].bridge({"max_cost": 0.17})
-        fakes.run_dspy(stop, Problem(), fakes.dspy_lm(engine), threads=3)
+    with meter(prices={"input": 1, "output": 1}):
+        stop, _ = HTTP_OPTIMIZERS[name]({"max_cost": 1, "max_evaluations": 7})
 
-    assert (len(engine.requests), stop.result.cost) == (23, pytest.approx(0.23))
+    assert 0 < stop.result.cost == pytest.approx(provider.tokens / 1e6)
+
+
+@pytest.mark.parametrize("name", HTTP_OPTIMIZERS)
+@pytest.mark.parametrize("whose", ["the house's", "an enclosing run's", "shared"])
+def test_a_limit_from_elsewhere_holds(name, whose, provider, house):
+    tokens = TOKENS[name]
+    if whose == "the house's":
+        house(f"[stop]\nmax_tokens = {tokens}")
+    around = Supervisor({"max_tokens": tokens}) if whose == "an enclosing run's" else nullcontext()
+
+    with around:
+        HTTP_OPTIMIZERS[name](SharedTokens(tokens) if whose == "shared" else None)
+
+    assert 0.3 * tokens < provider.tokens <= tokens
 
 
 def test_a_budget_alone_ends_dspy_when_every_call_fails(provider):
@@ -81,20 +101,11 @@ def test_a_budget_alone_ends_dspy_when_every_call_fails(provider):
 def test_a_budget_that_sees_no_calls_is_an_error_unless_another_limit_bounds_the_run(name):
     host = OPTIMIZERS[name]
 
-    with meter():
-        with pytest.raises(ConfigurationError, match="spent nothing"):
-            host.run(host.bridge({"max_cost": 1}), Problem(iterations=40))
-        host.run(stop := host.bridge({"max_cost": 1, "timeout": "1h"}), Problem(iterations=40))
+    with pytest.raises(ConfigurationError, match="spent nothing"):
+        host.run(host.bridge({"max_cost": 1}), Problem(iterations=40))
+    host.run(stop := host.bridge({"max_cost": 1, "timeout": "1h"}), Problem(iterations=40))
 
     assert stop.result.total_iterations == 40
-
-
-def test_a_bridge_that_was_made_under_a_meter_still_needs_one():
-    with meter():
-        stop = OPTIMIZERS["gepa"].bridge({"max_cost": 1})
-
-    with pytest.raises(ConfigurationError, match=r"meter\(\)"), stop:
-        pytest.fail("the block ran")
 
 
 def test_optuna_leaves_another_workers_trial_running():
@@ -104,23 +115,10 @@ def test_optuna_leaves_another_workers_trial_running():
         study.add_trial(optuna.create_trial(state=optuna.trial.TrialState.RUNNING))
         return int(hosts.ask(SEED))
 
-    with meter(), optuna_bridge.Bridge({"max_tokens": 5}, study) as stop:
+    with optuna_bridge.Bridge({"max_tokens": 5}, study) as stop:
         study.optimize(objective, callbacks=[stop])
 
     assert [trial.state.name for trial in study.trials] == ["FAIL", "RUNNING"]
-
-
-def adapter_task(**options):
-    lm = hosts.reflection_lm()
-    task = AdapterTask(hosts.default_adapter(), {"system": SEED}, reflection_lm=lm, **options)
-    return task, hosts.GEPA_ROWS
-
-
-def adk_task():
-    def propose(component, candidate, trials):
-        return f"level={level(candidate[component]) + 1}"
-
-    return AgentTask(hosts.adk_agent(), scorer=Scorer(), propose=propose), hosts.ADK_ROWS
 
 
 @pytest.mark.parametrize(
@@ -131,11 +129,31 @@ def adk_task():
 def test_a_task_holds_a_cost_limit(make, provider):
     policy = {"max_cost": 0.0006}
 
-    with meter():
-        config = EvolutionConfig(stop_callbacks=policy, max_iterations=99)
-        result = run_sync(evolve(*make(), config=config))
+    config = EvolutionConfig(stop_callbacks=policy, max_iterations=99)
+    result = run_sync(evolve(*make(), config=config))
 
     assert 0.3 < share_used(policy, provider) <= 1
     assert_billed(result, provider)
     assert names(result) == ["max_cost"]
     assert level(*result.evolved_components.values()) > 1
+
+
+def test_an_adk_agents_scorer_and_proposer_are_counted(provider):
+    task = AgentTask(
+        hosts.adk_agent(),
+        scorer=lambda output, example: int(hosts.ask(f"level={output}")) / 100,
+        propose=lambda component, candidate, trials: f"level={hosts.ask('level=2')}",
+    )
+    config = EvolutionConfig(stop_callbacks={"max_cost": 1}, max_iterations=1)
+
+    result = run_sync(evolve(task, hosts.ADK_ROWS, config=config))
+
+    assert provider.billed_calls == 2 * result.total_evaluations + 1
+    assert_billed(result, provider)
+
+
+def test_an_adapter_whose_evaluation_nothing_counted_is_an_error():
+    task = AdapterTask(fakes.Adapter(Problem()), {"instruction": SEED})
+
+    with pytest.raises(ConfigurationError, match="an evaluation reported none"):
+        run_sync(evolve(task, fakes.ROWS, config=EvolutionConfig(stop_callbacks={"max_cost": 1})))

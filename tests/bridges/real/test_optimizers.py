@@ -1,6 +1,7 @@
 import signal
 
 import dspy
+import gepa_adk
 import optuna
 import pytest
 
@@ -8,8 +9,9 @@ from gepa_stoppers import ConfigurationError, StopperError, StopReason, Supervis
 from gepa_stoppers_bridges import gepa_adk as gepa_adk_bridge
 from gepa_stoppers_bridges import optuna as optuna_bridge
 from tests.bridges.real import optimizer_hosts as hosts
+from tests.bridges.real.adk_agent import EXAMPLES, Adk, Reflection, Scorer
 from tests.bridges.real.helpers import SharedBudget, Watcher, names
-from tests.bridges.real.optimizer_hosts import OPTIMIZERS, Problem
+from tests.bridges.real.optimizer_hosts import OPTIMIZERS, PRICES, Problem
 
 GEPA, DSPY = OPTIMIZERS["gepa"], OPTIMIZERS["dspy"]
 
@@ -59,11 +61,28 @@ def test_a_host_that_raises_ends_the_run(host):
     assert host.run(stop, Problem()) == 3
 
 
-def test_a_timeout_keeps_the_hosts_result(host):
+@pytest.mark.parametrize("name", ["gepa", "gepa-adk", "optuna"])
+def test_a_timeout_keeps_the_result_of_a_host_that_calls_no_model(name):
+    host = OPTIMIZERS[name]
     stop = host.bridge({"timeout": 0.000001})
 
     assert host.run(stop, Problem()) in (1, 2)  # Optuna has no baseline to stop after.
     assert names(stop) == ["timeout"]
+
+
+def test_a_stop_refuses_the_next_call_of_a_model(tmp_path):
+    class Stopping(Problem):
+        def score(self, level):
+            if level == 3:
+                (tmp_path / "stop").touch()
+            return super().score(level)
+
+    stop, engine = DSPY.bridge({"file": tmp_path / "stop"}), hosts.Engine()
+
+    hosts.run_dspy(stop, Stopping(), hosts.dspy_lm(engine))
+
+    assert (len(engine.requests), names(stop)) == (18, ["file"])
+    assert stop.best.signature.instructions == "level=2"
 
 
 def test_a_stopper_that_raises_is_not_swallowed(host):
@@ -107,14 +126,7 @@ def test_a_policy_that_the_host_was_not_given_is_an_error():
 )
 def test_what_no_optimizer_supplies_is_refused(host, policy, message):
     with pytest.raises(ConfigurationError, match=message):
-        host.bridge(policy)
-
-
-@pytest.mark.parametrize("name", ["gepa", "gepa-adk", "optuna"])
-@pytest.mark.parametrize("limit", ["max_tokens", "max_cost"])
-def test_spending_limits_are_refused_where_usage_is_not_known(name, limit):
-    with pytest.raises(ConfigurationError, match="could never fire"):
-        OPTIMIZERS[name].bridge({limit: 100})
+        host.run(host.bridge(policy), Problem(fails_at=1))
 
 
 def test_gepa_needs_the_block_and_the_callback():
@@ -151,19 +163,28 @@ def test_gepa_resumed_keeps_its_count_of_evaluations(tmp_path):
         assert (result.best_candidate["instruction"], stop.result.total_iterations) == (best, 1)
 
 
-@pytest.mark.parametrize("policy", [{"max_tokens": 250}, {"max_cost": 0.17}], ids=str)
-def test_dspy_counts_every_call_in_every_thread(policy):
-    stop, engine = DSPY.bridge(policy), hosts.Engine(0.01)
+def test_dspy_counts_every_call_in_every_thread():
+    stop, engine = DSPY.bridge({"max_evaluations": 21}, prices=PRICES), hosts.Engine()
 
     assert hosts.run_dspy(stop, Problem(), hosts.dspy_lm(engine), threads=3) == 3
-    assert (len(engine.requests), names(stop)) == (23, [*policy])
+    assert len(engine.requests) == 23
     assert (stop.result.total_tokens, stop.result.cost) == pytest.approx((23 * 15, 0.23))
+
+
+def test_dspy_gives_a_model_in_this_process_the_cap_that_fits():
+    stop, engine = DSPY.bridge({"max_tokens": 2000}), hosts.Engine()
+
+    hosts.run_dspy(stop, Problem(), hosts.dspy_lm(engine))
+
+    assert engine.requests
+    assert all(0 < request.config.max_tokens < 2000 for request in engine.requests)
+    assert (stop.result.total_tokens, names(stop)) == (15 * len(engine.requests), ["max_tokens"])
 
 
 def test_dspy_answers_from_its_cache_are_free(monkeypatch):
     monkeypatch.setattr(dspy, "cache", dspy.cache)
     dspy.configure_cache(enable_disk_cache=False)
-    stop, engine = DSPY.bridge({"max_evaluations": 12}), hosts.Engine(0.01)
+    stop, engine = DSPY.bridge({"max_evaluations": 12}, prices=PRICES), hosts.Engine()
 
     hosts.run_dspy(stop, Problem(), hosts.dspy_lm(engine, cache=True))
 
@@ -174,11 +195,12 @@ def test_dspy_answers_from_its_cache_are_free(monkeypatch):
 def test_dspy_says_when_only_its_cache_answers_under_a_budget(monkeypatch, caplog):
     monkeypatch.setattr(dspy, "cache", dspy.cache)
     dspy.configure_cache(enable_disk_cache=False)
-    lm = hosts.dspy_lm(hosts.Engine(0.01), cache=True)
+    lm = hosts.dspy_lm(hosts.Engine(), cache=True)
 
     for _ in range(2):
         caplog.clear()
-        hosts.run_dspy(stop := DSPY.bridge({"max_cost": 99}), Problem(iterations=26), lm)
+        stop = DSPY.bridge({"max_cost": 99}, prices=PRICES)
+        hosts.run_dspy(stop, Problem(iterations=26), lm)
 
     assert (stop.result.cost, caplog.text.count("come from a cache")) == (0, 1)
 
@@ -186,27 +208,39 @@ def test_dspy_says_when_only_its_cache_answers_under_a_budget(monkeypatch, caplo
 def test_dspy_without_a_price_cannot_limit_cost():
     problem = Problem()
 
-    with pytest.raises(ConfigurationError, match="no known price") as raised:
-        hosts.run_dspy(DSPY.bridge({"max_cost": 1}), problem, hosts.dspy_lm(hosts.Engine(None)))
+    with pytest.raises(ConfigurationError, match="no known price"):
+        hosts.run_dspy(DSPY.bridge({"max_cost": 1}), problem, hosts.dspy_lm(hosts.Engine()))
 
-    assert (problem.evaluations, raised.value.partial_result.cost) == (3, None)
+    assert problem.evaluations == 0
 
 
 def test_dspy_without_usage_is_not_taken_for_its_cache():
-    lm, problem = hosts.dspy_lm(hosts.Engine(None, measured=False)), Problem()
+    stop, lm = DSPY.bridge(None, prices=PRICES), hosts.dspy_lm(hosts.Engine(measured=False))
 
-    with pytest.raises(ConfigurationError, match="reported no usage") as raised:
-        hosts.run_dspy(DSPY.bridge({"max_tokens": 100}), problem, lm)
+    hosts.run_dspy(stop, Problem(iterations=1), lm)
 
-    assert (problem.evaluations, raised.value.partial_result.cost) == (3, None)
+    assert stop.result.estimated_cost == pytest.approx(stop.result.cost)
+    assert stop.result.cost > 0
 
 
 def test_dspy_without_a_price_makes_an_enclosing_cost_unknown():
     with Supervisor() as outer:
         outer.report(cost=0.5)
-        hosts.run_dspy(DSPY.bridge(None), Problem(iterations=1), hosts.dspy_lm(hosts.Engine(None)))
+        hosts.run_dspy(DSPY.bridge(None), Problem(iterations=1), hosts.dspy_lm(hosts.Engine()))
 
     assert outer.result.cost is None
+
+
+def test_gepa_adk_counts_models_in_this_process():
+    adk, watcher = Adk(), Watcher()
+    config = hosts.adk_config(reflection_model=Reflection(), max_iterations=1)
+
+    with gepa_adk_bridge.Bridge(None, config, prices=PRICES, observers=watcher) as stop:
+        gepa_adk.run_sync(gepa_adk.evolve(adk.agent, EXAMPLES, scorer=Scorer(), config=stop.config))
+
+    # The reflection model gives no usage.
+    assert [call.estimated for call in watcher.calls].count(True) == 1
+    assert stop.result.cost - stop.result.estimated_cost == pytest.approx(len(adk.requests) / 100)
 
 
 def test_gepa_adk_refuses_score_stoppers_under_sums():

@@ -64,7 +64,7 @@ def test_an_adapter_without_a_proposer_uses_gepas_prompt():
 
 
 def test_dspys_adapter_resumes_though_its_trajectories_are_not_json(tmp_path):
-    lm, problem = hosts.dspy_lm(hosts.Engine(0.01)), Problem()
+    lm, problem = hosts.dspy_lm(hosts.Engine()), Problem()
     program, metric, trainset = hosts.dspy_parts(problem)
 
     def feedback(module_outputs, **others):
@@ -146,12 +146,12 @@ def test_an_unpriced_adk_agent_makes_the_cost_unknown_though_a_scorer_has_a_pric
     assert (result.total_tokens, result.cost) == (6 * 15, None)
 
 
-def test_a_token_limit_refuses_an_adk_agents_next_call():
+def test_a_token_limit_refuses_an_adk_agents_call():
     adk = Adk()
 
     result = run(adk.task, EXAMPLES, {"max_tokens": 10}, max_concurrent_evals=1)
 
-    assert (len(adk.requests), names(result), result.final_score) == (1, ["max_tokens"], None)
+    assert (len(adk.requests), names(result), result.final_score) == (0, ["max_tokens"], None)
 
 
 def test_an_adk_agent_takes_a_gepa_adk_scorer():
@@ -182,7 +182,7 @@ def test_an_adk_agents_scorer_is_checked_at_once(scorer):
 
 @pytest.mark.parametrize(
     ("examples", "policy", "message"),
-    [(EXAMPLES, {"max_cost": 1}, "no known price"), ([{"question": "a"}], None, "an input")],
+    [(EXAMPLES, {"max_cost": 1}, "needs a price"), ([{"question": "a"}], None, "an input")],
 )
 def test_what_an_adk_agent_cannot_do_is_refused_before_any_call(examples, policy, message):
     adk = Adk()

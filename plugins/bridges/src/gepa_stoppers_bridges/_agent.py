@@ -8,11 +8,9 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
-from gepa_stoppers_meter import Prices
-
 from ._agent_session import AgentSession
 from ._bridge import BaseBridge
-from ._prices import Rates
+from ._meter import Prices
 from ._without_cancelling import without_cancelling
 
 _log = logging.getLogger("gepa_stoppers.bridges")
@@ -23,21 +21,19 @@ class AgentBridge(BaseBridge):
     _loop_type = AgentSession
     _stop_error: type[Exception] | tuple[()] = ()
     """What the host is made to raise, where it cannot be made to return."""
-    _wraps_calls: ClassVar[bool] = True
-    """Whether the host lets each call be wrapped. If not, then under a meter the whole block is
-    one piece of work, so that a stop does not refuse the calls of a step that has begun."""
+    _wraps_tools: ClassVar[bool] = True
+    """Whether the host lets each tool call be wrapped. If not, the whole block is one piece of
+    work, so that a stop does not refuse the calls of a step that has begun."""
 
     def __init__(
         self,
         policy: object,
         *,
-        prices: Rates | None = None,
+        prices: Prices | None = None,
         observers: object = None,
         plugins: Iterable[object] = (),
     ) -> None:
-        super().__init__(policy, observers=observers, plugins=plugins)
-        self._rates = prices
-        Prices(prices)  # For its errors.
+        super().__init__(policy, prices=prices, observers=observers, plugins=plugins)
         self._current: ContextVar[AgentSession] = ContextVar("gepa_stoppers_bridges.loop")
 
     @property
@@ -54,13 +50,13 @@ class AgentBridge(BaseBridge):
 
     @asynccontextmanager
     async def _supervised(self) -> AsyncIterator[AgentSession]:
-        loop = self._loop_type(self._rates)
-        with loop.watching():
+        loop = self._loop_type()
+        with self._meter:
             async with (
-                without_cancelling(self._supervisor(loop)) as loop.run,
+                without_cancelling(self._supervisor()) as loop.run,
                 AsyncExitStack() as stack,
             ):
-                if loop.metered and not self._wraps_calls:
+                if not self._wraps_tools:
                     with loop.holding(errors=()):
                         await stack.enter_async_context(loop.step_work())
                 with self._hosting(loop) as raised:
@@ -72,9 +68,9 @@ class AgentBridge(BaseBridge):
 
     @contextmanager
     def _supervised_sync(self) -> Iterator[AgentSession]:
-        loop = self._loop_type(self._rates)
-        with loop.watching(), self._supervisor(loop) as loop.run, ExitStack() as stack:
-            if loop.metered and not self._wraps_calls:
+        loop = self._loop_type()
+        with self._meter, self._supervisor() as loop.run, ExitStack() as stack:
+            if not self._wraps_tools:
                 with loop.holding(errors=()):
                     stack.enter_context(loop.step_work())
             with self._hosting(loop) as raised:

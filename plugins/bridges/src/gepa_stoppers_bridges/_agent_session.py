@@ -4,22 +4,15 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from genai_prices import Usage
+from gepa_stoppers import AsyncRun, ConfigurationError, StopperState, SyncRun, ToolCall, ToolResult
+from gepa_stoppers_calls import StepResult
 
-from gepa_stoppers import AsyncRun, ConfigurationError, StopperState, SyncRun, report_usage
-from gepa_stoppers_llm import StepResult, ToolCall, ToolResult
-from gepa_stoppers_meter import Meter, Prices
-
-from ._host_call import HostCall
-from ._metered_usage import inner_meter
-from ._prices import GIVE_PRICES, ModelName, Rates, tokens_in
-from ._session import SPEND, Session
+from ._session import Session
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -55,37 +48,12 @@ class AgentSession(Session[SyncRun | AsyncRun]):
     block: Any
     """The exit stack whose closing ends this run."""
 
-    def __init__(self, rates: Rates | None) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.prices = Prices(rates)
-        self.calls: set[HostCall] = set()
-        """Those in flight."""
         self.was_asked = False
-        self._rates = rates
-        self._meter: Meter | None = None
         self._steps: list[_Step] = []
         self._has_runs_at_once = False
         self._lock = threading.Lock()
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Around the run. Under a meter, this gives it the bridge's prices."""
-        try:
-            with inner_meter(self._rates) as self._meter:
-                yield
-        finally:
-            for call in list(self.calls):
-                call.end()
-
-    def spent(self, call: HostCall, usage: Usage | None) -> None:
-        call.end()
-        # Hosts give zeros where a provider gave nothing.
-        tokens = (usage and tokens_in(usage)) or None
-        if not call.metered.includes(tokens):
-            price = call.model.price(self.prices)
-            cost = price.of(usage) if price and tokens else None
-            self.charge(call.model.name, tokens, cost, GIVE_PRICES)
-            call.warn_if_not_alone()
 
     def replied(self, text: str, calls: Iterable[ToolCall]) -> None:
         with self._lock:
@@ -117,28 +85,27 @@ class AgentSession(Session[SyncRun | AsyncRun]):
         self.halted |= self.run.poll()
         return self.halted
 
-    async def admit(self, model: ModelName) -> HostCall | None:
-        """The host's next model call, which is then counted. None if it may not be made."""
+    async def admit(self) -> bool:
+        """Whether the host may take its next step, which is then counted."""
         if isinstance(self.run, SyncRun):
-            return self.admit_sync(model)
+            return self.admit_sync()
+        self.was_asked = True
         await self.record()
         if not self.halted:
             with self.holding():
-                self._require_price(model)
                 async with self.run.work():
-                    self._defer_usage()
-        return self._call_of(model)
+                    pass
+        return not self.halted
 
-    def admit_sync(self, model: ModelName) -> HostCall | None:
+    def admit_sync(self) -> bool:
         if not isinstance(self.run, SyncRun):
             raise ConfigurationError("a blocking call goes inside `with`, not `async with`")
+        self.was_asked = True
         self.record_sync()
         if not self.halted:
-            with self.holding():
-                self._require_price(model)
-                with self.run.work():
-                    self._defer_usage()
-        return self._call_of(model)
+            with self.holding(), self.run.work():
+                pass
+        return not self.halted
 
     def step_work(self) -> Any:
         """For `with` or `async with`. A stop lets an admitted step go on, unless it overspends."""
@@ -156,9 +123,7 @@ class AgentSession(Session[SyncRun | AsyncRun]):
     async def perform_here(
         self, handler: Callable[[A], Awaitable[T]], request: A
     ) -> tuple[T] | None:
-        """`perform` for a call that must stay in its task, where only a meter can end it."""
-        if not self.metered:
-            return (await handler(request),)
+        """`perform` for a call that must stay in its task, where only the meter can end it."""
         with self.holding(errors=()):
             async with self.step_work():
                 return (await handler(request),)
@@ -170,24 +135,9 @@ class AgentSession(Session[SyncRun | AsyncRun]):
             return (run.call(copy_context().run, handler, request),)
         return None
 
-    def _call_of(self, model: ModelName) -> HostCall | None:
-        self.was_asked = True
-        if self.halted:
-            return None
-        return HostCall(model, self._meter, self.calls, limited=bool(self.run.needs & SPEND))
-
     def _ended_steps(self, last: bool) -> list[_Step]:
         """A step that was cut short has no record. Another run's may still be running its tools."""
         with self._lock:
             steps, waits = self._steps, self._has_runs_at_once and not last
             self._steps = [step for step in steps if waits and not step.is_answered]
             return [] if self.halted else [step for step in steps if step not in self._steps]
-
-    def _require_price(self, model: ModelName) -> None:
-        """A meter may have prices of its own, and refuses a call that it cannot price."""
-        if "cost" in self.run.needs and not self.metered:
-            model.require_price(self.prices)
-
-    def _defer_usage(self) -> None:
-        """Work must report what it spent, but the host has yet to make the call."""
-        report_usage(tokens=0, cost=0.0 if "cost" in self.run.needs else None)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from gepa_stoppers import (
     ConfigurationError,
-    Metering,
     Need,
     Result,
     StopCause,
@@ -16,25 +15,30 @@ from gepa_stoppers import (
     build_policy,
 )
 
-from ._session import SPEND, Session
+from ._meter import HostMeter, Prices
 
 
 class BaseBridge:
     _kind: ClassVar[str]
     _supplies: ClassVar[tuple[Need, ...]]
-    """What the host itself can show stoppers."""
 
     def __init__(
-        self, policy: object, *, observers: object = None, plugins: Iterable[object] = ()
+        self,
+        policy: object,
+        *,
+        prices: Prices | None = None,
+        observers: object = None,
+        plugins: Iterable[object] = (),
     ) -> None:
         self.result: Result | None = None
         """Why the last run to end did so, and what it spent."""
         self._policy = policy
+        self._meter = HostMeter(prices, "Bridge")
         self._observers = observers
         self._plugins = [plugins] if isinstance(plugins, str) else list(plugins)
         # Each run builds its own objects. These are for the errors, before anything is spent.
         self._checked = build_policy(policy, plugins=self._plugins)
-        self._checked.require(self._supplied(), f"this {self._kind}")
+        self._checked.require(self._supplies, f"this {self._kind}")
         if observers is not None:
             build_observers(observers, plugins=self._plugins)
 
@@ -43,31 +47,19 @@ class BaseBridge:
         """The stoppers that fired in the last run to end."""
         return self.result.stopped_by if self.result else ()
 
-    def _supplied(self) -> frozenset[Need]:
-        """A meter supplies what the host cannot. Without one, a limit on that is an error."""
-        if Metering.is_active():
-            return SPEND.union(self._supplies)
-        for leaf in self._checked.leaves:
-            if missing := (leaf.needs & SPEND).difference(self._supplies):
-                raise ConfigurationError(
-                    f"{leaf.name} needs {' and '.join(sorted(missing))}, which this {self._kind} "
-                    "does not supply, so it could never fire. To have its model calls counted, "
-                    "make and use the bridge inside `with gepa_stoppers_meter.meter():`."
-                )
-        return frozenset(self._supplies)
-
-    def _supervisor(self, session: Session[Any]) -> Supervisor:
+    def _supervisor(self) -> Supervisor:
         def summarize(result: Result) -> Result:
-            self.result = result = session.summarize(result)
+            self.result = result
             return result
 
         return Supervisor(
             self._policy,
             observers=self._observers,
             plugins=self._plugins,
-            supplies=self._supplied(),
+            supplies=self._supplies,
             kind=self._kind,
             summarize=summarize,
+            counts_calls_as=None,
         )
 
     def _outside_block(self) -> ConfigurationError:

@@ -7,7 +7,9 @@ from typing import Any
 import anyio
 from gepa.strategies.instruction_proposal import InstructionProposalSignature
 
-from gepa_stoppers import ConfigurationError, Evaluation, Supervisor, Trial, validated
+from gepa_stoppers import ConfigurationError, Evaluation, Trial, validated
+
+from ._meter import HostMeter
 
 
 class AdapterTask:
@@ -36,19 +38,23 @@ class AdapterTask:
         self.components = dict(seed_candidate)
         self._adapter = adapter
         self._reflection_lm = reflection_lm
+        self._meter = HostMeter()
         # Waiting in a thread, an evaluation would outlive a stop, and then start and be paid for.
         self._turn = nullcontext() if thread_safe else anyio.Lock()
 
-    async def evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
-        async with self._turn, Supervisor(kind="gepa adapter") as run:
-            evaluation: Evaluation = await run.call(self._evaluate, candidate, example)
-        return evaluation
+    async def evaluate(self, candidate: dict[str, str], example: Any) -> Any:
+        async with self._turn:
+            return await self._meter.call(self._evaluate, candidate, example, kind="gepa adapter")
 
     def propose(self, component: str, candidate: dict[str, str], trials: list[Trial]) -> str:
         records = [record for trial in trials for record in (trial.trace or {}).get(component, ())]
         if not records:
             causes = "".join(sorted({f" ({each.feedback})" for each in trials if each.feedback}))
             raise LookupError(f"the adapter made no reflective records for {component}{causes}")
+        with self._meter:
+            return self._reflect(component, candidate, records)
+
+    def _reflect(self, component: str, candidate: dict[str, str], records: list[Any]) -> str:
         if self._reflection_lm is None:
             texts = self._adapter.propose_new_texts(candidate, {component: records}, [component])
             return str(texts.get(component, ""))

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
-from gepa_stoppers import ConfigurationError, Need, Policy, Record, Stopper, SyncRun
+from gepa_stoppers import ConfigurationError, Need, Record, Stopper, SyncRun
 
 from ._bridge import BaseBridge
-from ._session import SPEND, Session
+from ._meter import Prices
+from ._session import Session
 
+_SPEND = frozenset({"tokens", "cost"})
 _IDLE_ITERATIONS = 25
 _log = logging.getLogger("gepa_stoppers.bridges")
 
@@ -21,8 +23,8 @@ _log = logging.getLogger("gepa_stoppers.bridges")
 class Optimization(Session[SyncRun]):
     def __init__(self, *, limits_spend: bool) -> None:
         super().__init__()
-        self.used_a_cache = False
-        """Whether the host has said, since anything was last spent, that an answer was free."""
+        self.was_answered = False
+        """Whether a model has answered since anything was last spent, as only a cache can."""
         self._limits_spend = limits_spend
         self._spent = (0, 0.0)
         self._idle = 0
@@ -42,7 +44,7 @@ class Optimization(Session[SyncRun]):
         """Hosts score a failed call and carry on, so a budget alone might never end them."""
         state, left = self.run.state, self.run.remaining()
         if (spent := (state.total_tokens, state.cost)) != self._spent:
-            self._spent, self._idle, self.used_a_cache = spent, 0, False
+            self._spent, self._idle, self.was_answered = spent, 0, False
             return
         self._idle += 1
         if self._idle != _IDLE_ITERATIONS or min(left.evaluations, left.seconds) < math.inf:
@@ -52,7 +54,7 @@ class Optimization(Session[SyncRun]):
             "or cost limit may never be reached"
         )
         fix = "add max_evaluations or timeout to the policy"
-        if not self.used_a_cache:
+        if not self.was_answered:
             raise ConfigurationError(
                 f"{problem}. Its model calls are failing, or cannot be seen. If it is meant to "
                 f"make none, {fix}."
@@ -63,14 +65,17 @@ class Optimization(Session[SyncRun]):
 
 
 class OptimizerBridge(BaseBridge):
-    _supplies: ClassVar[tuple[Need, ...]] = ("score",)
+    _supplies: ClassVar[tuple[Need, ...]] = ("score", "tokens", "cost")
 
     def __init__(
-        self, policy: object, *, observers: object = None, plugins: Iterable[object] = ()
+        self,
+        policy: object,
+        *,
+        prices: Prices | None = None,
+        observers: object = None,
+        plugins: Iterable[object] = (),
     ) -> None:
-        super().__init__(policy, observers=observers, plugins=plugins)
-        for problem in self._shared_budgets(self._checked):
-            raise ConfigurationError(problem)
+        super().__init__(policy, prices=prices, observers=observers, plugins=plugins)
         self._in_use = threading.Lock()
         self._open: Optimization | None = None
 
@@ -93,20 +98,26 @@ class OptimizerBridge(BaseBridge):
             raise self._outside_block()
         return self._open
 
-    def _shared_budgets(self, policy: Policy) -> Iterator[str]:
-        for leaf in policy.leaves:
-            if getattr(type(leaf.stopper), "claim", Stopper.claim) is not Stopper.claim:
-                yield (
-                    f"{leaf.name} holds a shared budget, which must be asked before work starts. "
-                    f"This {self._kind} reports its work only afterwards."
+    def _check_shared_budgets(self, run: SyncRun) -> None:
+        """The meter claims tokens and cost for each call, but nothing can claim evaluations."""
+        own = {leaf.name for leaf in self._checked.leaves}
+        for leaf in run.policy.leaves:
+            is_shared = getattr(type(leaf.stopper), "claim", Stopper.claim) is not Stopper.claim
+            is_of_spend = leaf.needs & _SPEND and leaf.remaining(run.state).evaluations == math.inf
+            if is_shared and not is_of_spend:
+                problem = (
+                    f"{leaf.name} holds a shared budget of evaluations, which must be asked before "
+                    f"work starts. This {self._kind} reports its evaluations only afterwards."
                 )
+                if leaf.name in own:
+                    raise ConfigurationError(problem)
+                _log.warning("%s They are counted, but never refused.", problem)
 
     @contextmanager
     def _supervised(self) -> Iterator[Optimization]:
-        session = Optimization(limits_spend=bool(self._checked.needs & SPEND))
-        with self._supervisor(session) as session.run:
-            for problem in self._shared_budgets(session.run.policy):  # These are the house's.
-                _log.warning("%s That work is counted, but never refused.", problem)
+        session = Optimization(limits_spend=bool(self._checked.needs & _SPEND))
+        with self._meter, self._supervisor() as session.run:
+            self._check_shared_budgets(session.run)
             yield session
             session.conclude()
 

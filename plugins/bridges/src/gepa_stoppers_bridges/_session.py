@@ -2,26 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Generic, TypeVar
 
-from gepa_stoppers import (
-    AsyncRun,
-    ConfigurationError,
-    Metering,
-    Need,
-    Result,
-    Stopped,
-    StopReason,
-    SyncRun,
-)
-
-SPEND: frozenset[Need] = frozenset({"tokens", "cost"})
-
-_TRY_THE_METER = " Inside `with gepa_stoppers_meter.meter():`, calls over HTTP are counted for it."
+from gepa_stoppers import AsyncRun, Stopped, StopReason, SyncRun
 
 RunT = TypeVar("RunT", bound=SyncRun | AsyncRun)
 
@@ -34,12 +19,9 @@ class Session(Generic[RunT]):
     run: RunT
 
     def __init__(self) -> None:
-        self.metered = Metering.is_active()
         self.halted = False
         """Whether the host has been told to stop."""
         self._held: BaseException | None = None
-        self._abandoned_a_call = False
-        self._charged_a_call = False
 
     @property
     def reason(self) -> str:
@@ -66,33 +48,9 @@ class Session(Generic[RunT]):
             if not isinstance(self._held, Exception):
                 self._held = error
 
-    def charge(self, model: str, tokens: int | None, cost: float | None, hint: str) -> None:
-        """Count a call that no meter saw. None is unknown, which a limit on it cannot accept.
-
-        `hint` says how to give the model a price.
-        """
-        self._charged_a_call = True
-        # NaN makes the total unknown, here and in every enclosing run.
-        self.run.report(tokens=tokens, cost=math.nan if cost is None else cost)
-        with self.holding():
-            if tokens is None and self.run.needs & SPEND:
-                fix = "" if self.metered else _TRY_THE_METER
-                raise ConfigurationError(
-                    f"spending is limited, but {model} reported no usage.{fix}"
-                )
-            if cost is None and "cost" in self.run.needs:
-                raise ConfigurationError(f"cost is limited, but {model} has no known price. {hint}")
-
-    def abandoned(self) -> None:
-        """A model call did not return. Unless a meter has charged it, the cost is not known."""
-        self._abandoned_a_call = self._charged_a_call or not self.metered
-
     def conclude(self) -> None:
         """Call inside the supervisor's block, once the host has returned."""
         if self._held is not None:
             raise self._held
         if not self.halted:
             self.run.finish(StopReason.COMPLETED, f"the {self.run.kind} ended by itself")
-
-    def summarize(self, result: Result) -> Result:
-        return replace(result, cost=None) if self._abandoned_a_call else result

@@ -9,25 +9,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from gepa_stoppers import ConfigurationError, Evaluation, Metering, Supervisor
-from gepa_stoppers_meter import Prices
+from gepa_stoppers import ConfigurationError, Evaluation, Trial, report_usage
 
 from ._extras import needs_extra
+from ._meter import HostMeter, Prices, name_of
 
 with needs_extra("adk"):
     from google.adk.agents import LlmAgent
-    from google.adk.apps import App
     from google.adk.events import Event
-    from google.adk.models.llm_request import LlmRequest
-    from google.adk.models.llm_response import LlmResponse
-    from google.adk.plugins import BasePlugin
     from google.adk.runners import InMemoryRunner
     from google.genai.types import Content, Part
 
-    from ._agent_session import AgentSession
-    from ._host_call import HostCall
-    from ._prices import ModelName, Rates, counts
-    from ._without_cancelling import without_cancelling
+    from ._adk_calls import ADK_CALLS
 
 __all__ = ["AgentTask"]
 
@@ -47,34 +40,32 @@ class AgentTask:
         *,
         scorer: Any,
         propose: Callable[..., Any],
-        prices: Rates | None = None,
+        prices: Prices | None = None,
     ) -> None:
         if not (isinstance(agent, LlmAgent) and isinstance(agent.instruction, str)):
             raise ConfigurationError("AgentTask: agent is an LlmAgent whose instruction is text")
+        if not callable(propose):
+            raise ConfigurationError("AgentTask: propose is a function, as in any Task")
         self.components = {"instruction": agent.instruction}
-        self.propose = propose
+        self._meter = HostMeter(prices, "AgentTask")
+        self.propose = _MeteredProposer(propose, self._meter)
         self._agent = agent
         self._scorer = _scoring_function(scorer)
-        self._rates, self._prices = prices, Prices(prices)
 
     def preflight(self, examples: Sequence[object], needs: Collection[str]) -> None:
         """Refuse, before anything is spent, an example or a model that could not work."""
         for example in examples:
             if not (isinstance(example, Mapping) and isinstance(example.get("input"), str)):
                 raise ConfigurationError("AgentTask: each example is a mapping with an input text")
-        if "cost" in needs and not Metering.is_active():  # A meter may have prices of its own.
-            ModelName.of(self._agent.canonical_model).require_price(self._prices)
+        if "cost" in needs:
+            self._meter.require_price(name_of(self._agent.canonical_model))
 
     async def evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
-        # A run with no policy of its own: through it, the evolution's limits see each model call.
-        loop = AgentSession(self._rates)
-        with loop.watching():
-            async with without_cancelling(Supervisor(kind="ADK run")) as loop.run:
-                events = await self._run(candidate["instruction"], example, _Counter(loop))
-                loop.conclude()
-        output = _answer(events)
-        async with Supervisor(kind="scorer") as run:  # So that a stop can abandon one that blocks.
-            given = await run.call(self._scorer, output, example)
+        report_usage(tokens=0, cost=0)  # An evaluation that a callback answers is free, not unseen.
+        with self._meter, ADK_CALLS.using(self._meter):
+            events = await self._run(candidate["instruction"], example)
+            output = _answer(events)
+            given = await self._meter.call(self._scorer, output, example, kind="scorer")
         scored = given if isinstance(given, Evaluation) else Evaluation(given)
         return replace(
             scored,
@@ -82,10 +73,10 @@ class AgentTask:
             trace=_trace(events) if scored.trace is None else scored.trace,
         )
 
-    async def _run(self, instruction: str, example: Any, plugin: BasePlugin) -> list[Event]:
+    async def _run(self, instruction: str, example: Any) -> list[Event]:
         agent = self._agent.clone(update={"instruction": instruction})
         # The runner is not closed, as that would close toolsets which other evaluations are using.
-        runner = InMemoryRunner(app=App(name=_NAME, root_agent=agent, plugins=[plugin]))
+        runner = InMemoryRunner(agent, app_name=_NAME)
         session = await runner.session_service.create_session(
             app_name=_NAME, user_id=_NAME, state=example.get("state")
         )
@@ -114,41 +105,19 @@ async def _score_as_gepa_adk(scorer: Any, output: str, example: Any) -> Evaluati
     return Evaluation(score, feedback=details.get("feedback"))
 
 
-class _Counter(BasePlugin):
-    def __init__(self, loop: AgentSession) -> None:
-        super().__init__(_NAME)
-        self._loop = loop
-        self._calls: dict[str, HostCall] = {}
+class _MeteredProposer:
+    """It keeps the attributes that `evolve` looks for, such as `preflight`."""
 
-    async def before_model_callback(
-        self, *, callback_context: Any, llm_request: LlmRequest
-    ) -> LlmResponse | None:
-        if call := await self._loop.admit(ModelName.of(llm_request.model)):
-            self._calls[callback_context.agent_name] = call
-            return None
-        return LlmResponse(
-            content=Content(role="model", parts=[Part(text=self._loop.stop_message)])
-        )
+    def __init__(self, propose: Callable[..., Any], meter: HostMeter) -> None:
+        self.__wrapped__, self._meter = propose, meter
 
-    async def after_model_callback(
-        self, *, callback_context: Any, llm_response: LlmResponse
-    ) -> None:
-        call, usage = self._calls[callback_context.agent_name], None
-        if used := llm_response.usage_metadata:
-            # Only some models count their reasoning among the candidates, so go by the total.
-            read = (used.prompt_token_count or 0) + (used.tool_use_prompt_token_count or 0)
-            written = max(used.candidates_token_count or 0, (used.total_token_count or 0) - read)
-            searches = _web_searches(llm_response, call.model)
-            usage = counts(
-                read, written, used.cached_content_token_count or 0, web_searches=searches
-            )
-        self._loop.spent(call, usage)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("__wrapped__"), name)
 
-
-def _web_searches(reply: LlmResponse, model: ModelName) -> int:
-    """Before Gemini 3, a grounded prompt is billed once, however many queries it made."""
-    queries = len((reply.grounding_metadata and reply.grounding_metadata.web_search_queries) or ())
-    return min(queries, 1) if model.name.startswith("gemini-2") else queries
+    async def __call__(self, component: str, candidate: dict[str, str], trials: list[Trial]) -> Any:
+        with ADK_CALLS.using(self._meter):
+            arguments = component, candidate, trials
+            return await self._meter.call(self.__wrapped__, *arguments, kind="proposer")
 
 
 def _answer(events: list[Event]) -> str:

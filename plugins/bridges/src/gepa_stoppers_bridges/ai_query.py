@@ -6,19 +6,16 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
+from gepa_stoppers import ToolCall
+
 from ._extras import needs_extra
 
 with needs_extra("ai-query", python="3.12"):
     from ai_query.model import LanguageModel
-    from ai_query.types import StepControl, StepFinishEvent, StepStartEvent, StopDecision, Usage
-    from genai_prices import Usage as Counts
-
-    from gepa_stoppers_llm import ToolCall
+    from ai_query.types import StepControl, StepFinishEvent, StepStartEvent, StopDecision
 
     from ._agent import BlockBridge
     from ._ai_query_calls import MeteredProvider, MeteredTool
-    from ._host_call import HostCall
-    from ._prices import ModelName, counts
 
 __all__ = ["Bridge"]
 
@@ -42,28 +39,21 @@ class Bridge(BlockBridge):
 
         A condition alone would be asked neither before the first step nor after the last.
         """
-        loop, name = self._loop, ModelName(model.model_id, model.provider.name)
-        admitted: list[HostCall] = []
-        if loop.metered:
-            provider: Any = MeteredProvider(model.provider, loop, lambda: admitted[-1])
-            model = replace(model, provider=provider)
-            if tools := others.get("tools"):
-                others["tools"] = {key: MeteredTool(each, loop) for key, each in tools.items()}
+        loop = self._loop
+        provider: Any = MeteredProvider(model.provider, loop, self._meter)
+        if tools := others.get("tools"):
+            others["tools"] = {key: MeteredTool(each, loop) for key, each in tools.items()}
 
         async def start(event: StepStartEvent) -> StepControl | None:
             control: StepControl | None = await _call(on_step_start, event)
-            if control and control.stop:
-                return control
-            if call := await loop.admit(name):
-                admitted.append(call)
+            if (control and control.stop) or await loop.admit():
                 return control
             return StepControl(stop=True, stop_reason=loop.reason)
 
         async def finish(event: StepFinishEvent) -> None:
-            step, call = event.step, admitted.pop()
+            step = event.step
             if step.finish_reason == MeteredProvider.STOPPED:
                 return
-            loop.spent(call, _counts(step.usage, name) if step.usage else None)
             loop.replied(step.text, (ToolCall(c.id, c.name, c.arguments) for c in step.tool_calls))
             for each in step.tool_results:
                 loop.answered(each.tool_call_id, each.result, failed=each.is_error)
@@ -77,7 +67,7 @@ class Bridge(BlockBridge):
 
         own = stop_when if isinstance(stop_when, list) else [stop_when] if stop_when else []
         return {
-            "model": model,
+            "model": replace(model, provider=provider),
             "stop_when": [condition, *own],
             "on_step_start": start,
             "on_step_finish": finish,
@@ -88,10 +78,3 @@ class Bridge(BlockBridge):
 async def _call(hook: Any, event: object) -> Any:
     result = hook(event) if hook else None
     return await result if inspect.isawaitable(result) else result
-
-
-def _counts(used: Usage, model: ModelName) -> Counts:
-    # Gemini's reasoning is only in the total, and Anthropic's input leaves out the cache.
-    output = max(used.output_tokens, used.total_tokens - used.input_tokens)
-    left_out = used.cached_tokens + used.cache_write_tokens if model.provider == "anthropic" else 0
-    return counts(used.input_tokens + left_out, output, used.cached_tokens, used.cache_write_tokens)

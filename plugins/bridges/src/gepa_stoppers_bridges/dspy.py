@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from ._extras import needs_extra
@@ -13,22 +12,19 @@ from ._optimizer import Optimization
 with needs_extra("dspy"):
     import dspy  # type: ignore[import-untyped]
     from dspy.teleprompt.gepa.gepa_utils import DspyAdapter  # type: ignore[import-untyped]
+    from dspy.utils.callback import BaseCallback  # type: ignore[import-untyped]
 
+    from ._dspy.calls import DSPY_CALLS
     from ._dspy.task import ProgramTask
-    from ._dspy.usage import GIVE_PRICES, UsageListener
     from ._gepa_bridge import Bridge as GepaBridge
 
 __all__ = ["Bridge", "ProgramTask"]
 
 
 class Bridge(GepaBridge):
-    """`with Bridge(policy) as stop: dspy.GEPA(..., gepa_kwargs={"stop_callbacks": stop})...`
-
-    Every model call that DSPy makes inside the block is counted.
-    """
+    """`with Bridge(policy) as stop: dspy.GEPA(..., gepa_kwargs={"stop_callbacks": stop})...`"""
 
     _kind = "DSPy run"
-    _supplies = ("score", "tokens", "cost")
 
     @property
     def best(self) -> Any:
@@ -41,13 +37,13 @@ class Bridge(GepaBridge):
     def _supervised(self) -> Iterator[Optimization]:
         with super()._supervised() as session:
             self._listener = _Listener(session)
-            with self._listener.listening():
+            callbacks = [*dspy.settings.callbacks, self._listener]
+            with dspy.context(callbacks=callbacks), DSPY_CALLS.using(self._meter):
                 yield session
 
 
-class _Listener(UsageListener):
+class _Listener(BaseCallback):  # type: ignore[misc]
     def __init__(self, session: Optimization) -> None:
-        super().__init__(partial(session.charge, hint=GIVE_PRICES), self._note_cache)
         self.student: Any = None
         self._session = session
 
@@ -55,5 +51,5 @@ class _Listener(UsageListener):
         if isinstance(instance, dspy.GEPA):
             self.student = inputs["student"]
 
-    def _note_cache(self) -> None:
-        self._session.used_a_cache = True
+    def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+        self._session.was_answered |= exception is None

@@ -10,11 +10,14 @@ from typing import Any
 from gepa_stoppers import ConfigurationError, Record
 
 from ._extras import needs_extra
+from ._meter import Prices
 from ._optimizer import Optimization, OptimizerBridge, finite
 
 with needs_extra("gepa-adk", python="3.12"):
     from gepa_adk import EvolutionConfig, IterationRecord
     from gepa_adk.domain.stopper import StopperState
+
+    from ._adk_calls import ADK_CALLS
 
 __all__ = ["Bridge"]
 
@@ -29,10 +32,11 @@ class Bridge(OptimizerBridge):
         policy: object,
         config: EvolutionConfig,
         *,
+        prices: Prices | None = None,
         observers: object = None,
         plugins: Iterable[object] = (),
     ) -> None:
-        super().__init__(policy, observers=observers, plugins=plugins)
+        super().__init__(policy, prices=prices, observers=observers, plugins=plugins)
         for leaf in self._checked.leaves:
             if "score" in leaf.needs and config.acceptance_metric != "mean":
                 raise ConfigurationError(
@@ -58,13 +62,11 @@ class Bridge(OptimizerBridge):
         self._config_taken = False
         self._changes: dict[str | None, dict[str, str]] = {}
         self.best = None
-        with super()._supervised() as session:
+        with super()._supervised() as session, ADK_CALLS.using(self._meter):
             try:
                 yield session
             except AssertionError:
-                # gepa-adk gathers a meter's refusal as a result, and asserts that it is a tuple.
-                if not session.metered:
-                    raise
+                # gepa-adk gathers the meter's refusal as a result, and asserts that it is a tuple.
                 with session.run.work(evaluations=0):  # If there was one, this is refused too.
                     pass
                 raise

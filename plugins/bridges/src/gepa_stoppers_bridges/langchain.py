@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
+
+from gepa_stoppers import ToolCall, ToolResult
+from gepa_stoppers_meter import Step
 
 from ._extras import needs_extra
 
 with needs_extra("langchain"):
-    from genai_prices import Usage
     from langchain.agents.middleware import (
         AgentMiddleware,
         AgentState,
@@ -17,13 +19,11 @@ with needs_extra("langchain"):
         ToolCallRequest,
     )
     from langchain.messages import AIMessage, ToolMessage
-
-    from gepa_stoppers_llm import ToolCall
+    from langchain_core.utils.function_calling import convert_to_openai_tool
 
     from ._agent import BlockBridge
     from ._agent_session import UNFINISHED
-    from ._host_call import HostCall
-    from ._prices import ModelName, counts
+    from ._meter import Part, name_of, report
 
 __all__ = ["Bridge"]
 
@@ -42,22 +42,24 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], _Reply]
     ) -> _Reply | AIMessage:
+        def send(request: ModelRequest[Any]) -> _Reply:
+            with self._step(request) as step:
+                return _reported(step, handler(_capped(request, step)))
+
         self._hear_answers(request.state["messages"])
-        if not (call := self._loop.admit_sync(ModelName.of(request.model))):
-            return self._last_word()
-        with call.sending():
-            done = self._loop.perform_sync(handler, request)
-        return self._hear_reply(call, done)
+        admitted = self._loop.admit_sync()
+        return self._hear_reply(self._loop.perform_sync(send, request) if admitted else None)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[_Reply]]
     ) -> _Reply | AIMessage:
+        async def send(request: ModelRequest[Any]) -> _Reply:
+            async with self._step(request) as step:
+                return _reported(step, await handler(_capped(request, step)))
+
         self._hear_answers(request.state["messages"])
-        if not (call := await self._loop.admit(ModelName.of(request.model))):
-            return self._last_word()
-        with call.sending():
-            done = await self._loop.perform(handler, request)
-        return self._hear_reply(call, done)
+        admitted = await self._loop.admit()
+        return self._hear_reply(await self._loop.perform(send, request) if admitted else None)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         done = self._loop.perform_sync(handler, request)
@@ -70,18 +72,22 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
     def after_agent(self, state: AgentState[Any], runtime: Any) -> None:
         self._hear_answers(state["messages"])
 
-    def _hear_reply(self, call: HostCall, done: tuple[_Reply] | None) -> _Reply | AIMessage:
-        if done is None:
-            self._loop.abandoned()
-            return self._last_word()
-        (response,) = done
-        reply = next(each for each in response.result if isinstance(each, AIMessage))
-        self._loop.spent(call, _usage(reply))
-        calls = (
-            ToolCall(each["id"] or "", each["name"], each["args"]) for each in reply.tool_calls
+    def _step(self, request: ModelRequest[Any]) -> Step:
+        model = request.model
+        functions = (convert_to_openai_tool(each).get("function") for each in request.tools)
+        tools = (
+            (it["name"], it.get("description"), it.get("parameters")) for it in functions if it
         )
+        cap = request.model_settings.get("max_tokens") or getattr(model, "max_tokens", None)
+        return self._meter.step_for(model, name_of(model), _parts(request), tools, cap)
+
+    def _hear_reply(self, done: tuple[_Reply] | None) -> _Reply | AIMessage:
+        if done is None:
+            return AIMessage(self._loop.stop_message)  # A reply without tool calls ends the graph.
+        reply = _message(done[0])
+        calls = (ToolCall(it["id"] or "", it["name"], it["args"]) for it in reply.tool_calls)
         self._loop.replied(reply.text, calls)
-        return response
+        return done[0]
 
     def _hear_answers(self, messages: Iterable[object]) -> None:
         loop = self._loop
@@ -89,37 +95,39 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
             if isinstance(message, ToolMessage):
                 loop.answered(message.tool_call_id, message.text, failed=message.status == "error")
 
-    def _last_word(self) -> AIMessage:
-        """A reply without tool calls ends the graph."""
-        return AIMessage(self._loop.stop_message)
+
+def _capped(request: ModelRequest[Any], step: Step) -> ModelRequest[Any]:
+    """LangChain has no common name for a cap, so only a model that has this one is given it."""
+    if not (step.cap and hasattr(request.model, "max_tokens")):
+        return request
+    return request.override(model_settings=request.model_settings | {"max_tokens": step.cap})
 
 
-def _usage(reply: AIMessage) -> Usage | None:
-    if (used := reply.usage_metadata) is None:
-        return None
-    cache: Any = used.get("input_token_details", {})
-    # Where Anthropic's writes are given by their lifetime, `cache_creation` is 0.
-    for_an_hour = cache.get("ephemeral_1h_input_tokens", 0)
-    by_lifetime = for_an_hour + cache.get("ephemeral_5m_input_tokens", 0)
-    return counts(
-        used["input_tokens"],
-        used["output_tokens"],
-        cache.get("cache_read", 0),
-        by_lifetime or cache.get("cache_creation", 0),
-        cache_write_1h_tokens=for_an_hour,
-        web_searches=_web_searches(reply),
-    )
+def _reported(step: Step, response: _Reply) -> _Reply:
+    used: Any = _message(response).usage_metadata or {}
+    if used.get("total_cost") == 0:  # The mark of LangChain's cache.
+        step.report_no_call()
+    cached = used.get("input_token_details", {}).get("cache_read")
+    report(step, used.get("input_tokens"), used.get("output_tokens"), cached)
+    return response
 
 
-def _web_searches(reply: AIMessage) -> int:
-    if billed := (reply.response_metadata.get("usage") or {}).get("server_tool_use"):
-        return billed.get("web_search_requests") or 0
-    return sum(
-        block["type"] == "server_tool_call"
-        and block["name"] == "web_search"
-        and block["args"].get("type", "search") == "search"  # To open a page is free.
-        for block in reply.content_blocks
-    )
+def _message(response: _Reply) -> AIMessage:
+    return next(each for each in response.result if isinstance(each, AIMessage))
+
+
+def _parts(request: ModelRequest[Any]) -> Iterator[Part]:
+    yield "system", request.system_prompt
+    for message in request.messages:
+        role = {"ai": "assistant", "system": "system"}.get(message.type, "user")
+        if isinstance(message, ToolMessage):
+            yield role, ToolResult(message.tool_call_id, "", str(message.content))
+            continue
+        for block in message.content_blocks:
+            if block["type"] == "tool_call":
+                yield role, ToolCall(block["id"] or "", block["name"], block["args"])
+            else:
+                yield role, block.get("text", block.get("reasoning", block))
 
 
 def _unfinished(request: ToolCallRequest) -> ToolMessage:

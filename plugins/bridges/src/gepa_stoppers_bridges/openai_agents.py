@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -22,32 +21,21 @@ with needs_extra("openai-agents"):
         RunErrorDetails,
         Tool,
         ToolsToFinalOutputResult,
-        Usage,
         default_tool_error_function,
     )
     from agents.lifecycle import RunHooksBase
     from agents.tool_context import ToolContext
 
-    from gepa_stoppers_llm import ToolCall
-
     from ._agent import BlockBridge
     from ._agent_session import AgentSession
-    from ._delegates import Delegates, Reading
-    from ._host_call import HostCall
-    from ._prices import ModelName, Rates, counts
+    from ._openai_calls import OPENAI_CALLS, tool_call
 
 __all__ = ["Bridge"]
 
 
 class _Run(AgentSession):
-    def __init__(self, rates: Rates | None) -> None:
-        super().__init__(rates)
-        self.call_in: dict[int, HostCall] = {}
-        """By the id of the SDK's context, which each of its runs has one of."""
-        self.delegates = Delegates(_reading)
-        self.delegates.loops.append(self)
-        self.so_far: RunErrorDetails | None = None
-        """The SDK attaches this only to its own errors, which a meter's refusal is not."""
+    so_far: RunErrorDetails | None = None
+    """The SDK attaches this only to its own errors, which the meter's refusal is not."""
 
 
 class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
@@ -61,7 +49,7 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
     _how_to_attach = "give the Runner hooks=stop"
     _loop_type = _Run
     _stop_error = MaxTurnsExceeded
-    _wraps_calls = False
+    _wraps_tools = False
 
     async def __call__(
         self, context: RunContextWrapper[Any], results: list[FunctionToolResult]
@@ -69,7 +57,6 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
         loop = self._loop
         if not loop.run.state.total_evaluations:
             raise ConfigurationError("the policy sees no model calls: give the Runner hooks=stop")
-        loop.delegates.settle(loop)
         if await loop.should_stop():
             return ToolsToFinalOutputResult(True, loop.stop_message)
         return ToolsToFinalOutputResult(False)
@@ -82,32 +69,22 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
         input_items: list[Any],
     ) -> None:
         loop = self._loop
-        if failed := loop.call_in.pop(id(context), None):
-            failed.end()
-        loop.delegates.follow(context.usage)
-        loop.delegates.settle(loop)
         if not isinstance(context, ToolContext):
             same_run = loop.so_far and loop.so_far.context_wrapper is context
             replies = loop.so_far.raw_responses if loop.so_far and same_run else []
             loop.so_far = RunErrorDetails(list(input_items), [], replies, agent, context, [], [])
-        if not (call := await loop.admit(ModelName.of(agent.model))):
+        if not await loop.admit():
             raise MaxTurnsExceeded(loop.stop_message)
-        loop.call_in[id(context)] = call
 
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
-        loop, used = self._loop, _reading(response.usage)
-        # To open a page, or to find something in it, is free.
-        actions = (item.action for item in response.output if item.type == "web_search_call")
-        searches = sum(getattr(action, "type", None) == "search" for action in actions)
-        loop.spent(loop.call_in.pop(id(context)), counts(**used, web_searches=searches))
-        loop.delegates.settle(loop)
+        loop = self._loop
         if loop.so_far and loop.so_far.context_wrapper is context:
             loop.so_far.raw_responses.append(response)
         text = "".join(ItemHelpers.extract_last_text(item) or "" for item in response.output)
         calls = (
-            ToolCall(item.call_id, item.name, _arguments(item.arguments))
+            tool_call(item.call_id, item.name, item.arguments)
             for item in response.output
             if item.type == "function_call"
         )
@@ -129,36 +106,14 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
     @contextmanager
     def _hosting(self, loop: AgentSession) -> Iterator[list[Exception]]:
         run = cast(_Run, loop)
-        with super()._hosting(run) as raised:
+        with super()._hosting(run) as raised, OPENAI_CALLS.using(self._meter):
             try:
                 yield raised
             except Stopped:
-                if not (run.metered and run.so_far):
+                if run.so_far is None:
                     raise
                 with run.holding():
                     raise
-                if run.calls:
-                    run.abandoned()
                 error = MaxTurnsExceeded(run.stop_message)
                 error.run_data = run.so_far
                 raise error from None
-            finally:
-                run.delegates.settle(run)
-
-
-def _reading(used: Usage) -> Reading:
-    return {
-        "read": used.input_tokens,
-        "written": used.output_tokens,
-        "cache_read": used.input_tokens_details.cached_tokens,
-        "cache_write": used.input_tokens_details.cache_write_tokens,
-    }
-
-
-def _arguments(text: str) -> dict[str, Any]:
-    """A model may write anything here."""
-    try:
-        parsed = json.loads(text or "{}")
-    except ValueError:
-        parsed = None
-    return parsed if isinstance(parsed, dict) else {"INVALID_JSON": text}

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from gepa_stoppers import ConfigurationError, Stopped
 
 from ._extras import needs_extra
+from ._meter import Prices
 from ._optimizer import Optimization, OptimizerBridge, finite
 
 with needs_extra("optuna"):
@@ -34,10 +35,11 @@ class Bridge(OptimizerBridge):
         study: Study,
         *,
         score: Callable[[FrozenTrial], float | None] | None = None,
+        prices: Prices | None = None,
         observers: object = None,
         plugins: Iterable[object] = (),
     ) -> None:
-        super().__init__(policy, observers=observers, plugins=plugins)
+        super().__init__(policy, prices=prices, observers=observers, plugins=plugins)
         if score is None and len(study.directions) > 1 and "score" in self._checked.needs:
             raise ConfigurationError(
                 "the policy needs one score, but the study has several objectives. "
@@ -61,9 +63,7 @@ class Bridge(OptimizerBridge):
     @contextmanager
     def _supervised(self) -> Iterator[Optimization]:
         before = len(self._study.get_trials(deepcopy=False))
-        with super()._supervised() as session, ExitStack() as stack:
-            if session.metered:
-                stack.enter_context(_Trials(self._study).failed_at_a_stop())
+        with super()._supervised() as session, _Trials(self._study).failed_at_a_stop():
             yield session
             asked = session.run.state.total_evaluations
             if not asked and len(self._study.get_trials(deepcopy=False)) > before:
@@ -76,7 +76,7 @@ class Bridge(OptimizerBridge):
 
 
 class _Trials:
-    """Optuna leaves a trial running if a meter refuses its call. Other workers' are not ours."""
+    """Optuna leaves a trial running if the meter refuses its call. Other workers' are not ours."""
 
     def __init__(self, study: Study) -> None:
         self._study = study

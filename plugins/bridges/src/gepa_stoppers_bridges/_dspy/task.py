@@ -17,14 +17,16 @@ from gepa_stoppers import (
     EvolutionResult,
     Number,
     Trial,
+    report_usage,
     validated,
 )
 
+from .._meter import HostMeter
+from .calls import DSPY_CALLS
 from .examples import as_example, check_example
 from .identity import dependencies
 from .metric import Metric
 from .reflection import MOST_CALLS, MOST_TRIALS, reflect
-from .spending import counting_calls
 from .trace import Call, Recorder, as_json, restore
 
 _log = logging.getLogger("gepa_stoppers.bridges")
@@ -73,7 +75,7 @@ class ProgramTask:
         self._lms = {name: each.lm for name, each in predictors.items()}
         self._template = _copy_without_lms(program)
         self._latest = self.components, self.evolved_program(self.components)
-        self._needs: Collection[str] = ()
+        self._meter = HostMeter()
         self._warned_of_feedback = False
 
     def evolved_program(self, result: EvolutionResult | Mapping[str, str]) -> Any:
@@ -105,7 +107,6 @@ class ProgramTask:
                     f"ProgramTask: the predictor {name} has no model. "
                     "Call dspy.configure(lm=dspy.LM(...)) first."
                 )
-        self._needs = needs
 
     def example_fields(self, example: object) -> dict[str, Any]:
         """The inputs, and the labels as `expected`."""
@@ -115,7 +116,8 @@ class ProgramTask:
     def evaluate(self, candidate: dict[str, str], example: object) -> Evaluation:
         program, gold = self._program(candidate), as_example(example, self._template)
         recorder = Recorder(program)
-        with counting_calls(self._needs):
+        report_usage(tokens=0, cost=0)  # An evaluation that the cache answers is free, not unseen.
+        with self._meter, DSPY_CALLS.using(self._meter):
             try:
                 with recorder.recording():
                     prediction = program(**gold.inputs())
@@ -135,7 +137,7 @@ class ProgramTask:
         program = self._program(candidate)
         signature = dict(program.named_predictors())[component].signature
         worst = sorted(relevant, key=attrgetter("score"))[:MOST_TRIALS]
-        with counting_calls(self._needs):
+        with self._meter, DSPY_CALLS.using(self._meter):
             described = [self._describe(trial, component, program) for trial in worst]
             return reflect(self._reflection_lm, component, signature, described)
 
