@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+from tests.cli.helpers import run_process
 
 PLUGIN = """
 import typer
@@ -63,7 +67,11 @@ def test_a_name_that_two_plugins_claim_is_an_error_until_one_is_disabled(cli, in
     assert "No such command" in cli("greet", "you").err
 
 
-def test_a_distribution_with_broken_metadata_hurts_no_command(cli, install):
+def test_a_distribution_with_broken_metadata_hurts_no_command(cli, install, project, tmp_path):
     install("other", "[console_scripts]\nno equals sign here\n")
     assert cli("greet", "you").out == "hello you\n"
     assert "Say hello." in cli("--help").out
+    # pydantic reads every distribution's entry points too, once in a process.
+    site = {"PYTHONPATH": str(tmp_path / "site")}
+    outcome = run_process("check", project.file, env=os.environ | site)
+    assert (outcome.status, "malformed entry points" in outcome.err) == (0, True)

@@ -28,6 +28,7 @@ def exit_with(command: Callable[P, int], *args: P.args, **kwargs: P.kwargs) -> N
     from ._terminal import note
 
     make_output_safe()
+    _let_pydantic_look_for_plugins()
     try:
         with keeping_the_status():
             status = command(*args, **kwargs)
@@ -40,6 +41,18 @@ def exit_with(command: Callable[P, int], *args: P.args, **kwargs: P.kwargs) -> N
         status = Status.BAD_INPUT if isinstance(error, ConfigurationError) else Status.FAILED
     watch_exit(status)
     sys.exit(int(status))
+
+
+def _let_pydantic_look_for_plugins() -> None:
+    """Its first use raises if any distribution's entry points are malformed. It looks only once."""
+    from pydantic import TypeAdapter
+
+    try:
+        TypeAdapter(int)
+    except (TypeError, ValueError):
+        from ._terminal import note
+
+        note("Warning: an installed distribution has malformed entry points.", "yellow")
 
 
 def locate(error: BaseException, preferred_file: str | None = None) -> str:

@@ -20,6 +20,10 @@ class _BoundedComposer(Composer):
 
     _values = 0
 
+    def __init__(self, loader: Any = None) -> None:
+        super().__init__(loader)
+        self.warn_double_anchors = False  # YAML allows it: an alias means the latest.
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._values += 1
         if self._values > _MAX_VALUES:
