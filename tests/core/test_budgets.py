@@ -198,7 +198,8 @@ async def test_an_evaluation_that_swallows_a_refusal_is_still_not_scored():
     assert result.original_score is None
     assert result.explanation == (
         "max_tokens: 0 of 50 tokens used, "
-        "and the next call might not fit (up to 100 tokens and $0.1)"
+        "and the next call might not fit (up to 100 tokens and $0.1). "
+        "A limit of 100 tokens would let it go on"
     )
 
 

@@ -263,7 +263,7 @@ async def test_a_result_survives_json():
     assert EvolutionResult.from_dict(stored).stop_reason is StopReason.COMPLETED
     assert EvolutionResult().stop_reason is StopReason.COMPLETED
     with pytest.raises(ConfigurationError, match="format version 3"):
-        EvolutionResult.from_dict({**stored, "format_version": 3})
+        EvolutionResult.from_dict({**stored, "format_version": 4})
     with pytest.raises(ConfigurationError, match="total_iterations"):
         EvolutionResult.from_dict({**stored, "total_iterations": "many"})
 

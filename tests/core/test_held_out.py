@@ -41,7 +41,7 @@ async def test_the_seed_and_the_best_are_compared_on_examples_that_change_nothin
     result = await searched(
         task := Skills(), test=30, search=search, max_iterations=6, run_dir=tmp_path
     )
-    assert (plain.test, plain.test_skipped, "test" in plain.to_dict()) == (None, None, False)
+    assert (plain.test, plain.test_skipped, plain.to_dict()["test"]) == (None, None, None)
     assert result.iteration_history == plain.iteration_history
     assert result.stop_reason == "max_iterations"
     assert not [a for trials in task.reflections for a in trials if a.example.startswith("test")]

@@ -1,5 +1,6 @@
 """What `read_run` gives a report: examples, attempts, and where the money went."""
 
+import shutil
 from dataclasses import dataclass
 
 import pytest
@@ -153,7 +154,12 @@ def test_a_long_timeline_is_thinned_evenly(tmp_path):
 def test_work_in_flight_counts_its_reservation_or_its_reports_but_not_both(
     tmp_path, reported, counted
 ):
+    (killed := tmp_path / "killed").mkdir()
     with Supervisor(run_dir=tmp_path) as run, run.work(cost=1, tokens=10):
         report_usage(cost=reported, tokens=4)
-        as_if_killed = read_run(tmp_path).result
-    assert (as_if_killed.cost, as_if_killed.total_tokens) == (counted, 10)
+        live = read_run(tmp_path).result
+        shutil.copy(tmp_path / "journal.jsonl", killed)
+    dead, unreported = read_run(killed).result, counted - reported
+    assert (live.cost, live.estimated_cost, live.reserved_cost) == (reported, 0, unreported)
+    assert (dead.cost, dead.estimated_cost, dead.reserved_cost) == (counted, unreported, 0)
+    assert dead.total_tokens == 10

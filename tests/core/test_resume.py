@@ -225,8 +225,8 @@ def test_a_journal_cut_anywhere_resumes_to_the_same_history(journal):
 
 
 def test_a_newer_format_and_a_foreign_file_are_refused(journal):
-    newer = journal.read_bytes().replace(b'"version":1', b'"version":2')
-    for content, message in ((newer, "version 2.*Upgrade"), (b"my notes", "not a journal")):
+    newer = journal.read_bytes().replace(b'"version":4', b'"version":5')
+    for content, message in ((newer, "version 5.*Upgrade"), (b"my notes", "not a journal")):
         journal.write_bytes(content)
         with pytest.raises(JournalError, match=message):
             evolved_sync(Noisy(), run_dir=journal.parent)

@@ -22,9 +22,9 @@ def cost_of(client, provider, request, reply, **options):
 
 
 def tokens_reserved(client, provider, request):
-    """A call whose connection drops counts as what it reserved."""
     provider.script(Reply(fault="drop"))
-    with meter(), Supervisor(FAR) as run, pytest.raises(httpx2.TransportError):
+    worst = meter(lost_calls="worst_case")
+    with worst, Supervisor(FAR) as run, pytest.raises(httpx2.TransportError):
         request.post(client, provider.url)
     return run.result.total_tokens
 
@@ -32,20 +32,18 @@ def tokens_reserved(client, provider, request):
 @pytest.mark.parametrize(
     ("request_", "named"),
     [
-        (asking("responses", tools=[{"type": "web_search"}]), "web_search"),
-        (asking("responses", tools=[{"type": "shell"}]), "shell"),
+        (asking("responses", tools=[{"type": "mcp"}]), "tool 'mcp'"),
+        (asking("responses", multi_agent={"enabled": True}), "multi_agent"),
+        (asking("responses", input=[{"type": "compaction_trigger"}]), "compaction"),
+        (asking("chat", preset="@preset/mine"), "preset"),
         (asking("responses", background=True), "background"),
-        (asking("chat", web_search_options={}), "web_search_options"),
-        (asking("chat", enable_search=True), "enable_search"),
         (asking("chat", mcp_servers=[{"name": "x"}]), "mcp_servers"),
-        (asking("chat", model="groq/compound"), "search model"),
-        (asking("chat", model="perplexity/sonar"), "search model"),
         (asking("chat", modalities=["text", "audio"]), "audio"),
         (asking("chat", model="my-model"), "'my-model' has no known price"),
-        (asking("messages", tools=[{"type": "code_execution_20250825"}]), "code_execution"),
+        (asking("messages", tools=[{"type": "advisor_20260301"}]), "advisor"),
         (asking("messages", mcp_servers=[{"name": "x"}]), "mcp_servers"),
         (asking("messages", speed="fast"), "no known price as .*fast"),
-        (asking("gemini", tools=[{"googleSearch": {}}]), "googleSearch"),
+        (asking("gemini", tools=[{"googleMaps": {}}]), "googleMaps"),
         (asking()._replace(path="/v1/batches?key=secret", headers=SDK), "POST '/v1/batches'"),
         (asking()._replace(path="/v1/images/generations", headers=SDK), "images/generations"),
     ],
@@ -95,10 +93,10 @@ def test_client_tools_and_free_endpoints_and_other_apis_are_let_through(client, 
     assert [usage.evaluations for usage in counted.spend.values()] == [1]
 
 
-def test_a_call_with_no_bound_can_be_allowed_and_is_counted_afterwards(client, provider):
+def test_searches_are_sent_and_charged(client, provider):
     request = asking("responses", tools=[{"type": "web_search"}])
     searched = Reply(extra={"output": [{"type": "web_search_call"}] * 2})
-    cost = cost_of(client, provider, request, searched, allow_unbounded=True)
+    cost = cost_of(client, provider, request, searched)
     assert cost == pytest.approx(provider.cost + 2 * 0.01)
 
 
@@ -108,12 +106,26 @@ def test_an_allowed_call_with_no_price_makes_the_cost_unknown_and_says_so(client
     assert "max_cost cannot see usage that has no known cost" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "prices", [{"input": 1, "output": 1}, {"mine": {"input": 1, "output": 1}}], ids=["all", "one"]
-)
-def test_given_prices_hold_whatever_name_the_server_answers_with(client, provider, prices):
+def test_a_models_own_price_holds_whatever_name_the_server_answers_with(client, provider):
+    prices = {"mine": {"input": 1, "output": 1}}
     cost = cost_of(client, provider, asking(model="mine"), Reply(model="gpt-5-mini"), prices=prices)
     assert cost == pytest.approx(provider.tokens / 1e6)
+
+
+def test_a_price_covers_a_models_dated_versions(client, provider):
+    prices = {"gpt-4o-mini": {"input": 1, "output": 1}}
+    cost = cost_of(client, provider, asking(model="gpt-4o-mini-2024-07-18"), Reply(), prices=prices)
+    assert cost == pytest.approx(provider.tokens / 1e6)
+
+
+def test_prices_that_name_no_model_are_only_for_those_that_have_none(client, provider):
+    prices = {"input": 0, "output": 1}
+    assert cost_of(client, provider, asking(), Reply(), prices=prices) == pytest.approx(
+        provider.cost
+    )
+    assert cost_of(client, provider, asking(model="mine"), Reply(), prices=prices) == 2e-6
+    with pytest.raises(ConfigurationError, match="no known price as"):
+        cost_of(client, provider, asking("messages", speed="fast"), Reply(), prices=prices)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +190,7 @@ def test_tokens_that_only_the_total_has_are_output(client, provider):
     assert cost == pytest.approx((10 * 0.15 + 40 * 0.6) / 1e6)
 
 
-def test_a_reply_with_no_usage_counts_as_its_worst_case(client, provider, caplog):
+def test_a_reply_with_no_usage_counts_as_an_estimate(client, provider, caplog):
     assert cost_of(client, provider, asking(), Reply(usage=False)) > provider.cost
     assert "gave no usage" in caplog.text
 
@@ -221,7 +233,13 @@ def test_given_prices_may_charge_for_searches_and_long_cache_writes(client, prov
         "cache_creation": {"ephemeral_1h_input_tokens": 1000},
     }
     prices = {"input": 0, "output": 0, "cache_write": 1, "cache_write_1h": 2, "web_searches": 10}
-    cost = cost_of(client, provider, asking("messages"), Reply(extra_usage=usage), prices=prices)
+    cost = cost_of(
+        client,
+        provider,
+        asking("messages"),
+        Reply(extra_usage=usage),
+        prices={"claude-sonnet-4-6": prices},
+    )
     assert cost == pytest.approx(0.022)
 
 
@@ -240,7 +258,7 @@ def test_reasoning_that_is_sent_back_by_id_is_bounded_by_what_it_used(client, pr
     request = asking("responses", input=[thought])
     assert tokens_reserved(client, provider, request) == 400_000 + 50
     provider.script(Reply("word " * 500, extra={"output": [thought]}), Reply(fault="drop"))
-    with meter(), Supervisor(FAR) as run:
+    with meter(lost_calls="worst_case"), Supervisor(FAR) as run:
         asking("responses", cap=500).post(client, provider.url)
         before = run.state.total_tokens
         with pytest.raises(httpx2.TransportError):

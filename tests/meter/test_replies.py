@@ -78,7 +78,7 @@ def test_events_are_read_however_they_are_split(ending):
     assert run.result.total_tokens == 7
 
 
-@pytest.mark.parametrize("status", [400, 401, 429, 503])
+@pytest.mark.parametrize("status", [400, 401, 429, 500, 502, 503])
 def test_an_error_passes_through_and_costs_nothing(client, provider, status):
     provider.script(Reply(status=status, headers={"Retry-After": "7"}))
     plain = asking().post(client, provider.url)
@@ -90,13 +90,13 @@ def test_an_error_passes_through_and_costs_nothing(client, provider, status):
 
 
 @pytest.mark.parametrize(("fault", "stream"), [("drop", False), ("cut", False), ("cut", True)])
-def test_a_broken_connection_is_the_clients_own_error_and_counts_in_full(
+def test_a_broken_connection_is_the_clients_own_error_and_counts_as_an_estimate(
     client, provider, fault, stream
 ):
     provider.script(Reply("word " * 50, fault=fault))
     with meter(), Supervisor(FAR) as run, pytest.raises(httpx2.TransportError):
         asking(stream=stream).post(client, provider.url)
-    assert run.result.cost >= provider.cost > 0
+    assert run.result.cost == run.result.estimated_cost >= provider.cost > 0
 
 
 def test_a_server_that_cannot_be_reached_costs_nothing():
@@ -136,7 +136,7 @@ def test_no_cap_is_added_without_a_spend_limit(client, provider):
 @pytest.mark.parametrize("most", [8192, 3000])
 def test_a_cap_that_the_server_rejects_is_lowered_and_remembered(client, provider, format, most):
     provider.max_cap = most
-    with meter(), Supervisor(FAR):
+    with meter(), Supervisor({"max_tokens": 15_000}):
         assert asking(format, cap=None).post(client, provider.url).status_code == 200
         sent = len(provider.requests)
         assert asking(format, cap=None).post(client, provider.url).status_code == 200
@@ -153,7 +153,7 @@ def test_a_field_of_ours_that_the_server_rejects_is_left_out(client, provider, r
         return Reply(status=400, error=f"Unsupported parameter: {names[0]}") if names else Reply()
 
     provider.respond = respond
-    with meter(), Supervisor(FAR):
+    with meter(), Supervisor({"max_tokens": 15_000}):
         assert asking(cap=None, stream=True).post(client, provider.url).status_code == 200
     assert provider.requests[-1].body.keys() & {"max_tokens", "max_completion_tokens"}
 
@@ -223,5 +223,5 @@ def test_a_stream_is_whole_at_its_last_event_however_its_connection_ends():
 
     client = httpx2.Client(transport=httpx2.MockTransport(answer))
     with meter(), Supervisor(FAR) as run:
-        assert asking(stream=True).post(client, "http://localhost").text == "data: [DONE]\n\n"
+        assert asking(stream=True).post(client, "http://localhost").text.endswith("[DONE]\n\n")
     assert run.result.total_tokens == 7

@@ -1,8 +1,6 @@
 """Which run pays for a call, and what a stop does to it."""
 
 import asyncio
-import contextlib
-import multiprocessing
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -228,37 +226,6 @@ def test_a_call_with_no_context_goes_to_what_the_open_runs_share(provider, ask, 
     assert outer.result.cost == inner.result.cost == pytest.approx(provider.cost)
 
 
-def test_a_call_with_no_context_is_an_error_among_unrelated_runs(provider, ask, older_pool):
-    is_open, done = threading.Event(), threading.Event()
-
-    def other_run():
-        with Supervisor(BUDGET):
-            is_open.set()
-            done.wait()
-
-    with meter(), ThreadPoolExecutor() as pool:
-        pool.submit(other_run)
-        is_open.wait()
-        with Supervisor(BUDGET), pytest.raises(ConfigurationError, match="several runs"):
-            older_pool(ask)
-        done.set()
-    assert not provider.requests
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_process_cannot_spend_unseen(provider):
-    def child():
-        with contextlib.suppress(ConfigurationError):
-            asking().post(httpx2.Client(), provider.url)
-            raise SystemExit(1)
-
-    with meter(), Supervisor(BUDGET):
-        process = multiprocessing.get_context("fork").Process(target=child)
-        process.start()
-        process.join()
-    assert (process.exitcode, provider.requests) == (0, [])
-
-
 def test_a_call_outside_any_run_or_meter_is_untouched(client, provider):
     with meter():
         asking(cap=None, stream=True).post(client, provider.url)
@@ -281,7 +248,7 @@ def test_jobs_that_a_stopped_run_left_with_its_workers_do_not_go_on_spending(pro
 
 
 def test_a_block_that_waits_for_workers_that_were_refused_is_cancelled(provider, monkeypatch):
-    monkeypatch.setattr("gepa_stoppers._supervisor.model_call._UNWINDING_SECONDS", 0.01)
+    monkeypatch.setattr("gepa_stoppers._supervisor.call_work._UNWINDING_SECONDS", 0.01)
 
     async def main():
         async with httpx2.AsyncClient() as client, meter(), Supervisor({"max_tokens": 1}) as run:

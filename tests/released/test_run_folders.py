@@ -37,7 +37,7 @@ def assert_as_released(run_dir, kind, name):
     }
     result = json.loads(json.dumps(result))
     assert result["cost"] == pytest.approx(then["result"]["cost"])
-    for field in then["result"].keys() - {"elapsed_seconds", "schema_version", "cost"}:
+    for field in then["result"].keys() - {"elapsed_seconds", "format_version", "cost"}:
         assert result[field] == then["result"][field], field
 
 

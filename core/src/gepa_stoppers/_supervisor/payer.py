@@ -32,6 +32,7 @@ _ENDED = (
 labels: ContextVar[Mapping[str, str] | None] = ContextVar("gepa_stoppers.labels", default=None)
 calls_are_counted = ContextVar("gepa_stoppers.calls_are_counted", default=False)
 
+_last_guess: ContextVar[tuple[Admission, ...]] = ContextVar("gepa_stoppers.last_guess", default=())
 _of_the_main_flow: list[tuple[Admission, ...]] = []
 _was_forked_in_a_limit = False
 
@@ -61,11 +62,18 @@ def who_pays() -> Payer:
     ended = [each.run for each in present.admissions if each not in live]
     # A worker thread keeps the context of whichever work started it, and goes on to serve others.
     is_a_worker = any(work.completed for work in present.works)
-    for run in () if is_a_worker else ended:
-        if not _completed(run):
-            return Payer(NOWHERE, refusal=Stopped(run))
-    if not live and all(run.is_main_flow for run in ended) and (main := _main_flow()):
-        return Payer(Frame(main), has_no_context=True)
+    abandoned = [] if is_a_worker else [run for run in ended if not _completed(run)]
+    # In the main thread no task loses its context.
+    is_unattached = not (live or abandoned or threading.current_thread() is threading.main_thread())
+    if is_unattached and all(run.is_main_flow for run in ended):
+        if main := _main_flow():
+            _last_guess.set(main)
+            return Payer(Frame(main), has_no_context=True)
+        # The jobs that a run left in a worker's queue are that run's too.
+        ended += [each.run for each in _last_guess.get()]
+        abandoned = [each.run for each in _last_guess.get() if not _completed(each.run)]
+    if abandoned:
+        return Payer(NOWHERE, refusal=Stopped(abandoned[0]))
     if any(run.limited_spend for run in ended) or any(_outlives_a_limit(each) for each in live):
         return Payer(Frame(live), refusal=CallRefused(_ENDED))
     return Payer(Frame(live, () if is_a_worker else present.works), is_a_worker and bool(live))
@@ -131,8 +139,6 @@ def with_labels(given: object) -> dict[str, str]:
 
 
 def _main_flow() -> tuple[Admission, ...]:
-    if threading.current_thread() is threading.main_thread():  # There no task loses its context.
-        return ()
     open_runs = (each for each in _of_the_main_flow[::-1] if each[-1].run.phase < Phase.ENDED)
     return next(open_runs, ())
 

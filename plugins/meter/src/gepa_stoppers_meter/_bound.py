@@ -23,6 +23,7 @@ _LEAST_SHARE = 4_096
 """Long replies are rare, but with less than this the cuts waste a tenth of a small budget."""
 _AMPLE = 32_000
 _GROWTH = 8
+_MARGIN = 1.5
 _LARGEST_CAP = 1_000_000
 _UNKNOWN_LONGEST = 128_000
 """Bounds only the estimate for a lost call, where no limit needs a cap."""
@@ -78,6 +79,8 @@ class Bound:
         self.input_tokens = input_tokens
         self._record, self._input_kinds, self._about_input = record, input_kinds, about_input
         self._output, self._tools, self._quirks = output, tools, quirks
+        self._quirks_then = replace(quirks)
+        """A bound must not change while its call is in flight."""
         self._can_limit_tool_uses = output.can_be_capped and any(it.can_be_limited for it in tools)
         self._prices, self._likely_price = prices, likely_price
         self._leaves_room, self._counts_worst_case = leaves_room, counts_worst_case
@@ -173,10 +176,18 @@ class Bound:
 
     def passed_by(self, input_tokens: int, output_tokens: int, cost: float | None) -> Size | None:
         """The bound, if this bill is above it. Then the server's later calls get a larger one."""
-        quirks, written = self._quirks, self._tokens_written(self._longest_allowed())
-        read, most = self._input(), self._cost(written)
-        quirks.extra_input = max(quirks.extra_input, 2 * (input_tokens - read))
-        quirks.extra_output = max(quirks.extra_output, 2 * (output_tokens - written))
+        written, read = self._tokens_written(self._longest_allowed()), self._input()
+        most, quirks, then = self._cost(written), self._quirks, self._quirks_then
+        if self._tools:
+            factor = then.tool_factor * _MARGIN * input_tokens / read if input_tokens > read else 1
+            quirks.tool_factor = max(quirks.tool_factor, factor)
+        else:
+            extra = then.extra_input + int(_MARGIN * (input_tokens - read))
+            quirks.extra_input = max(quirks.extra_input, extra)
+            if cost and (listed := self._cost(output_tokens, input_tokens)):
+                quirks.markup = max(quirks.markup, then.markup * cost / listed)
+        extra = then.extra_output + int(_MARGIN * (output_tokens - written))
+        quirks.extra_output = max(quirks.extra_output, extra)
         is_dearer = most is not None and (cost or 0) > most * (1 + 1e-9)
         is_over = is_dearer or input_tokens + output_tokens > read + written
         return (read + written, most) if is_over else None
@@ -240,7 +251,8 @@ class Bound:
         """After each use of a server's tool, the model reads the whole conversation again."""
         uses = [self._uses(tool) for tool in self._tools]
         added = (n * (n + 3) // 2 * tool.tokens for n, tool in zip(uses, self._tools, strict=True))
-        return self.input_tokens * (1 + max(uses, default=0)) + max(added, default=0)
+        allowance = self.input_tokens * max(uses, default=0) + max(added, default=0)
+        return self.input_tokens + int(allowance * self._quirks_then.tool_factor)
 
     def _tokens_written(self, cap: int) -> int:
         return self._output.fixed + self._output.answers * cap
@@ -256,7 +268,10 @@ class Bound:
         prices = [self._likely_price] if likely and self._likely_price else list(self._prices)
         key = read, prices != list(self._prices)
         if key not in self._lines:
-            markup, lines = self._quirks.markup, (it.line(read, self._input_kinds) for it in prices)
+            markup, lines = (
+                self._quirks_then.markup,
+                (it.line(read, self._input_kinds) for it in prices),
+            )
             self._lines[key] = [(a * markup, b * markup) for a, b in lines]
         return self._lines[key]
 

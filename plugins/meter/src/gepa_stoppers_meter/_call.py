@@ -57,6 +57,7 @@ class MeteredCall:
         self.is_held_back = False
         self._scope, self._route, self._content = scope, route, content
         self._terms = scope.step.terms if scope.step else Terms()
+        self._is_in_a_step = scope.step is not None
         self._settings, self._memory = scope.settings(call), scope.accounts[-1].memory
         self._reply: Reply | None = None
         self._has_begun_a_stream = False
@@ -84,7 +85,9 @@ class MeteredCall:
     def is_worth_finishing(self) -> bool:
         """Whether to read on after its client has left, so as to learn what it cost."""
         return (
-            self.is_in_flight and bool(self.call.needs or self._scope.kept) and not self._scope.step
+            self.is_in_flight
+            and bool(self.call.needs or self._scope.kept)
+            and not self._is_in_a_step
         )
 
     @property

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import threading
 
-from gepa_stoppers import ModelCall
+from gepa_stoppers import EvolutionError, ModelCall
 
 from ._call import Deliver, MeteredCall, parse
 from ._formats.base import Json
-from ._http import Part, Request, Upstream
+from ._http import Part, Refusal, Request, Upstream
 from ._kept import KeptReplies
 from ._routes import Route
 from ._scope import Scope
@@ -46,8 +46,10 @@ class Exchange:
                 answer = await self._kept.answer(self.key, metered, upstream, deliver)
             else:
                 answer = await metered.make(upstream, deliver)
-        except Exception:
+        except Exception as error:
             self._end(was_answered=False)
+            if isinstance(error, EvolutionError) and not isinstance(error, Refusal):
+                metered.call.fail(error)  # Such as a journal that cannot be written.
             await metered.call.until_told()
             raise
         await metered.call.until_told()

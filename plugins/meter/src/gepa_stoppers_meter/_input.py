@@ -67,8 +67,8 @@ class InputSize:
 
     def remember(self, input_tokens: int, output_tokens: int) -> None:
         """Some providers count a conversation's old reasoning again, so all its output is kept."""
-        output = self._earlier_output + output_tokens
-        self._memory.conversations.put(self._digest, (input_tokens, output))
+        counts = input_tokens, self._earlier_output, output_tokens
+        self._memory.conversations.put(self._digest, counts)
 
     def _longest_known(self, place: str, texts: list[bytes]) -> tuple[bytes, int, int | None]:
         """The request's hash, how many of its messages an earlier one had, and their tokens."""
@@ -80,7 +80,9 @@ class InputSize:
         for messages, text in enumerate(texts):
             digest.update(text)
             if earlier := self._memory.conversations.get(digest.digest()):
-                read, self._earlier_output = earlier
+                read, before, written = earlier
+                is_repeated = messages == len(texts) - 1  # Then that reply is no part of this one.
+                self._earlier_output = before + (0 if is_repeated else written)
                 known, counted = messages, read + self._earlier_output
         return digest.digest(), known, counted
 

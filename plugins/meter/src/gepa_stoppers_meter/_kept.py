@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from gepa_stoppers import AsyncRun, JournalError, SyncRun
+from gepa_stoppers import AsyncRun, SyncRun
 
 from ._call import Deliver, MeteredCall
 from ._formats.base import Json
@@ -73,10 +73,7 @@ class KeptReplies:
         except UnicodeDecodeError:
             kept = {"type": content_type, "base64": base64.b64encode(body).decode()}
         used = call.records[-1].usage
-        try:
-            self._run.keep(key, kept, tokens=used.tokens, cost=used.cost)
-        except JournalError as error:
-            call.call.fail(error)
+        self._run.keep(key, kept, tokens=used.tokens, cost=used.cost)
 
 
 def _body(kept: Any) -> bytes:

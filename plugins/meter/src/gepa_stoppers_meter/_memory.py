@@ -30,8 +30,9 @@ class ServerQuirks:
     """The models and tiers that its replies have named, which a request may not show."""
     extra_input: int = 0
     extra_output: int = 0
+    tool_factor: float = 1.0
     markup: float = 1.0
-    """By how much it has passed a bound on the input, on the output, and on the price."""
+    """What it has been seen to need above the bounds on input, output, its tools and its price."""
 
 
 class Recent(Generic[K, V]):
@@ -57,8 +58,8 @@ class Memory:
     def __init__(self) -> None:
         self.reply_sizes: Recent[str, int] = Recent()
         """The tokens of each reply and reasoning item, by its id."""
-        self.conversations: Recent[bytes, tuple[int, int]] = Recent()
-        """By a request's hash: its input, and all its conversation's output up to its reply."""
+        self.conversations: Recent[bytes, tuple[int, int, int]] = Recent()
+        """By a request's hash: its input, its conversation's earlier output, and its own."""
         self.page_counts: Recent[int, int] = Recent()
         self._quirks: dict[object, ServerQuirks] = {}
         self._warned: dict[object, object] = {}

@@ -163,6 +163,7 @@ class Meter:
         finally:
             if _scope.current.get() is scope:  # A generator may be closed in another context.
                 _scope.current.set(outside)
+            scope.step = None
             if is_listed:
                 _scope.of_the_main_thread.remove(scope)
 

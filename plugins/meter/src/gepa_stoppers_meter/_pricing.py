@@ -116,8 +116,6 @@ class Pricing:
             cost = price.at_most(read, written)
             with contextlib.suppress(ValueError):  # Its counts contradict each other.
                 cost = price.of(usage, cache_write_12h_tokens=min(read, half_a_day))
-        if reading.cost and cost:
-            self._quirks.markup = max(self._quirks.markup, reading.cost / cost)
         cached, reasoning = (
             counts.get("cache_read_tokens", 0),
             counts.get("output_reasoning_tokens", 0),
@@ -164,7 +162,8 @@ class Pricing:
             found, tier, at, writes=writes, surcharge=surcharge
         )
         defaults = (each.prices.default for each in (*self._settings.house, *self._settings.own))
-        return price or (next(filter(None, defaults), None) if or_default else None)
+        is_unknown = or_default and not listed_price(found, {}, at, writes=writes)
+        return price or (next(filter(None, defaults), None) if is_unknown else None)
 
     def _listing(self, model: str) -> Any:
         return listing(model, self._request.origin + self._request.path, self._provider.price_list)

@@ -1,0 +1,204 @@
+"""What a reply is billed, where servers count in ways of their own."""
+
+import json
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+
+from gepa_stoppers import load_entry_point
+from gepa_stoppers_meter import meter
+from tests.meter.asking import asking
+from tests.meter.provider import Reply
+
+PRICES = {"mine": {"input": 2, "output": 10, "cache_read": 0.2, "cache_write": 2.5}}
+
+
+def record_of(path, body, content, kind="application/json"):
+    """The call's record, and what its client got."""
+    calls = []
+    reply = httpx2.Response(200, headers={"content-type": kind}, content=content)
+    client = httpx2.Client(transport=httpx2.MockTransport(lambda _: reply))
+    log = SimpleNamespace(on_call=lambda call: calls.append(call))  # noqa: PLW0108
+    with meter({"max_cost": 100}, prices=PRICES, observers=log):
+        got = client.post(f"http://provider.test{path}", json={"model": "mine"} | body)
+    return calls[0], got
+
+
+def events(*documents):
+    return "".join(f"data: {json.dumps(each)}\n\n" for each in documents)
+
+
+@pytest.mark.parametrize(
+    ("usage", "counts", "microdollars"),
+    [
+        ({"prompt_tokens_details": {"cached_tokens": 60}}, (100, 60, 10, 0), 192),
+        (
+            {"prompt_tokens_details": {"cached_tokens": 60}, "total_tokens": 170},
+            (160, 60, 10, 0),
+            312,
+        ),
+        (
+            {"prompt_tokens_details": {"cached_tokens": 90, "cache_write_tokens": 90}},
+            (100, 90, 10, 0),
+            143,
+        ),
+        ({"prompt_cache_hit_tokens": 60}, (100, 60, 10, 0), 192),
+        ({"completion_tokens_details": {"reasoning_tokens": 90}}, (100, 0, 100, 90), 1200),
+        (
+            {
+                "prompt_tokens_details": {
+                    "cache_write_tokens": 100,
+                    "cache_write_tokens_details": {"ttl_12h_tokens": 100},
+                }
+            },
+            (100, 0, 10, 0),
+            600,
+        ),
+        ({"cost": 0.005}, (100, 0, 10, 0), 5000),
+        ({"cost": 0}, (100, 0, 10, 0), 300),
+        ({"cost": -1}, (100, 0, 10, 0), 300),
+        ({"cost": {"total_cost": 0.005}}, (100, 0, 10, 0), 5000),
+        ({"cost_in_usd_ticks": 50_000_000}, (100, 0, 10, 0), 5000),
+        (
+            {"cost": 0.001, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.004}},
+            (100, 0, 10, 0),
+            5000,
+        ),
+    ],
+)
+def test_a_chat_reply_is_billed_what_it_says(usage, counts, microdollars):
+    reply = {
+        "object": "chat.completion",
+        "usage": {"prompt_tokens": 100, "completion_tokens": 10} | usage,
+    }
+    call, _ = record_of("/v1/chat/completions", {"max_tokens": 999}, json.dumps(reply))
+    assert (
+        call.input_tokens,
+        call.cached_tokens,
+        call.output_tokens,
+        call.reasoning_tokens,
+    ) == counts
+    assert call.cost == pytest.approx(microdollars / 1e6)
+
+
+_START = {"type": "message_start", "message": {"usage": {"input_tokens": 100, "output_tokens": 1}}}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "content", "kind"),
+    [
+        (
+            "/v1/messages",
+            {"messages": []},
+            events(
+                _START,
+                {"type": "message_delta", "usage": {"input_tokens": 0, "output_tokens": 10}},
+                {"type": "message_stop"},
+            ),
+            "text/event-stream",
+        ),
+        (
+            "/v1/chat/completions",
+            {},
+            events(
+                {
+                    "choices": [{"finish_reason": "stop"}],
+                    "x_groq": {"usage": {"prompt_tokens": 100, "completion_tokens": 10}},
+                }
+            ),
+            "text/event-stream",
+        ),
+        (
+            "/v1/completions",
+            {"prompt": "Hi"},
+            json.dumps(
+                {
+                    "choices": [{"finish_reason": "stop"}],
+                    "usage": {"prompt_tokens": 100, "completion_tokens": 10},
+                }
+            ),
+            "application/json",
+        ),
+        (
+            "/api/chat",
+            {"messages": []},
+            '{"done": false}\n{"done": true, "prompt_eval_count": 100, "eval_count": 10}\n',
+            "application/x-ndjson",
+        ),
+    ],
+    ids=["a zero in the last event", "groq", "completions", "ollama"],
+)
+def test_usage_is_found_wherever_it_is(path, body, content, kind):
+    call, got = record_of(path, body, content, kind)
+    assert (call.input_tokens, call.output_tokens, call.estimated, got.text) == (
+        100,
+        10,
+        False,
+        content,
+    )
+
+
+def test_geminis_embeddings_are_counted():
+    reply = json.dumps({"embeddings": [], "usageMetadata": {"promptTokenCount": 7}})
+    call, _ = record_of("/v1beta/models/mine:batchEmbedContents", {"requests": []}, reply)
+    assert (call.provider, call.tokens, call.cost) == ("gemini", 7, pytest.approx(14e-6))
+
+
+@pytest.mark.parametrize(("before", "outcome"), [([], "failed"), ([_START], "lost")])
+def test_an_error_in_a_stream_is_free_only_if_nothing_came_before(before, outcome):
+    content = events(*before, {"type": "error", "error": {"type": "overloaded_error"}})
+    call, _ = record_of("/v1/messages", {"messages": []}, content, "text/event-stream")
+    assert (call.outcome, call.cost > 0) == (outcome, outcome == "lost")
+
+
+def test_usage_that_a_server_sends_unasked_is_left_for_its_client():
+    chunks = [
+        {"choices": [{"index": 0, "finish_reason": "stop"}]},
+        {"choices": [], "usage": {"prompt_tokens": 4, "completion_tokens": 2}},
+    ]
+    _, got = record_of(
+        "/v1/chat/completions", {"stream": True}, events(*chunks), "text/event-stream"
+    )
+    last = json.loads(got.text.split("data: ")[-1])
+    assert (last["usage"], last["choices"][0]["delta"]) == (chunks[1]["usage"], {})
+
+
+def test_a_route_that_states_a_higher_cost_is_reserved_at_that_from_then_on(client, provider):
+    provider.script(Reply("word " * 400, extra_usage={"cost": 0.001}))
+    with meter({"max_cost": 0.0095}) as metered:
+        while True:
+            asking(cap=400, thinking={"budget_tokens": 399}).post(client, provider.url)
+    assert metered.result.cost == pytest.approx(0.009)
+
+
+def test_an_outage_costs_nothing(client, provider):
+    provider.script(*[Reply(status=500), Reply(status=502)] * 20, Reply())
+    with meter({"max_cost": 0.001}) as metered:
+        while asking(cap=None).post(client, provider.url).status_code != 200:
+            assert metered.run.state.cost == 0
+    assert metered.result.cost == pytest.approx(provider.cost)
+
+
+@pytest.mark.parametrize(
+    ("name", "region", "newer", "older"),
+    [
+        ("openai", "eu.", "gpt-6-sol", "gpt-4.1"),
+        ("vertex", "europe-west4-", "gemini-3.8-flash", "gemini-2.5-pro"),
+    ],
+)
+def test_a_regions_host_costs_a_tenth_more_for_newer_models(name, region, newer, older):
+    provider = load_entry_point("providers", name)()
+    own = provider.hosts[0]
+    places = [(region + own, newer), (region + own, older), (own, newer)]
+    assert [provider.surcharge(*each) for each in places] == [1.1, 1, 1]
+
+
+def test_vertex_keeps_the_price_of_a_model_that_the_gemini_api_has_rerouted():
+    reply = {
+        "candidates": [{"finishReason": "STOP"}],
+        "usageMetadata": {"promptTokenCount": 1000, "candidatesTokenCount": 100},
+    }
+    path = "/v1/projects/p/locations/global/publishers/google/models/gemini-2.5-pro:generateContent"
+    call, _ = record_of(path, {}, json.dumps(reply))
+    assert (call.provider, call.cost) == ("vertex", pytest.approx(0.00125 + 0.001))
