@@ -1,9 +1,12 @@
 """Inputs that `python -m stress fuzz` found."""
 
+import math
+from decimal import Decimal
+
 import pytest
 
-from gepa_stoppers import Supervisor
-from gepa_stoppers_meter import meter
+from gepa_stoppers import ConfigurationError, Supervisor
+from gepa_stoppers_meter import Prices, meter
 from tests.meter.asking import asking
 from tests.meter.provider import Reply
 
@@ -25,3 +28,9 @@ def test_impossible_usage_counts_as_none_at_all(provider, client, format, usage)
         return run.result.total_tokens, run.result.cost
 
     assert charged(Reply(extra_usage=usage)) == charged(Reply(usage=False))
+
+
+@pytest.mark.parametrize("usd", [10**400, math.inf, math.nan, Decimal("NaN"), -1, True, "1"])
+def test_a_price_that_is_no_amount_of_money_is_refused(usd):
+    with pytest.raises(ConfigurationError, match="input is a number, 0 or more"):
+        Prices({"mine": {"input": usd, "output": 1}})

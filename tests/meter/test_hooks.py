@@ -86,8 +86,8 @@ def test_aiohttp_is_given_a_refusal_too(provider):
     async def main():
         rule = SimpleNamespace(before_call=refuse)
         async with aiohttp.ClientSession() as session, meter(FAR, observers=rule):
-            async with session.post(provider.url + asking().path, json=asking().body) as response:
-                return response.status, await response.json()
+            response = await session.post(provider.url + asking().path, json=asking().body)
+            return response.status, await response.json()
 
     status, body = asyncio.run(main())
     assert (status, "approved" in body["error"]["message"]) == (403, True)

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import stat
 import threading
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -47,14 +48,14 @@ def test_records_add_up_wherever_a_kill_falls_and_after_the_resume(client, provi
             with contextlib.suppress(httpx2.TransportError):
                 asking(cap=None).post(client, provider.url)
     lines, lost = (tmp_path / "whole/journal.jsonl").read_bytes().splitlines(True), 0
+    told = []
+    log = SimpleNamespace(on_call=lambda call: told.append(call.outcome))
     for length in range(2, len(lines)):
         (killed := tmp_path / str(length)).mkdir()
         (killed / "journal.jsonl").write_bytes(b"".join(lines[:length]))
-        before, cost, told = assert_adds_up(killed), read_run(killed).result.cost, []
-        with meter(
-            run_dir=killed,
-            observers=type("Log", (), {"on_call": lambda _, call: told.append(call.outcome)})(),
-        ) as metered:  # noqa: B023
+        before, cost = assert_adds_up(killed), read_run(killed).result.cost
+        told.clear()
+        with meter(run_dir=killed, observers=log) as metered:
             pass
         assert (assert_adds_up(killed), metered.result.cost) == (before, pytest.approx(cost))
         assert told == ["lost"] * (b'"type":"sent"' in lines[length - 1])

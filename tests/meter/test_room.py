@@ -83,7 +83,8 @@ def test_an_error_that_is_not_about_our_cap_still_reaches_the_client(client, pro
     provider.script(Reply(), Reply(status=400, error="No such role."))
     with meter({"max_tokens": 3000}):
         replies = [asking(cap=None).post(client, provider.url) for _ in range(2)]
-    assert ("No such role" in replies[1].text, len(provider.requests)) == (True, 2)
+    assert ("No such role" in replies[1].text, provider.billed_calls) == (True, 1)
+    assert len(provider.requests) <= 3
 
 
 @pytest.mark.parametrize("stream", [False, True])

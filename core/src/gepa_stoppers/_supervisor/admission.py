@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ from .shortfall import shortfall
 from .stoppers import POLL_SECONDS
 
 _Answer = Literal["admit", "refuse", "wait", "ask again"]
+_ASK_AGAIN_SECONDS = 0.25
 _JUST_UNDER = 1 - 2e-9
 """Leaves room for a limit that allows a part in a billion for rounding, as `max_cost` does."""
 
@@ -262,7 +264,15 @@ class Admission:
                 if ticket and (answer := self._decide(ticket, {})) != "admit":
                     self._end_consultation(ticket, answer)
                     continue
-            await (self._consult(ticket) if ticket else self._consult_alarm.wait())
+            await (self._consult(ticket) if ticket else self._wait_to_consult())
+
+    async def _wait_to_consult(self) -> None:
+        """Other runs free a shared budget's room unannounced, so the line has to keep asking."""
+        is_polling = bool(self._reservations.line and self.budgets.all)
+        await self._consult_alarm.wait(_ASK_AGAIN_SECONDS if is_polling else math.inf)
+        with self.run.lock:
+            if is_polling and not self._to_consult:
+                self._serve_line()
 
     async def _consult(self, ticket: Ticket) -> None:
         run, releases, usage = self.run, self._releases, ticket.usage
@@ -352,7 +362,7 @@ class Admission:
         if ticket.resize is None or not self.run.limited_spend:
             return
         with self.run.failing():
-            state, elsewhere = self.run.ledger.state(), self.budgets.elsewhere()
+            state, elsewhere = self.run.ledger.state(), self.budgets.elsewhere(ticket.url)
             rooms = [_less(leaf.remaining(state), others) for leaf, others in elsewhere.items()]
             free = combine(min, [self._room(self._reservations.total), *rooms])
             others = max((each.evaluations for each in elsewhere.values()), default=0)
@@ -375,13 +385,14 @@ class Admission:
         tickets = (*self._reservations.calls, *self._reservations.line, *self._to_consult)
         return {each for each in tickets if each.is_call}
 
-    def _calls_in_flight(self) -> tuple[int, Usage]:
+    def _calls_in_flight(self, is_charged: Callable[[str | None], bool]) -> tuple[int, Usage]:
         ledger, spare = self.run.ledger, NOTHING
-        for ticket in self._reservations.calls:
+        calls = [ticket for ticket in self._callers() if is_charged(ticket.url)]
+        for ticket in calls:
             if ticket.call_id is not None:
                 lost = ledger.counters.open_call(ticket.call_id).lost(ledger.seconds())
                 spare += replace(ticket.usage, evaluations=0) + -lost.usage
-        return len(self._callers()), spare
+        return len(calls), spare
 
     def _unreserve(self, ticket: Ticket) -> None:
         self._releases += 1

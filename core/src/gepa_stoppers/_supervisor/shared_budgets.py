@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 import anyio
 
@@ -14,8 +15,8 @@ from .active import ActiveRun
 
 ChargedElsewhere = Callable[[str, str | None], str | None]
 """As the hook of that name."""
-CallsInFlight = Callable[[], tuple[int, Usage]]
-"""Gives the `count` and the `spare` of `Stopper.note_calls`."""
+CallsInFlight = Callable[[Callable[[str | None], bool]], tuple[int, Usage]]
+"""Gives the `count` and the `spare` of `Stopper.note_calls`, for the URLs that it is told count."""
 
 _NOTE_SECONDS = 1.0
 
@@ -70,9 +71,9 @@ class SharedBudgets:
                     "It cannot see any other usage that this program reports.",
                 )
 
-    def elsewhere(self) -> dict[NamedStopper, Usage]:
-        """For each budget of tokens or cost, as for `Stopper.elsewhere`."""
-        spending = (leaf for leaf in self.all if leaf.needs & SPEND)
+    def elsewhere(self, url: str | None) -> dict[NamedStopper, Usage]:
+        """For each budget that this run charges for a call to `url`, as for `Stopper.elsewhere`."""
+        spending = (leaf for leaf in self.all if self._pays(leaf, url))
         return {leaf: invoke(leaf, "elsewhere") or NOTHING for leaf in spending}
 
     def charge(self, url: str | None, spent: Usage, *, estimated: bool) -> None:
@@ -116,7 +117,7 @@ class SharedBudgets:
             for leaf in self.all:
                 with self._run.lock:
                     news = self._owed.pop(leaf, NOTHING), self._unreserved.pop(leaf, NOTHING)
-                    count, spare = self._calls_in_flight()
+                    count, spare = self._calls_in_flight(partial(self._pays, leaf))
                     estimated = self._estimated.get(leaf, NOTHING)
                 with self._run.failing():
                     if leaf not in self._of_an_enclosing_run:
@@ -130,6 +131,10 @@ class SharedBudgets:
         if self.all:
             self._alarm.set()
 
+    def _pays(self, leaf: NamedStopper, url: str | None) -> bool:
+        is_own = leaf not in self._of_an_enclosing_run and not self._other_payer(leaf, url)
+        return is_own and bool(leaf.needs & SPEND)
+
     def _other_payer(self, leaf: NamedStopper, url: str | None) -> str | None:
         return None if leaf.budget_id is None else self._charged_elsewhere(leaf.budget_id, url)
 
@@ -140,7 +145,7 @@ class SharedBudgets:
     async def keep_settled(self) -> None:
         while True:
             with self._run.lock:
-                pause = _NOTE_SECONDS if self._calls_in_flight()[0] else math.inf
+                pause = _NOTE_SECONDS if self._calls_in_flight(lambda _: True)[0] else math.inf
             await self._alarm.wait(0 if self._owed else pause)
             # Shielded, since a correction that is cut off may or may not have been made.
             with anyio.move_on_after(1, shield=True):

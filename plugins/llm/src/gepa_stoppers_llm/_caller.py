@@ -16,7 +16,7 @@ from ._client import Client
 from ._conversation import Conversation
 from ._describing import described, is_seen_on_http
 from ._errors import ModelError, ModelSetupError
-from ._failures import Failure, diagnose
+from ._failures import Failure, diagnose, is_unbilled, status_of
 from ._pace import take_turn
 from ._results import TokenUsage
 
@@ -98,9 +98,14 @@ class Caller:
         if closing and conversation.parameters.function_tools:
             settings["tool_choice"] = "none"
         on_text = self._hear if self._on_text else None
-        reply = await self._client.send(
-            conversation.messages, conversation.parameters, step.cap, settings, on_text
-        )
+        try:
+            reply = await self._client.send(
+                conversation.messages, conversation.parameters, step.cap, settings, on_text
+            )
+        except Exception as error:
+            if is_unbilled(error) and not self.streamed:
+                step.report_error(status_of(error))
+            raise
         if (used := reply.usage).input_tokens and not used.unmeasured_requests:
             step.report(
                 used.input_tokens,

@@ -49,9 +49,9 @@ class Failure:
 
 
 def diagnose(error: Exception, address: str, secrets: list[str]) -> Failure:
-    status = error.status_code if isinstance(error, ModelHTTPError) else None
+    status = status_of(error)
     wrong_setup = _refuses_key(error) or isinstance(error, UserError) or status in _WRONG_SETUP
-    unreachable = isinstance(error, ModelConnectionError) and error.phase == "connect"
+    unreachable = _is_unreachable(error)
     message = _describe(error, secrets)
     if address and isinstance(error, ModelConnectionError):
         what = "could not connect to" if unreachable else "got no whole reply from"
@@ -64,6 +64,19 @@ def diagnose(error: Exception, address: str, secrets: list[str]) -> Failure:
         unreachable=unreachable,
         retry_after=_wait_asked_for(error),
     )
+
+
+def status_of(error: Exception) -> int | None:
+    return error.status_code if isinstance(error, ModelHTTPError) else None
+
+
+def is_unbilled(error: Exception) -> bool:
+    """Whether the provider gave an error reply, or never had the request."""
+    return isinstance(error, ModelHTTPError | UserError) or _is_unreachable(error)
+
+
+def _is_unreachable(error: Exception) -> bool:
+    return isinstance(error, ModelConnectionError) and error.phase == "connect"
 
 
 def _refuses_key(error: Exception) -> bool:

@@ -196,9 +196,10 @@ class MeteredCall:
         self.is_in_flight = False
         self.call.withdraw()
 
-    def fail_unsent(self) -> None:
-        """The server never had the request."""
-        self._end(replace(self._blank, outcome="failed"), None, None)
+    def fail(self, status: int | None) -> None:
+        """With an error reply's status, or None if the server never had the request."""
+        failed = replace(self._blank, outcome="failed")
+        self._end(self.call.if_lost() if status in _TIMEOUTS else failed, status, None)
 
     async def give_up_on_cut(self) -> None:
         """If it was for lack of room, ask for more, so that the run stops on its limit."""
@@ -260,7 +261,7 @@ class MeteredCall:
                     for part in reply.feed(chunk):
                         deliver(part)
         except upstream.unsent_errors:
-            self.fail_unsent()
+            self.fail(None)
             raise
         except Exception:
             # An SDK stops at a stream's last event, and never learns how the connection ended.

@@ -53,7 +53,10 @@ class InputSize:
         messages = messages if isinstance(messages, list) else [messages]
         rest = {key: value for key, value in body.items() if key not in (name, *_NOT_READ)}
         texts = [_without_cache_markers(each) for each in (rest, *messages)]
-        self._digest, known, counted = self._longest_known(place, texts)
+        settled, choice = _apart_from_tool_choice(rest)
+        self._has_tools_off = "none" in _compact(choice).lower()
+        same = [_without_cache_markers(settled) if choice else texts[0], *texts[1:]]
+        self._digest, known, counted = self._longest_known(place, same)
 
         sizes = [self._size(each, text) for each, text in zip(messages, texts[1:], strict=True)]
         sizes.insert(0, self._around(body, texts[0]))
@@ -67,6 +70,8 @@ class InputSize:
 
     def remember(self, input_tokens: int, output_tokens: int) -> None:
         """Some providers count a conversation's old reasoning again, so all its output is kept."""
+        if self._has_tools_off:  # Some servers then leave the tools out of the prompt.
+            return
         counts = input_tokens, self._earlier_output, output_tokens
         self._memory.conversations.put(self._digest, counts)
 
@@ -110,6 +115,16 @@ class InputSize:
                 size, problem = self._size(part, b"")
                 tokens, unsized = tokens + size, unsized or problem
         return tokens, unsized
+
+
+def _apart_from_tool_choice(rest: Json) -> tuple[Json, list[object]]:
+    """A last answer has its tools switched off, which leaves the conversation the same."""
+    others, config = dict(rest), dict(table(rest.get("toolConfig")))
+    others["toolConfig"] = config
+    found = [others.pop("tool_choice", None)]
+    found += [config.pop(name, None) for name in ("functionCallingConfig", "toolChoice")]
+    choice: list[object] = list(filter(None, found))
+    return ({key: it for key, it in others.items() if it != {}} if choice else rest), choice
 
 
 def _total(sizes: list[tuple[int, str | None]]) -> tuple[int, str | None]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -182,7 +182,7 @@ def given_price(rates: Any, whose: str) -> Price:
             f"perhaps {', '.join(list(_RATES)[2:])}, not {', '.join(map(str, rates)) or 'nothing'}"
         )
     for kind, usd in rates.items():
-        is_number = isinstance(usd, int | float | Decimal) and not isinstance(usd, bool)
-        if not (is_number and 0 <= float(usd) < math.inf):
+        is_number = type(usd) is not bool and isinstance(usd, int | float | Decimal) and usd == usd
+        if not (is_number and 0 <= usd <= sys.float_info.max):
             raise ConfigurationError(f"prices{whose}: {kind} is a number, 0 or more, not {usd!r}")
     return Price(ModelPrice(**{_RATES[kind]: Decimal(str(usd)) for kind, usd in rates.items()}))

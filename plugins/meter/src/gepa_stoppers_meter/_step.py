@@ -85,6 +85,14 @@ class Step:
         usage = {"input_tokens": input_tokens, "output_tokens": output_tokens, **counts}
         self._reading = Reading(usage=usage, hit_cap=hit_cap, finished=True)
 
+    def report_error(self, status: int | None) -> None:
+        """The provider gave an error reply. With None, it could not be reached.
+
+        This is passed over if the call was seen on HTTP.
+        """
+        if self._own:
+            self._own.fail(status)
+
     def report_no_call(self) -> None:
         """The model was never reached, as when the framework's cache answered."""
         self._is_free = True
@@ -143,8 +151,15 @@ class Step:
             if error is None and own and own.records and own.records[-1].outcome == "cut":
                 await own.give_up_on_cut()
                 raise EvolutionError(own.problem)
-            if error is None and not (self.records or self._is_free or self._call.is_inside_a_call):
+            if error is None and not (self._is_counted or self._call.is_inside_a_call):
                 await self._count_unseen()
+
+    @property
+    def _is_counted(self) -> bool:
+        """An answer after nothing but errors came from some other model, as in a fallback."""
+        outcomes = {record.outcome for record in self.records}
+        is_answered = self._reading is not None and any(self._reading.usage.values())
+        return self._is_free or bool(outcomes - {"failed", "refused"} if is_answered else outcomes)
 
     async def _count_unseen(self) -> None:
         if not self._call.has_payer:

@@ -40,6 +40,8 @@ _SERVER_TOOLS = {
 _PRO_MODE = ServerTool("pro mode", 1_000, uses=4)
 """The model makes several passes, and each is billed."""
 _CHARGED_CALLS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+_FREE = ("open_page", "find", "find_in_page")
+"""What a search tool does besides searching."""
 _SEARCH_FIELDS = ("web_search_options", "search_parameters", "enable_search")
 """Of OpenAI, xAI and Alibaba."""
 _SEARCH_MODEL = re.compile(r"-search-(preview|api)|:online$|(^|/)(sonar(?!-deep)|compound)")
@@ -221,7 +223,7 @@ class Responses(_OpenAI):
         reading.reasoning_ids |= {
             str(it.get("id")) for it in items if it.get("type") == "reasoning"
         }
-        kinds = [item.get("type") for item in items]
+        kinds = [it.get("type") for it in items if table(it.get("action")).get("type") not in _FREE]
         reading.usage |= {kind: kinds.count(kind) for kind in _CHARGED_CALLS if kind in kinds}
 
     def usage(self, reading: Reading) -> Mapping[str, Any]:
