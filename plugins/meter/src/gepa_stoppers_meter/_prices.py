@@ -12,9 +12,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from genai_prices import Usage
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, ModelPrice
+from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 from gepa_stoppers import ConfigurationError
 
@@ -62,24 +61,18 @@ class Price:
     def line(self, input_tokens: int, input_kinds: Collection[str]) -> tuple[float, float]:
         """The most that this input can cost, and then each token of output."""
 
-        def cost(output_tokens: int, *kinds: str) -> float:
-            counts = {
-                f"{kind}_tokens": output_tokens if kind in _OUTPUT_KINDS else input_tokens
-                for kind in kinds
-            }
-            return self.of(Usage(input_tokens=input_tokens, output_tokens=output_tokens, **counts))
+        def rate(kind: str) -> float:
+            usd = getattr(self._rates, f"{kind}_mtok", None)
+            if isinstance(usd, TieredPrices):
+                passed = [tier.price for tier in usd.tiers if input_tokens > tier.start]
+                usd = [usd.base, *passed][-1]
+            return float(usd or 0) / 10**6
 
-        def priced(kinds: Collection[str]) -> list[str]:
-            return [
-                kind for kind in kinds if getattr(self._rates, f"{kind}_mtok", None) is not None
-            ]
-
-        plain = cost(0)
-        reading = [plain * _HALF_A_DAY] * ("cache_write_12h" in input_kinds)
-        for kind in priced({*input_kinds} - {"cache_write_12h"}):
-            reading.append(cost(0, kind, *["cache_write"] * (kind in CACHE_WRITES)))
-        writing = [cost(10**6), *(cost(10**6, kind) for kind in priced(_OUTPUT_KINDS))]
-        return max([plain, *reading]), (max(writing) - plain) / 10**6
+        reading = [rate(kind) for kind in ("input", *input_kinds)]
+        reading += [rate("input") * _HALF_A_DAY] * ("cache_write_12h" in input_kinds)
+        writing = [rate(kind) for kind in ("output", *_OUTPUT_KINDS)]
+        read = max(reading) * input_tokens + float(self._rates.requests_kcount or 0) / 1000
+        return read * self._factor, max(writing) * self._factor
 
 
 class Prices:
