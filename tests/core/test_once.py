@@ -70,6 +70,18 @@ def test_a_result_has_the_same_form_the_first_time_and_later(tmp_path, kept):
         assert [run.once(key, repr, key) for key in (1, "1")] == ["1", "'1'"]
 
 
+def test_a_set_in_a_key_is_the_same_in_any_order():
+    @dataclass
+    class Asked:
+        tags: set
+
+    one, other = set(range(0, 24, 8)), set(range(16, -1, -8))
+    assert list(one) != list(other)
+    with Supervisor() as run:
+        for wrap in (set, Asked, lambda tags: {"a": [Asked(tags)]}):
+            assert run.once(wrap(one), int, 1) == run.once(wrap(other), int, 2)
+
+
 def test_a_key_that_json_cannot_hold_is_refused_before_the_work():
     with pytest.raises(ConfigurationError, match="the key is a object"), Supervisor() as run:
         run.once(object(), pytest.fail)

@@ -1,13 +1,16 @@
 """What `read_run` gives a report: examples, attempts, and where the money went."""
 
+import json
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from gepa_stoppers import (
     Evaluation,
     EvolutionConfig,
+    EvolutionResult,
     ModelCall,
     Supervisor,
     Task,
@@ -163,3 +166,24 @@ def test_work_in_flight_counts_its_reservation_or_its_reports_but_not_both(
     assert (live.cost, live.estimated_cost, live.reserved_cost) == (reported, 0, unreported)
     assert (dead.cost, dead.estimated_cost, dead.reserved_cost) == (counted, unreported, 0)
     assert dead.total_tokens == 10
+
+
+def test_a_stored_journal_of_version_4_and_its_result_open_whole(tmp_path):
+    """Never regenerate this fixture. Its run was killed in its sixth call."""
+    fixture = Path(__file__).parent / "fixtures/v4"
+    shutil.copy(fixture / "journal.jsonl", tmp_path)
+    recorded = read_run(tmp_path)
+    assert [(call.outcome, call.tokens, call.estimated) for call in recorded.calls] == [
+        ("answered", 12, False),
+        ("failed", 0, False),
+        ("lost", 188, True),
+        ("answered", 188, True),
+        ("answered", 12, False),
+        ("lost", 188, True),
+    ]
+    assert all(call.labels == {"team": "search"} for call in recorded.calls)
+    money = recorded.result.cost, recorded.result.estimated_cost
+    assert money == pytest.approx((157.5e-6, 152.1e-6))
+    stored = json.loads((fixture / "result.json").read_text())
+    assert stored["estimated_cost"] > 0
+    assert json.loads(json.dumps(EvolutionResult.from_dict(stored).to_dict())) == stored

@@ -94,7 +94,9 @@ def _from_document(document: object, registry: Registry, folder: Path) -> House:
     for key in settings.keys() - known:
         raise ConfigurationError(f"unknown key {key!r}. {suggest(key, known)}")
     if not settings.keys() - {"strict"}:
-        raise ConfigurationError("a house file needs [stop], [observe] or both")
+        raise ConfigurationError(
+            "a house file needs [stop], [observe] or a plugin's table of settings"
+        )
     if not isinstance(strict := settings.get("strict", False), bool):
         raise ConfigurationError("strict should be true or false")
     limits = PolicyBuilder(registry, folder).build(settings.get("stop"))

@@ -94,7 +94,8 @@ def make_plan(
     if outside.collector is not None and not outside.admissions:
         # The run is in another process. It hears of these calls, but too late to refuse or price.
         house = load_house(kind, registry, outermost=True)
-        of_the_house = [each for each in _hooks_of(house, registry) if each.event != "on_call"]
+        of_the_house = [*_hooks_of(house, registry), *stoppers_hooks(house.policy.leaves)]
+        of_the_house = [each for each in of_the_house if each.event != "on_call"]
         house_settings = house.policy.settings
     call_hooks = [*of_the_house, *own_observers, *given_plugins, *stoppers_hooks(own.leaves)]
     return Plan(

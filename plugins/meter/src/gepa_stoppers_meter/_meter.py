@@ -122,20 +122,20 @@ class Meter:
     @contextmanager
     def _block(self) -> Iterator[None]:
         with self._entered(None) as scope:
-            if self._supervisor is None:
+            if (supervisor := self._supervisor or _for_a_worker()) is None:
                 yield
             else:
-                with self._supervisor as run:
+                with supervisor as run:
                     self._keep_in(scope, run)
                     yield
 
     @asynccontextmanager
     async def _async_block(self) -> AsyncIterator[None]:
         with self._entered(None) as scope:
-            if self._supervisor is None:
+            if (supervisor := self._supervisor or _for_a_worker()) is None:
                 yield
             else:
-                async with self._supervisor as run:
+                async with supervisor as run:
                     self._keep_in(scope, run)
                     yield
 
@@ -166,6 +166,12 @@ class Meter:
             scope.step = None
             if is_listed:
                 _scope.of_the_main_thread.remove(scope)
+
+
+def _for_a_worker() -> Supervisor | None:
+    """An executor's worker is outside its run, so it needs one to count what it sends back."""
+    call = ModelCall()
+    return Supervisor(counts_calls_as=None) if call.reports_back and not call.has_payer else None
 
 
 @validated

@@ -62,17 +62,21 @@ class Price:
         """The most that this input can cost, and then each token of output."""
 
         def rate(kind: str) -> float:
-            usd = getattr(self._rates, f"{kind}_mtok", None)
-            if isinstance(usd, TieredPrices):
-                passed = [tier.price for tier in usd.tiers if input_tokens > tier.start]
-                usd = [usd.base, *passed][-1]
-            return float(usd or 0) / 10**6
+            return self._usd(f"{kind}_mtok", input_tokens) / 10**6
 
         reading = [rate(kind) for kind in ("input", *input_kinds)]
         reading += [rate("input") * _HALF_A_DAY] * ("cache_write_12h" in input_kinds)
         writing = [rate(kind) for kind in ("output", *_OUTPUT_KINDS)]
-        read = max(reading) * input_tokens + float(self._rates.requests_kcount or 0) / 1000
-        return read * self._factor, max(writing) * self._factor
+        fee = self._usd("requests_kcount", input_tokens) / 1000
+        return max(reading) * input_tokens + fee, max(writing)
+
+    def _usd(self, rate: str, input_tokens: int) -> float:
+        """Some rates rise with the size of the input."""
+        usd = getattr(self._rates, rate, None)
+        if isinstance(usd, TieredPrices):
+            passed = [tier.price for tier in usd.tiers if input_tokens > tier.start]
+            usd = [usd.base, *passed][-1]
+        return float(usd or 0) * self._factor
 
 
 class Prices:
