@@ -65,6 +65,8 @@ def test_the_command_keeps_its_streams_and_its_status(finish):
         (["--stop", "score_threshold=1"], {}, "needs score"),
         (["--prices", "cheap"], {}, "IN,OUT"),
         (["--prices", "m=1,nan"], {}, "a number"),
+        (["--label", "team"], {}, "KEY=VALUE"),
+        (["--label", "a=1", "--label", "a=2"], {}, "a is given twice"),
         (["--policy", "missing.toml"], {}, "missing.toml"),
         ([*PYTHON, "1"], {"OPENAI_API_BASE": "http://127.0.0.1:1"}, "name different servers"),
         ([*PYTHON, "1"], {"OPENAI_BASE_URL": "localhost"}, "should be an http"),
@@ -178,3 +180,10 @@ def test_a_base_url_that_only_a_dotenv_file_has_is_refused(finish, environment, 
     assert finish("--", "true").returncode == 0
     del environment["OPENAI_BASE_URL"]
     assert ".env sets OPENAI_BASE_URL" in finish("--", "true").stderr
+
+
+@pytest.mark.parametrize("name", ["AZURE_OPENAI_ENDPOINT", "GOOGLE_VERTEX_BASE_URL"])
+def test_so_is_that_of_a_provider_with_no_default_url(finish, tmp_path, name):
+    (tmp_path / ".env").write_text(f"{name}=http://localhost:1\n")
+    done = finish("--", "true")
+    assert (done.returncode, f".env sets {name}" in done.stderr) == (2, True)

@@ -85,15 +85,16 @@ def for_command(
     return changed
 
 
-def refuse_urls_in_dotenv(
-    destinations: Sequence[Destination], environment: Mapping[str, str]
-) -> None:
-    """Our variable would win over the file's, and the file's key would go to the wrong server."""
+def refuse_urls_in_dotenv(providers: Sequence[Provider], environment: Mapping[str, str]) -> None:
+    """Our variable would win over the file's, and the file's key would go to the wrong server.
+
+    For a provider with no default URL we would set none, and its calls would go round the proxy.
+    """
     try:
         text = Path(".env").read_text(encoding="utf-8-sig", errors="replace")
     except OSError:
         return
-    for names in (each.provider.url_variables for each in destinations):
+    for names in filter(None, (each.url_variables for each in providers)):
         found = re.search(rf"^\s*(?:export\s+)?({'|'.join(names)})[ \t]*=[ \t]*\S", text, re.M)
         if found and not any(map(environment.get, names)):
             raise ConfigurationError(

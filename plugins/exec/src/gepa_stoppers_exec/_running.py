@@ -111,9 +111,8 @@ class _Attempt:
         # A signal that was sent to our whole process group may have reached the command first.
         if run.poll() and status != 0 and not _only_limits_calls(run):
             return
-        if (
-            calls.any_was_refused
-        ):  # Whatever it says, the command did not get all that it asked for.
+        # Whatever it says, the command did not get all that it asked for.
+        if calls.any_was_refused:
             return
         self.status = status
         with anyio.move_on_after(_ORPHANED_CALL_SECONDS):
@@ -165,7 +164,7 @@ def run(
 ) -> int:
     command = Command(words)
     attempt = _Attempt(command, run_dir, reuse, options)
-    refuse_urls_in_dotenv(attempt.destinations, os.environ)
+    refuse_urls_in_dotenv(attempt.account.providers.all, os.environ)
     if keys := unmetered_keys(attempt.destinations, os.environ):
         note(f"Calls that use {', '.join(keys)} do not pass the meter, and no limit sees them.")
     if run_dir is not None and reuse:
