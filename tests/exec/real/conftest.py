@@ -11,7 +11,11 @@ import pytest
 from tests.meter.asking import asking
 
 EXEC = [sys.executable, "-m", "gepa_stoppers_cli", "exec"]
-_WAITING = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
+_WAITING = """
+import json, os, sys
+print(json.dumps(dict(os.environ, pid=os.getpid())), flush=True)
+sys.stdin.read()
+"""
 _BASE_URLS = {
     "openai": "OPENAI_BASE_URL",
     "anthropic": "ANTHROPIC_BASE_URL",
@@ -25,6 +29,8 @@ class Session:
     def __init__(self, process, client):
         self.process, self._client = process, client
         self.environment = json.loads(process.stdout.readline() or pytest.fail(self.end()[1]))
+        self.pid = self.environment.pop("pid")
+        """The command's."""
 
     def request(self, format="chat", **options):
         """The request, with the command's key, and the URL to send it to."""

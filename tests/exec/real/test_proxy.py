@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
@@ -15,6 +16,12 @@ from tests.meter.asking import FORMATS, asking
 from tests.meter.provider import KEY, Provider, Reply
 
 FAR = ("--stop", "max_cost=100")
+GRACEFUL = """
+import os, signal, sys, urllib.request
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("Bye")))
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+urllib.request.urlopen(url, b'{"model": "gpt-4o-mini", "messages": []}')
+"""
 
 
 def test_replies_errors_and_streams_are_as_without_it(session, client, provider):
@@ -73,7 +80,6 @@ def test_bad_requests_are_refused_by_name_and_spend_nothing(session, client, pro
         (client.post(chat, headers=headers, content=b'{"model": '), 400, "not valid JSON"),
         (client.post(url + "/batches", headers=headers, json={}), 400, "/v1/batches"),
         (command.ask(model="mine\x1b[2J"), 400, "--prices"),
-        (command.ask("responses", tools=[{"type": "web_search"}]), 400, "--allow-unbounded"),
         (client.get(url + "/realtime", headers={"Upgrade": "websocket"}), 400, "WebSocket"),
     ]
     stderr = command.end()[1]
@@ -81,17 +87,24 @@ def test_bad_requests_are_refused_by_name_and_spend_nothing(session, client, pro
         assert (response.status_code, response.headers["x-should-retry"]) == (status, "false")
         assert cause in response.json()["error"]["message"]
         assert cause in stderr
+    assert "--allow-unbounded" in stderr
     assert "\x1b" not in stderr
     assert not provider.requests
 
 
-def test_prices_and_the_allowance_let_such_calls_through(session, provider, tmp_path):
+def test_prices_and_the_allowance_let_such_calls_through(session, client, provider, tmp_path):
     command = session(*FAR, "--prices", "mine=1,1", "--allow-unbounded", "--run-dir", "run")
     assert command.ask(model="mine").status_code == 200
     mine = provider.tokens / 1e6
-    assert command.ask("responses", tools=[{"type": "web_search"}]).status_code == 200
+    request, url = command.request()
+    client.post(url + "/batches", headers=request.headers, json={})
+    assert provider.requests[-1].path == "/v1/batches"
     command.end()
-    assert read_run(tmp_path / "run").result.cost == pytest.approx(mine + provider.cost)
+    assert read_run(tmp_path / "run").result.cost == pytest.approx(mine)
+
+
+def test_a_servers_tool_needs_no_flag(session):
+    assert session(*FAR).ask("responses", tools=[{"type": "web_search"}]).status_code == 200
 
 
 def test_a_client_that_goes_round_the_proxy_has_no_key(session, client, provider, environment):
@@ -177,6 +190,35 @@ def test_a_refused_call_gets_no_answer_and_those_in_flight_get_theirs(session, p
     status, stderr = command.wait()
     assert (status, provider.billed_calls) == (124, 2)
     assert "max_evaluations" in stderr
+
+
+def test_a_command_that_hides_a_refusal_and_exits_with_0_still_ends_on_its_limit(
+    session, provider, until, is_gone
+):
+    # The call in flight keeps `exec` from ending the command, which so exits by itself.
+    provider.script(Reply(gate=(gate := threading.Event())))
+    command = session("--stop", "max_evaluations=1")
+    request, url = command.request()
+    with ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(command.ask)
+            until(lambda: provider.billed_calls)
+            with httpx2.Client(timeout=1) as impatient, pytest.raises(httpx2.ReadTimeout):
+                request.post(impatient, url)
+            assert not is_gone(command.pid)
+            ending = pool.submit(command.end)
+            until(lambda: is_gone(command.pid))
+        finally:
+            gate.set()
+    status, stderr = ending.result()
+    assert (status, provider.billed_calls) == (124, 1)
+    assert "max_evaluations" in stderr
+
+
+def test_a_command_that_exits_with_0_when_it_is_ended_still_ends_on_its_limit(finish, provider):
+    done = finish("--stop", "max_tokens=5", "--", sys.executable, "-c", GRACEFUL)
+    assert (done.returncode, done.stdout, provider.requests) == (124, "Bye\n", [])
+    assert "max_tokens" in done.stderr
 
 
 def test_a_command_that_needs_exactly_its_budget_ends_by_itself(session):

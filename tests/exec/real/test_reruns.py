@@ -89,7 +89,7 @@ def test_no_reuse_keeps_only_the_budget(session, tmp_path):
         command = session(*KEPT, "--no-reuse")
         assert f"answer{number}" in command.ask().text
         command.end()
-    assert "answer" not in (tmp_path / "run" / "journal.jsonl").read_text()
+        assert f"answer{number}" not in (tmp_path / "run" / "journal.jsonl").read_text()
     assert read_run(tmp_path / "run").result.total_evaluations == 2
 
 
