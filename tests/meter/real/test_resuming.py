@@ -27,7 +27,7 @@ class Pupil:
         self._slogans = itertools.count(1)
 
     def __call__(self, request):
-        self.paid[request.raw] += 1
+        self.paid[_without_cap(request)] += 1
         system = request.body.get("instructions", "")  # DSPy uses the Responses API.
         question = request.body["input"][-1]["content"][0]["text"]
         if "slogan" in question:
@@ -40,6 +40,11 @@ class Pupil:
             return _fields(request, new_instruction=text)
         teams = (team for topic, team in RULE.findall(system) if topic in question)
         return _fields(request, team=next(teams, "nobody"))
+
+
+def _without_cap(request):
+    """The cap is lowered as the budget runs out, and the request is still the same one."""
+    return json.dumps(request.body | {"max_output_tokens": None})
 
 
 def _fields(request, **fields):
@@ -56,7 +61,7 @@ def kill_while_validating(provider, pupil, folder):
     def respond(request):
         reply, text = pupil(request), request.raw.decode()
         if RULE.search(text) and "Change my" in text:
-            in_flight.append(request.raw)
+            in_flight.append(_without_cap(request))
             reply.fault = "hang"
         return reply
 

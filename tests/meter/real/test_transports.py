@@ -94,7 +94,7 @@ def ask(request, spies):
     assert spy.called
 
 
-def test_a_stop_abandons_a_hung_call_and_counts_its_worst_case(ask, provider, tmp_path):
+def test_a_stop_abandons_a_hung_call_and_counts_an_estimate(ask, provider, tmp_path):
     def hang(request):
         (tmp_path / "stop").touch()
         return Reply("word " * 20, fault="hang")
@@ -106,7 +106,7 @@ def test_a_stop_abandons_a_hung_call_and_counts_its_worst_case(ask, provider, tm
         pytest.fail("the call returned")
     assert [cause.name for cause in run.result.stopped_by] == ["file"]
     assert provider.billed_calls == 1
-    assert run.result.cost > provider.cost
+    assert run.result.cost == run.result.estimated_cost > provider.cost
 
 
 def failure_of(ask):
