@@ -262,7 +262,7 @@ async def test_a_result_survives_json():
     del stored["stop_reason"]
     assert EvolutionResult.from_dict(stored).stop_reason is StopReason.COMPLETED
     assert EvolutionResult().stop_reason is StopReason.COMPLETED
-    with pytest.raises(ConfigurationError, match="format version 3"):
+    with pytest.raises(ConfigurationError, match="format version 4"):
         EvolutionResult.from_dict({**stored, "format_version": 4})
     with pytest.raises(ConfigurationError, match="total_iterations"):
         EvolutionResult.from_dict({**stored, "total_iterations": "many"})
