@@ -149,3 +149,10 @@ def test_vertexs_base_url_is_routed(session, provider, environment, recorded, mo
     command.end()
     [record] = recorded().calls
     assert (record.provider, record.cost) == ("vertex", pytest.approx(provider.cost))
+
+
+def test_vertex_gets_the_real_api_key(session, client, provider, environment):
+    environment |= {"GOOGLE_VERTEX_BASE_URL": provider.url, "GOOGLE_API_KEY": KEY}
+    request, _ = (command := session(*KEPT)).request("gemini")
+    request = request._replace(path=request.path.replace("/v1beta/", "/v1/publishers/google/"))
+    assert request.post(client, command.environment["GOOGLE_VERTEX_BASE_URL"]).status_code == 200

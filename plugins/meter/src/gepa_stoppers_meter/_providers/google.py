@@ -56,7 +56,7 @@ class Vertex(Gemini):
     )
     formats = (*Gemini.formats, _RawPredict())  # type: ignore[assignment]
     url_variables = ("GOOGLE_VERTEX_BASE_URL",)
-    key_variables = ()
+    key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
     default_url = version = ""
 
     def serves(self, request: Request) -> bool:
