@@ -146,3 +146,15 @@ def test_a_server_that_passed_a_bound_gets_a_larger_one(reserved):
     usage = {"prompt_tokens": 5000, "completion_tokens": 700, "total_tokens": 5700}
     call = reserved(asking(), asking(messages=[said("Other")]), reply=Reply(extra_usage=usage))
     assert (call.input_tokens > 5000, call.output_tokens > 700) == (True, True)
+
+
+@pytest.mark.parametrize("format", ["embeddings", "completions"])
+def test_each_input_of_a_batch_has_a_context_of_its_own(client, provider, format):
+    batch = [f"{number} {TEXT}" for number in range(40)]
+    request = asking("embeddings", input=batch)
+    if format == "completions":
+        body = {"model": "gpt-4o-mini", "prompt": batch, "max_tokens": 16}
+        request = request._replace(path="/v1/completions", body=body)
+    with meter({"max_tokens": 200_000}) as metered:
+        request.post(client, provider.url)
+    assert (provider.requests, metered.result.stopped_by[0].name) == ([], "max_tokens")

@@ -134,7 +134,7 @@ def test_room_goes_in_order_of_arrival(client, provider):
     assert caps(provider)[:2] == [2000, 3000]
 
 
-def test_a_lone_stream_takes_all_the_room_and_is_not_held_back(client, provider):
+def test_a_lone_stream_takes_nearly_all_the_room_and_is_not_held_back(client, provider):
     provider.script(Reply("one two", gate=(gate := threading.Event())))
     with (
         meter({"max_tokens": 100_000}),
@@ -142,7 +142,7 @@ def test_a_lone_stream_takes_all_the_room_and_is_not_held_back(client, provider)
     ):
         assert b"two" not in next(reply.iter_bytes())
         gate.set()
-    assert caps(provider)[0] > 99_000
+    assert caps(provider)[0] > 94_000
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -215,3 +215,59 @@ def test_a_signed_request_is_never_rewritten(client, provider):
             request.post(client, provider.url)
     assert [each.raw for each in provider.requests] == [provider.requests[0].raw] * 2
     assert "whose cap cannot be lowered" in metered.result.explanation
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "This model's maximum context length is 8192 tokens and your request has 300 input tokens.",
+        "Maximum context length is 8,192 tokens. You asked for {both} (300 read, {cap} written).",
+        "Input tokens + max_new_tokens must be <= 8192. Given: 300 input tokens and {cap} new.",
+        "max_tokens exceeds the maximum for this model.",
+    ],
+)
+def test_a_rejected_cap_does_not_fall_to_some_other_number_in_the_error(client, provider, message):
+    def respond(request):
+        if (cap := request.body["max_tokens"]) + 300 <= 8192:
+            return Reply("word " * 3000)
+        text = message.format(cap=cap, both=cap + 300)
+        return Reply(status=400, error={"error": {"message": text, "code": 400}})
+
+    provider.respond = respond
+    request = asking(cap=None, model="mine", messages=[{"role": "user", "content": "word " * 180}])
+    with meter({"max_tokens": 5_000_000}):
+        assert request.post(client, provider.url).text.count("word") == 3000
+    assert provider.billed_calls == 1
+
+
+def test_a_hung_stream_that_its_client_left_gives_up_its_room(client, provider):
+    provider.script(Reply("word " * 20, fault="hang"), Reply())
+    with httpx2.Client(timeout=None) as patient, meter({"max_tokens": 3000}) as metered:
+        with asking(cap=None, stream=True).stream(patient, provider.url) as response:
+            next(response.iter_bytes())
+        assert asking(cap=None).post(client, provider.url).status_code == 200
+    assert metered.result.estimated_cost > 0
+
+
+@pytest.mark.parametrize("limit", [100_000, 3000])
+def test_a_blocking_call_by_the_reader_of_an_async_stream(client, provider, limit):
+    provider.script(Reply("a b c", gate=(gate := threading.Event())), Reply())
+    request = asking(cap=None, model="mine", stream=True)
+
+    async def main():
+        async with (
+            httpx2.AsyncClient() as streaming,
+            meter({"max_tokens": limit}) as metered,
+            request.stream(streaming, provider.url) as response,
+        ):
+            try:
+                asking("embeddings").post(client, provider.url)
+            finally:
+                gate.set()
+            await response.aread()
+        return metered.result
+
+    explanation = asyncio.run(main()).explanation
+    assert ("blocks the thread" in explanation, provider.billed_calls) == (
+        (False, 2) if limit > 32_000 else (True, 1)
+    )

@@ -17,6 +17,7 @@ from ._policy.options import validated
 from ._policy.registry import Plugin, list_plugins
 from ._policy.settings import build_settings
 from ._policy.tree import Policy
+from ._policy.variables import expand_variables
 from ._protocol import (
     CompositeStopper,
     Need,
@@ -135,6 +136,7 @@ __all__ = [
     "entry_points",
     "estimate",
     "evolve",
+    "expand_variables",
     "hookimpl",
     "house_limits",
     "list_plugins",

@@ -15,7 +15,7 @@ from .._errors import ConfigurationError, describe
 from .discovery import DISABLE, declarations
 from .home import home_expanded
 from .options import Option, Signature, signature_of, suggest
-from .variables import expanded
+from .variables import expand_variables
 
 Kind = Literal["stopper", "observer"]
 _KINDS: tuple[Kind, ...] = ("stopper", "observer")
@@ -74,7 +74,7 @@ class Registry:
             factory = plugin.load()
         except ConfigurationError as error:
             raise ConfigurationError(f"{place}: {error}") from error.__cause__
-        arguments = _arguments(signature_of(factory), expanded(options, place), place)
+        arguments = _arguments(signature_of(factory), expand_variables(options, place), place)
         for option, value in arguments.items():
             if isinstance(value, Path):
                 arguments[option] = base_dir / home_expanded(value, place)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from .._errors import ConfigurationError
 from .discovery import entry_points, load_entry_point
 from .options import signature_of
-from .variables import expanded
+from .variables import expand_variables
 
 _GROUP = "settings"
 
@@ -29,7 +29,9 @@ def build_settings(document: Mapping[str, object]) -> dict[str, object]:
         if not isinstance(table, Mapping):
             raise ConfigurationError(f"{name} should be a table of options")
         factory = load_entry_point(_GROUP, name)
-        settings[name] = factory(**signature_of(factory).check(name, (), expanded(table, name)))
+        settings[name] = factory(
+            **signature_of(factory).check(name, (), expand_variables(table, name))
+        )
     return settings
 
 

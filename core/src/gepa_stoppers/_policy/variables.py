@@ -12,7 +12,7 @@ from .._errors import ConfigurationError
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}", re.ASCII)
 
 
-def expanded(options: Any, place: str) -> Any:
+def expand_variables(options: Any, place: str) -> Any:
     """Only plain texts, tables and lists are looked into. `$${NAME}` gives `${NAME}` itself."""
 
     def look_up(variable: re.Match[str]) -> str:
@@ -27,10 +27,10 @@ def expanded(options: Any, place: str) -> Any:
     if not _mentions_one(options, depth=8):  # So that a caller's own list is passed on as it is.
         return options
     if isinstance(options, Mapping):
-        return {key: expanded(value, f"{place}.{key}") for key, value in options.items()}
+        return {key: expand_variables(value, f"{place}.{key}") for key, value in options.items()}
     if isinstance(options, str):
         return _VARIABLE.sub(look_up, options)
-    return [expanded(item, place) for item in options]
+    return [expand_variables(item, place) for item in options]
 
 
 def _mentions_one(value: object, depth: int) -> bool:

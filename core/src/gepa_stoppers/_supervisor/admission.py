@@ -28,6 +28,10 @@ from .shortfall import shortfall
 from .stoppers import POLL_SECONDS
 
 _Answer = Literal["admit", "refuse", "wait", "ask again"]
+_BLOCKED = (
+    ". Calls in flight have reserved the rest, and this one cannot wait for them, "
+    "since it blocks the thread that they need"
+)
 _ASK_AGAIN_SECONDS = 0.25
 _JUST_UNDER = 1 - 2e-9
 """Leaves room for a limit that allows a part in a billion for rounding, as `max_cost` does."""
@@ -441,6 +445,8 @@ class Admission:
             note = ""
             with self.run.failing():
                 note = shortfall(ticket.usage, ticket.explain(), leaves, state)
+            if ticket.blocked_thread is not None and self._reservations.calls:
+                note += _BLOCKED
             self.stop_short(fired, note)
         else:
             self.run.decide(fired)

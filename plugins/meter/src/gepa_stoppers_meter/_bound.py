@@ -112,9 +112,10 @@ class Bound:
             # A call that cannot be sent again waits for enough that it is unlikely to be cut.
             allowed = max(self._fit(share), 0 if output.can_be_repeated else _AMPLE)
         else:
+            # A stream cannot be sent again, so it leaves only a little, for calls by its reader.
             may_leave_half = room.is_shared or not output.is_stream
-            half = self._fit(_part(free, 2))
-            allowed = half if may_leave_half and half >= _AMPLE else self._fit(free)
+            most = self._fit(_part(free, 2 if may_leave_half else 20 / 19))
+            allowed = most if most >= _AMPLE else self._fit(free)
         allowed = max(allowed, self._least_to_ask)
         if (ceiling := self._fit(room.ceiling)) >= min(self._least, self.wanted):
             allowed = min(allowed, ceiling)
@@ -290,5 +291,5 @@ def _least(one: Remaining, other: Remaining) -> Remaining:
     return Remaining(tokens=min(one.tokens, other.tokens), cost=min(one.cost, other.cost))
 
 
-def _part(room: Remaining, parts: int) -> Remaining:
+def _part(room: Remaining, parts: float) -> Remaining:
     return Remaining(tokens=room.tokens / parts, cost=room.cost / parts)

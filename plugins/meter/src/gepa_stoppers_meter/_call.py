@@ -203,12 +203,14 @@ class MeteredCall:
 
     async def give_up_on_cut(self) -> None:
         """If it was for lack of room, ask for more, so that the run stops on its limit."""
-        cut_at, names = self._bound.cap, self._settings.names
-        self.problem = self._warn(
-            "cut",
-            f"was cut at {cut_at:,} tokens, the cap that it was given so that a limit holds. "
-            f"Raise {names.max_output_tokens}, or the limit.",
-        )
+        cut_at, why = self._bound.cap or 0, "the cap that it was given so that a limit holds"
+        if cut_at in (self._terms.cap, self._settings.get("max_output_tokens")):
+            why = f"the cap that you set. Raise {self._settings.names.max_output_tokens}"
+        elif cut_at >= self._bound.wanted:
+            why = "the highest cap that the server took"
+        else:
+            why += ". Raise the limit"
+        self.problem = self._warn("cut", f"was cut at {cut_at:,} tokens, {why}.")
         if self._bound.grow(is_repeated=False):
             async with self.reserved():
                 self.withdraw()

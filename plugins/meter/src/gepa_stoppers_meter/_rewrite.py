@@ -5,17 +5,21 @@ from __future__ import annotations
 import json
 import re
 
-from ._bound import Bound
+from ._bound import LEAST_CAP, Bound
 from ._formats.base import Format, Json
 from ._memory import ServerQuirks
 
 _LEAST_WHEN_REJECTED = 256
+_SMALL_COUNTS = 128
+"""For the parts of an input that a message gives in fewer than three digits."""
 _WIDELY_TAKEN = (32_768, 8_192, 4_096, 1_024, _LEAST_WHEN_REJECTED)
 
 _REJECTS_A_FIELD = re.compile(
     r"unsupported|not supported|unknown|unrecognized|not permitted|extra|both|same time", re.I
 )
 _ABOUT_SIZE = re.compile(r"token|context[ _](length|window|size)|credit|too large", re.I)
+_CONTEXT = re.compile(r"context[ _](?:length|window|size)\D{1,12}(\d[\d,]+)", re.I)
+_STATUS = re.compile(r'"(code|status|status_code|statusCode)":\s*"?\d+')
 _NUMBER = re.compile(r"(?<![\w.-])\d{1,3}(?:,\d{3})+|(?<![\w.-])\d{3,9}\b")
 
 
@@ -37,7 +41,8 @@ class RequestRewriter:
         self._is_allowed = is_allowed
         self.asks_for_usage = False
         self._fields: tuple[str, ...] = ()
-        self._last_rejection: str | None = None
+        self._was_lowered = self._was_for_the_context = False
+        self._named_cap: int | None = None
 
     def content(self, bound: Bound) -> bytes:
         """The client's own bytes, if nothing has to change."""
@@ -57,7 +62,7 @@ class RequestRewriter:
         quirks, cap = self._quirks, bound.cap or 0
         quirks.accepted_cap = max(quirks.accepted_cap, cap)
         # What is left of a context differs from one request to the next.
-        if self._last_rejection is not None and "context" not in self._last_rejection.lower():
+        if self._was_lowered and not self._was_for_the_context:
             quirks.largest_cap = cap
 
     def backs_off(self, status: int, rejection: str, bound: Bound) -> bool:
@@ -76,25 +81,42 @@ class RequestRewriter:
             return True
         if self._format.cap(self._body) is not None:  # Ours is no higher than the client's own.
             return False
-        if (lower := self._lower_cap(bound.cap, rejection)) is None:
+        if (lower := self._lower_cap(bound.cap, bound.input_tokens, rejection)) is None:
             return False
         bound.lower(lower)
-        self._last_rejection = rejection
+        self._was_lowered = True
         return True
 
-    def _lower_cap(self, rejected: int, message: str) -> int | None:
+    def _lower_cap(self, rejected: int, input_bound: int, message: str) -> int | None:
         """The message often names the maximum. Too high a guess costs only another rejection."""
-        guesses = list(_WIDELY_TAKEN)
-        if _ABOUT_SIZE.search(message):
-            past = "exclusive" in message  # Gemini names the first number that is too large.
-            numbers = [int(each.replace(",", "")) for each in _NUMBER.findall(message)]
-            named = [each - past for each in numbers if _LEAST_WHEN_REJECTED <= each < rejected]
-            guesses = [max(named)] if named and max(named) < rejected else guesses
-        elif rejected <= self._quirks.accepted_cap:
+        if not _ABOUT_SIZE.search(message) and rejected <= self._quirks.accepted_cap:
             return None
+        guesses = [*self._named_in(message, rejected, input_bound), *_WIDELY_TAKEN]
         least = self._format.thinking_budget(self._body)
         return next((each for each in guesses if least < each < rejected), None)
+
+    def _named_in(self, message: str, rejected: int, input_bound: int) -> list[int]:
+        """The cap that a rejection points to, if there is one."""
+        if not _ABOUT_SIZE.search(message):
+            return []
+        numbers = {_number(each) for each in _NUMBER.findall(_STATUS.sub("", message))}
+        context = _CONTEXT.search(message)
+        # A maximum that is named and then itself rejected was that of input and output together.
+        window = _number(context[1]) if context else rejected * (rejected == self._named_cap)
+        self._was_for_the_context |= bool(window) or "context" in message.lower()
+        if window:
+            counts = sum(each for each in numbers - {rejected} if each < window)
+            left = window - min(input_bound, (counts or input_bound) + _SMALL_COUNTS)
+            return [left] if left >= LEAST_CAP else []
+        past = "exclusive" in message  # Gemini names the first number that is too large.
+        named = [each - past for each in numbers if _LEAST_WHEN_REJECTED <= each < rejected]
+        self._named_cap = max(named, default=None)
+        return [max(named)] if named else []
 
     def _fields_to_try(self) -> list[tuple[str, ...]]:
         *others, last = self._choices
         return [*(each for each in others if each not in self._quirks.rejected_fields), last]
+
+
+def _number(digits: str) -> int:
+    return int(digits.replace(",", ""))

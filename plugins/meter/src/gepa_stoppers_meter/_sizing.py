@@ -68,7 +68,8 @@ class Sizing:
         """Raises `Refusal` if a limit on tokens or cost could not hold."""
         self.can_repeat &= upstream is not None
         self.can_rewrite = not self._request.is_signed or bool(upstream and upstream.can_sign)
-        size, window = self.input, self._pricing.context_window
+        size = self.input
+        window = (self._pricing.context_window or 0) * self._format.prompts(self._body)
         tokens, about = size.tokens + self._quirks.extra_input, self._about_input()
         if size.unsized and window:
             tokens = window

@@ -11,7 +11,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gepa_stoppers import Duration, Limit, Number, Record, Result, Run, StopperState, validated
+from gepa_stoppers import (
+    Duration,
+    Limit,
+    Number,
+    Record,
+    Result,
+    Run,
+    StopperState,
+    expand_variables,
+    validated,
+)
 
 from . import _facts as facts
 from ._alerts import Alerts
@@ -20,7 +30,6 @@ from ._endpoint import Endpoint
 from ._facts import Facts
 from ._outbox import Outbox
 from ._slot import Slot
-from ._variables import expand_variables
 
 _Share = Annotated[Number, Field(gt=0, le=1)]
 _log = logging.getLogger("gepa_stoppers.telemetry")

@@ -57,6 +57,7 @@ class BlockingRelay:
         self._send = send
         self._items: queue.SimpleQueue[_Item] = queue.SimpleQueue()
         self._wanted_until = math.inf
+        self._is_room_wanted = False
         upstream = Upstream(self._sending, (*unsent_errors, _Unsent), can_sign)
         run = contextvars.copy_context().run
         thread = threading.Thread(target=run, args=[self._pump, upstream], daemon=True)
@@ -73,6 +74,8 @@ class BlockingRelay:
             exchange.client_left()
             seconds = READ_ON_SECONDS if exchange.metered.is_worth_finishing else 0
             self._wanted_until = min(self._wanted_until, time.monotonic() + seconds)
+            if self._is_room_wanted:
+                self._give_way()
 
     def _next(self) -> Any:
         try:
@@ -86,8 +89,9 @@ class BlockingRelay:
 
     def _pump(self, upstream: Upstream) -> None:
         assert self._exchange is not None
+        call = self._exchange.metered.call
         try:
-            with self._exchange.metered.call.on_cut_off(self._abandon):
+            with call.on_cut_off(self._abandon), call.on_room_wanted(self._give_way):
                 relaying = _answer(self._exchange, upstream, self._deliver)
                 relaying.send(None)  # It blocks where it would wait, so this runs it to its end.
         except StopIteration as end:
@@ -119,13 +123,22 @@ class BlockingRelay:
         self._wanted_until = -math.inf
         self._items.put(stop)
 
+    def _give_way(self) -> None:
+        """A call whose client has left may be hung in a read, so another thread gives up on it."""
+        self._is_room_wanted, exchange, left = True, self._exchange, self._wanted_until
+        if exchange is not None and time.monotonic() + GIVE_WAY_SECONDS < left < math.inf:
+            self._wanted_until = time.monotonic() + GIVE_WAY_SECONDS
+            timer = threading.Timer(GIVE_WAY_SECONDS, exchange.metered.abandon)
+            timer.daemon = True
+            contextvars.Context().run(timer.start)
+
 
 class AsyncRelay:
     """Await `start` for the head of the reply. Then iterate over it for the body."""
 
     def __init__(self, exchange: Exchange, upstream: Upstream) -> None:
         self._exchange, self._upstream = exchange, upstream
-        self._has_left = False
+        self._has_left = self._is_room_wanted = False
         self._items: deque[_Item] = deque()
         self._arrived = anyio.Event()
         self._scope = anyio.CancelScope()
@@ -151,6 +164,8 @@ class AsyncRelay:
         self._exchange.client_left()
         seconds = READ_ON_SECONDS if self._exchange.metered.is_worth_finishing else 0
         self._scope.deadline = min(self._scope.deadline, anyio.current_time() + seconds)
+        if self._is_room_wanted:
+            self._hurry()
 
     async def _next(self) -> Any:
         try:
@@ -181,6 +196,7 @@ class AsyncRelay:
 
     def _give_way(self) -> None:
         """A call whose client has left may be hung, and must not keep the room from others."""
+        self._is_room_wanted = True
         if self._has_left:
             self._soon(self._hurry)
 

@@ -97,6 +97,11 @@ class Format:
     def tier(self, body: Json) -> dict[str, str]:
         return tier_of(service_tier=body.get("service_tier"))
 
+    def prompts(self, body: Json) -> int:
+        """At most how many inputs it has that may each fill the context, as embeddings' do."""
+        lists = () if self.writes else (each for each in body.values() if isinstance(each, list))
+        return max([1, *map(len, lists)])
+
     def cap(self, body: Json) -> int | None:
         """The request's own cap on each answer."""
         return count(body.get(self.cap_field))

@@ -161,10 +161,13 @@ class Completions(Chat):
     def is_a_call(self, body: Json) -> bool:
         return "model" in body and "prompt" in body
 
-    def output_bound(self, body: Json, cap: int) -> int:
+    def prompts(self, body: Json) -> int:
         prompts = body.get("prompt")
         is_a_batch = isinstance(prompts, list) and not all(isinstance(it, int) for it in prompts)
-        return super().output_bound(body, cap) * (len(body["prompt"]) if is_a_batch else 1)
+        return len(body["prompt"]) if is_a_batch else 1
+
+    def output_bound(self, body: Json, cap: int) -> int:
+        return super().output_bound(body, cap) * self.prompts(body)
 
     def cap_fields(self, *, is_own_host: bool) -> list[tuple[str, ...]]:
         return [("max_tokens",)]
