@@ -100,6 +100,7 @@ def kills(session: nox.Session) -> None:
 def proxy(session: nox.Session) -> None:
     """`exec` around real processes, and under a terminal."""
     _install(session, *STANDARD)
+    session.install("google-genai", "openai")
     _pytest(session, "--numprocesses=auto", "tests/exec/real")
 
 
