@@ -24,14 +24,10 @@ from .decision import Fired
 from .reservations import Reservations, Ticket
 from .rules import Rules
 from .shared_budgets import ChargedElsewhere, SharedBudgets
-from .shortfall import shortfall
+from .shortfall import CANNOT_WAIT, shortfall
 from .stoppers import POLL_SECONDS
 
 _Answer = Literal["admit", "refuse", "wait", "ask again"]
-_BLOCKED = (
-    ". Calls in flight have reserved the rest, and this one cannot wait for them, "
-    "since it blocks the thread that they need"
-)
 _ASK_AGAIN_SECONDS = 0.25
 _JUST_UNDER = 1 - 2e-9
 """Leaves room for a limit that allows a part in a billion for rounding, as `max_cost` does."""
@@ -446,7 +442,7 @@ class Admission:
             with self.run.failing():
                 note = shortfall(ticket.usage, ticket.explain(), leaves, state)
             if ticket.blocked_thread is not None and self._reservations.calls:
-                note += _BLOCKED
+                note += CANNOT_WAIT
             self.stop_short(fired, note)
         else:
             self.run.decide(fired)

@@ -16,7 +16,7 @@ from .active import ActiveRun
 ChargedElsewhere = Callable[[str, str | None], str | None]
 """As the hook of that name."""
 CallsInFlight = Callable[[Callable[[str | None], bool]], tuple[int, Usage]]
-"""Gives the `count` and the `spare` of `Stopper.note_calls`, for the URLs that it is told count."""
+"""Gives `count` and `spare` for `Stopper.note_calls`, of the calls whose URL passes a test."""
 
 _NOTE_SECONDS = 1.0
 

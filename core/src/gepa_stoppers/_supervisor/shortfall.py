@@ -8,6 +8,11 @@ from collections.abc import Iterable
 from .._policy.leaf import NamedStopper
 from .._protocol import StopperState, Usage
 
+CANNOT_WAIT = (
+    ". Calls in flight have reserved the rest, and this one cannot wait for them, "
+    "since it blocks the thread that they need"
+)
+
 
 def shortfall(asked: Usage, why: str, limits: Iterable[NamedStopper], state: StopperState) -> str:
     """The end of a sentence that begins with how much of a limit is used."""

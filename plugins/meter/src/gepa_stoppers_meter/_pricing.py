@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -113,9 +112,10 @@ class Pricing:
             return None
         cost = None
         if price := self._served(reading):
-            cost = price.at_most(read, written)
-            with contextlib.suppress(ValueError):  # Its counts contradict each other.
+            try:
                 cost = price.of(usage, cache_write_12h_tokens=min(read, half_a_day))
+            except ValueError:  # Its counts contradict each other.
+                cost = price.at_most(read, written)
         cached, reasoning = (
             counts.get("cache_read_tokens", 0),
             counts.get("output_reasoning_tokens", 0),

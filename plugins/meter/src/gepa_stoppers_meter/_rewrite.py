@@ -50,7 +50,7 @@ class RequestRewriter:
         if not self._is_allowed:
             return self._content
         if bound.cap is not None:
-            self._fields = self._fields_to_try()[0]
+            self._fields = self._fields_to_try()
             body = format.with_cap(body, bound.cap, self._fields)
         if bound.tool_uses is not None:
             body = format.with_tool_uses(body, bound.tool_uses)
@@ -89,20 +89,21 @@ class RequestRewriter:
 
     def _lower_cap(self, rejected: int, input_bound: int, message: str) -> int | None:
         """The message often names the maximum. Too high a guess costs only another rejection."""
-        if not _ABOUT_SIZE.search(message) and rejected <= self._quirks.accepted_cap:
+        guesses = list(_WIDELY_TAKEN)
+        if _ABOUT_SIZE.search(message):
+            guesses = self._named_in(message, rejected, input_bound) + guesses
+        elif rejected <= self._quirks.accepted_cap:
             return None
-        guesses = [*self._named_in(message, rejected, input_bound), *_WIDELY_TAKEN]
         least = self._format.thinking_budget(self._body)
         return next((each for each in guesses if least < each < rejected), None)
 
     def _named_in(self, message: str, rejected: int, input_bound: int) -> list[int]:
         """The cap that a rejection points to, if there is one."""
-        if not _ABOUT_SIZE.search(message):
-            return []
         numbers = {_number(each) for each in _NUMBER.findall(_STATUS.sub("", message))}
-        context = _CONTEXT.search(message)
         # A maximum that is named and then itself rejected was that of input and output together.
-        window = _number(context[1]) if context else rejected * (rejected == self._named_cap)
+        window = rejected if rejected == self._named_cap else None
+        if context := _CONTEXT.search(message):
+            window = _number(context[1])
         self._was_for_the_context |= bool(window) or "context" in message.lower()
         if window:
             counts = sum(each for each in numbers - {rejected} if each < window)
@@ -113,9 +114,9 @@ class RequestRewriter:
         self._named_cap = max(named, default=None)
         return [max(named)] if named else []
 
-    def _fields_to_try(self) -> list[tuple[str, ...]]:
-        *others, last = self._choices
-        return [*(each for each in others if each not in self._quirks.rejected_fields), last]
+    def _fields_to_try(self) -> tuple[str, ...]:
+        untried = (each for each in self._choices if each not in self._quirks.rejected_fields)
+        return next(untried, self._choices[-1])
 
 
 def _number(digits: str) -> int:
