@@ -7,6 +7,7 @@ from ._calls import CallRecord, CallRefused, CallRequest, ToolCall, ToolResult, 
 from ._errors import ConfigurationError, EvolutionError, JournalError, StopperError
 from ._hookspecs import hookimpl
 from ._journal.stop_request import request_stop
+from ._json import fingerprint
 from ._policy.builder import build_policy
 from ._policy.discovery import entry_points, load_entry_point
 from ._policy.files import load_policy
@@ -45,16 +46,22 @@ if TYPE_CHECKING:
         Evaluation,
         EvolutionConfig,
         EvolutionResult,
+        Gain,
         HeldOutTest,
         IterationRecord,
+        RecordedExample,
+        ScoredPair,
         Task,
         Trial,
+        as_evaluation,
+        compare,
         estimate,
         evolve,
         preflight,
+        scored_pairs,
     )
     from ._policy.option_types import Count, Duration, Grace, Number
-    from ._recorded import RecordedExample, RecordedRun, Replay, read_calls, read_run, replay
+    from ._recorded import RecordedRun, Replay, Stage, read_calls, read_run, replay
 else:
 
     def __getattr__(name: str) -> object:
@@ -65,9 +72,9 @@ else:
         if name in ("Count", "Duration", "Grace", "Number"):
             module = "._policy.option_types"
         elif name in (
-            "RecordedExample",
             "RecordedRun",
             "Replay",
+            "Stage",
             "read_calls",
             "read_run",
             "replay",
@@ -95,6 +102,7 @@ __all__ = [
     "EvolutionConfig",
     "EvolutionError",
     "EvolutionResult",
+    "Gain",
     "Grace",
     "HeldOutTest",
     "IterationRecord",
@@ -114,6 +122,8 @@ __all__ = [
     "Result",
     "Room",
     "Run",
+    "ScoredPair",
+    "Stage",
     "StopCause",
     "StopReason",
     "Stopped",
@@ -129,14 +139,17 @@ __all__ = [
     "ToolStep",
     "Trial",
     "Usage",
+    "as_evaluation",
     "build_observers",
     "build_policy",
     "build_settings",
+    "compare",
     "counting_calls",
     "entry_points",
     "estimate",
     "evolve",
     "expand_variables",
+    "fingerprint",
     "hookimpl",
     "house_limits",
     "list_plugins",
@@ -150,5 +163,6 @@ __all__ = [
     "request_stop",
     "reserve",
     "run_sync",
+    "scored_pairs",
     "validated",
 ]

@@ -110,6 +110,8 @@ class CallRecord:
     """Whether the tokens and the cost are an estimate, since the provider never reported them."""
     request_id: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    fingerprint: str | None = None
+    """A short hash, which is the same for calls whose requests were the same."""
 
     @property
     def tokens(self) -> int:

@@ -49,6 +49,11 @@ def charged_elsewhere(budget_id: str, url: str | None) -> str | None:
 
 
 @hookspec
+def task_hint(task: object) -> str | None:
+    """For an object that was given as a task and is none: what to write instead, if it is yours."""
+
+
+@hookspec
 def should_stop(state: StopperState) -> bool | None:
     """A boundary stopper that joins every run's policy."""
 

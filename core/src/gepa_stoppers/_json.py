@@ -79,6 +79,11 @@ def digest(values: Iterable[object]) -> str:
     return sha256.hexdigest()
 
 
+def fingerprint(value: object) -> str:
+    """A hash of the contents, which is the same in every process, as `depends_on` uses."""
+    return digest([value])
+
+
 def identity_of(value: object) -> object:
     """Equal for values with the same contents. A part that can't be read equals only itself."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
@@ -38,8 +38,8 @@ class StopperState:
     cost: float = 0.0
     """US dollars."""
     deferred: bool = False
-    """Whether the loop has a candidate that it has yet to score. Until then, a `best_score` that
-    stays the same is no sign that progress has stalled."""
+    """Whether the last iteration is no sign that progress has stalled: the loop has a candidate
+    that it has yet to score, or it found nothing to improve on in the examples that it drew."""
     estimated_cost: float = 0.0
     """The part of `cost` that nobody reported, as for a call whose reply never came."""
     reserved_cost: float = 0.0
@@ -111,6 +111,9 @@ class Stopper:
     def __call__(self, state: StopperState, /) -> bool | Awaitable[bool]:
         raise NotImplementedError
 
+    def set_labels(self, labels: Mapping[str, str]) -> None:
+        """Told the run's labels, before `setup`."""
+
     def setup(self) -> Awaitable[None] | None:
         """Start fresh for a run."""
 
@@ -171,6 +174,9 @@ class Stopper:
         A shared budget says yes to one of its runs. This may block, in any thread.
         """
         return True
+
+    def warning_failed(self, topic: str) -> None:
+        """The warning that `should_warn` gave to this run was not delivered. This may block."""
 
     def __or__(self, other: StopperProtocol) -> CompositeStopper:
         return CompositeStopper([self, other], "any")

@@ -1,11 +1,13 @@
 """Prompt evolution by GEPA (arXiv:2507.19457), as a client of the supervisor."""
 
 from .config import EvolutionConfig
-from .entry import estimate, evolve, preflight
+from .entry import estimate, evolve, preflight, scored_pairs
 from .estimating import Estimate
+from .interval import Gain, compare
 from .pool import Candidate
-from .result import EvolutionResult, HeldOutTest, IterationRecord
-from .task import Evaluation, Task, Trial
+from .result import EvolutionResult, HeldOutTest, IterationRecord, RecordedExample
+from .scored import ScoredPair
+from .task import Evaluation, Task, Trial, as_evaluation
 
 __all__ = [
     "Candidate",
@@ -13,11 +15,17 @@ __all__ = [
     "Evaluation",
     "EvolutionConfig",
     "EvolutionResult",
+    "Gain",
     "HeldOutTest",
     "IterationRecord",
+    "RecordedExample",
+    "ScoredPair",
     "Task",
     "Trial",
+    "as_evaluation",
+    "compare",
     "estimate",
     "evolve",
     "preflight",
+    "scored_pairs",
 ]

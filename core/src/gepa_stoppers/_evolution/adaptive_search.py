@@ -125,7 +125,7 @@ class AdaptiveSearch:
         # If the last steps lose their race, the leader needs one more iteration.
         if self._has_leaders:
             number, evaluations = number + 1, evaluations + PANEL_ROWS
-        return number < steps.config.max_iterations and steps.budget.affords(head, evaluations)
+        return number < steps.max_iterations and steps.budget.affords(head, evaluations)
 
     def _require_room_to_validate(self, drawn: list[int]) -> None:
         """A child that cannot be validated can never be returned, so it is not worth proposing."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .._journal.lines import Fact
 from .._journal.writer import Journal
@@ -19,14 +19,18 @@ class EvaluationCache:
 
     def __init__(self) -> None:
         self.journal: Journal | None = None
+        self.read_at: Callable[[int], Fact] | None = None
+        """Reads a fact of the journal, for an outcome whose details were left there."""
         self.costs = Costs(self.write)
         self.held_out = HeldOut()
-        self.lowest_score = math.inf
+        self.lowest_score, self.highest_score = math.inf, -math.inf
         self.failure_count = 0
         self.recent_failures = 0
         """How many there have been in the iteration in progress, retries included."""
         self.failures: dict[Pair, Outcome] = {}
         """Those of them that stand."""
+        self.errors: dict[Pair, str] = {}
+        """The last of each pair that has ever failed."""
         self.test_failures: Counter[Pair] = Counter()
         self._outcomes: defaultdict[str, dict[int, Outcome]] = defaultdict(dict)
         self._retried: set[Pair] = set()
@@ -41,6 +45,9 @@ class EvaluationCache:
         known = self._outcomes[candidate_id]
         return [row for row in rows if row not in known]
 
+    def outcome(self, candidate_id: str, row: int) -> Outcome | None:
+        return self._outcomes[candidate_id].get(row)
+
     def outcomes(self, candidate_id: str, rows: Sequence[int]) -> list[Outcome]:
         known = self._outcomes[candidate_id]
         return [known[row] for row in rows]
@@ -51,9 +58,9 @@ class EvaluationCache:
         return [known[row].score if row in known else None for row in rows]
 
     def in_full(self, outcome: Outcome) -> Outcome:
-        if self.journal is None or outcome.offset is None:
+        if self.read_at is None or outcome.offset is None:
             return outcome
-        return in_full(self.journal.read_at(outcome.offset))
+        return in_full(self.read_at(outcome.offset))
 
     def add(self, candidate_id: str, row: int, outcome: Outcome, usage: Usage) -> None:
         if self.journal is not None:
@@ -67,6 +74,7 @@ class EvaluationCache:
         else:
             self.costs.add(TEST if row in self.held_out.rows else candidate_id, usage)
             self.lowest_score = min(self.lowest_score, outcome.score)
+            self.highest_score = max(self.highest_score, outcome.score)
 
     def allow_retry(self, candidate_id: str, rows: Sequence[int]) -> None:
         """Make these rows' failures unpaid again, but each only once in an iteration."""
@@ -89,7 +97,7 @@ class EvaluationCache:
         """A resumed run may have gained one, or lost it."""
         if held_out != self.held_out:
             rows = [held_out.rows.start, held_out.rows.stop]
-            self.write({"type": "testset", "rows": rows, "left_out": held_out.left_out})
+            self.write({"type": "testset", **held_out._asdict(), "rows": rows})
             self.held_out = held_out
 
     def write(self, fact: Fact) -> None:
@@ -109,10 +117,12 @@ class EvaluationCache:
             case "refused":
                 self.costs.add_refusal(fact["work"], read_usage(fact))
             case "testset":
-                self.use_testset(HeldOut(range(*fact["rows"]), fact["left_out"]))
+                rows = range(*fact["rows"])
+                self.use_testset(HeldOut(rows, fact["left_out"], fact.get("perfect_score")))
 
     def _count_failure(self, pair: Pair, error: str | None) -> None:
         self.failure_count += 1
+        self.errors[pair] = error or ""
         if pair[1] in self.held_out.rows:
             self.test_failures[pair] += 1
         # Within an iteration the pair decides, so that the order in which rows end does not.

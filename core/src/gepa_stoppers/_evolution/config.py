@@ -23,9 +23,9 @@ class EvolutionConfig(BaseModel):
         extra="forbid", arbitrary_types_allowed=True, validate_assignment=True, defer_build=True
     )
 
-    search: Literal["gepa", "adaptive"] = "gepa"
-    max_iterations: Annotated[Integer, Field(ge=0)] = 50
-    patience: Annotated[Integer, Field(ge=0)] = 0
+    search: Literal["gepa", "adaptive"] = "adaptive"
+    max_iterations: Annotated[Integer, Field(ge=0)] | None = None
+    patience: Annotated[Integer, Field(ge=0)] | None = None
     min_improvement_threshold: Annotated[Number, Field(ge=0)] = 0.0
     stop_callbacks: Any = Field(default=None, repr=False)  # Options may hold passwords.
     on_iteration: Callable[[Any, Any], object] | None = None

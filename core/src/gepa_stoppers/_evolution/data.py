@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,10 +22,12 @@ class Data:
         valset: Iterable[Any] | None,
         testset: Iterable[Any] | None,
         seed: int,
+        input_of: Callable[[Any], object] | None,
     ) -> None:
         self._train = _as_list(trainset, "trainset")
         self._val = None if valset is None else _as_list(valset, "valset")
         self._seed = seed
+        self._input_of = input_of or (lambda example: example)
         self._epoch: tuple[int, list[int]] = (-1, [])
         self.seen_examples = self._train + (self._val or [])
         """Those that the search may see."""
@@ -63,9 +65,13 @@ class Data:
         return list(map(_as_json, self._train))
 
     def _unseen(self, testset: Iterable[Any]) -> tuple[list[Any], int]:
-        """The test examples that are in neither of the other sets, and how many are."""
-        given, seen = _as_list(testset, "testset"), set(map(identity_of, self.seen_examples))
-        unseen = [example for example in given if identity_of(example) not in seen]
+        """The test examples that have an input that neither other set has, and how many do not."""
+
+        def identity(example: object) -> object:
+            return identity_of(self._input_of(example))
+
+        given, seen = _as_list(testset, "testset"), set(map(identity, self.seen_examples))
+        unseen = [example for example in given if identity(example) not in seen]
         if len(unseen) < 2:
             raise ConfigurationError(
                 "testset: give two or more examples that are in neither the trainset nor the "

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .._supervisor.last_work import with_last_work
+from .._results import StopReason
+from .._supervisor.last_work import finish_before_last_work, with_last_work
 from .._supervisor.run import AsyncRun
 from .adaptive_search import AdaptiveSearch
 from .gepa_search import GepaSearch
@@ -19,7 +20,7 @@ class Engine:
         self._steps = steps
         self._history = steps.history
         self._run = run
-        self._search = (AdaptiveSearch if steps.config.search == "adaptive" else GepaSearch)(steps)
+        self._search = (AdaptiveSearch if steps.search == "adaptive" else GepaSearch)(steps)
 
     async def evolve(self) -> None:
         if self._history.best is None:
@@ -33,7 +34,7 @@ class Engine:
         steps, history = self._steps, self._history
         scores = await steps.evaluator.scores_with_retry(history.seed, steps.data.val_rows)
         check_baseline(scores, history.paid.failures)
-        steps.warn_if_nothing_scored(scores)
+        steps.check_scorer(scores)
         history.rank(history.seed.components, scores)
         history.close(None)
         await self._run.baseline(steps.best.score)
@@ -41,6 +42,9 @@ class Engine:
     async def _iterate_until_stopped(self) -> None:
         history, outage_watch = self._history, self._steps.outage_watch
         while not self._run.poll():
+            if explanation := self._steps.why_complete():
+                finish_before_last_work(self._run, StopReason.COMPLETED, explanation)
+                return
             number = len(history.records) + 1
             outage_watch.begin_iteration()
             fields = await self._search.iterate(number)
@@ -51,7 +55,7 @@ class Engine:
             await self._run.record(
                 record,
                 candidates_count=len(history.pool.members),
-                deferred=history.trail.is_waiting,
+                deferred=history.trail.is_waiting or record.skip_reason == "minibatch_perfect",
             )
             if outage is not None:
                 history.note_outage(outage_watch.streak)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from .._concurrency.tasks import scope_is_cancelled
@@ -21,6 +22,7 @@ from .history import History
 from .job import KIND, SUPPLIES, Job
 from .limits import limits_of
 from .result import EvolutionResult
+from .scored import ScoredPair, seed_and_best
 from .steps import Steps
 from .task import TaskLike
 
@@ -55,8 +57,9 @@ async def evolve(
             expected = estimate_of(job, history, run_dir.past if run_dir else Past())
         for warning in expected.warnings:
             _log.warning("%s", warning)
+        limits = limits_of(job.max_iterations, job.patience)
         supervisor = (SupervisorOfLastWork if job.data.test_rows else Supervisor)(
-            Policy("any", (*job.own_policy.children, *limits_of(config)), job.own_policy.settings),
+            Policy("any", (*job.own_policy.children, *limits), job.own_policy.settings),
             run_dir=run_dir,
             observers=job.observers,
             plugins=config.plugins,
@@ -73,7 +76,7 @@ async def evolve(
                 raise
             if isinstance(interruption, asyncio.CancelledError):
                 _uncancel()
-    return results[0]
+        return replace(results[0], examples=tuple(seed_and_best(history)))
 
 
 def preflight(
@@ -102,6 +105,18 @@ def estimate(
     job = Job(task, trainset, valset, testset, config)
     with job.being_checked():
         return estimate_of(job, *job.so_far())
+
+
+def scored_pairs(
+    task: TaskLike,
+    trainset: Iterable[Any],
+    valset: Iterable[Any] | None = None,
+    *,
+    testset: Iterable[Any] | None = None,
+    config: EvolutionConfig | None = None,
+) -> list[ScoredPair]:
+    """The scores that the `run_dir` has of the seed and the pool. It makes `preflight`'s checks."""
+    return Job(task, trainset, valset, testset, config).scored_pairs()
 
 
 def _uncancel() -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,6 +18,8 @@ from .history import History
 from .job import Job
 
 _A_FEW = 3
+_ENDLESS = 10**15
+"""Stands for no limit on iterations, where infinity would turn sums into NaN."""
 _AMOUNTS = ("evaluations", "tokens", "cost")
 _UNPRICED = Usage(0, 0, math.nan)
 
@@ -28,22 +29,25 @@ class Estimate:
     """Of what a run has yet to do. Each pair is a range, from the least to the most.
 
     The ranges assume that proposals are new, that evaluations succeed, and that no other stopper
-    ends the run sooner.
+    ends the run sooner. A most of None is one that nothing here can tell.
     """
 
     baseline_evaluations: int
     iteration_evaluations: tuple[int, int]
     test_evaluations: tuple[int, int]
-    total_evaluations: tuple[int, int]
-    proposals: tuple[int, int]
+    total_evaluations: tuple[int, int | None]
+    proposals: tuple[int, int | None]
     """How many the limits allow. An iteration whose minibatch is perfect makes none."""
-    cost: tuple[float, float] | None
+    cost: tuple[float, float | None] | None
     """US dollars, if the task can price itself."""
     first_limits: tuple[str, ...]
     """The limit that ends the run. If that depends on how the run goes, each that may."""
     not_estimated: tuple[str, ...]
     """Limits on something that cannot be told beforehand, such as time."""
     warnings: tuple[str, ...]
+    max_iterations: int | None = None
+    patience: int = 0
+    """These two are as the run will have them, with their defaults worked out."""
 
 
 class _Price(NamedTuple):
@@ -65,22 +69,25 @@ def estimate_of(job: Job, history: History, past: Past) -> Estimate:
     baseline = 0 if history.best else len(history.paid.unpaid(history.seed.id, data.val_rows))
     untested = len(history.paid.unpaid(history.seed.id, data.test_rows))
     test = untested, untested + len(data.test_rows)
-    iterations = max(0, min(job.config.max_iterations, sys.maxsize) - state.iteration)
+    iterations = max(0, min(job.max_iterations, _ENDLESS) - state.iteration)
     sizes, prices, limits = _iteration_sizes(job), _prices(job), list(_limits(job.policy, state))
     left = combine(min, [room for _, room in limits])
 
     # Any run lies between those in which every iteration is the cheapest, or the dearest.
-    counts, first_limits, least, most = [], [], [], []
+    counts, fewest_counts, first_limits, least, most = [], [], [], [], []
     for size, price in itertools.product(sizes, prices):
         fixed = price.of(baseline + test[1] * MARGIN) | {"evaluations": baseline + test[1]}
         allowed = [(_fits(room, fixed, price.of(size, 1)), name) for name, room in limits]
         count, name = min([(iterations, "max_iterations"), *allowed], key=lambda each: each[0])
         counts.append(int(count))
+        if count > _ENDLESS / 2:
+            count, name = max(0, job.patience - state.stagnation_counter), "patience"
+        fewest_counts.append(int(count))
         first_limits.append(name)
         # A perfect minibatch that is already paid for makes an iteration free.
-        fewest = 0 if job.perfect_score is not None else max(0, count - (name != "max_iterations"))
+        fewest = 0 if job.perfect_score is not None else max(0, count - (name in dict(limits)))
         least.append(price.of(baseline + test[0] + fewest * size, fewest))
-        begun = [iterations, *(min(fits + 1, sys.maxsize) for fits, _ in allowed)]
+        begun = [iterations, *(min(fits + 1, _ENDLESS) for fits, _ in allowed)]
         most.append([price.of(baseline + test[1] + each * size, each) for each in begun])
 
     def total(amount: str) -> tuple[float, float]:
@@ -89,29 +96,37 @@ def estimate_of(job: Job, history: History, past: Past) -> Estimate:
         ceilings = [max(use[amount] for use in uses) for uses in zip(*most, strict=True)]
         return min(cap, *(use[amount] for use in least)), min(cap, *ceilings)
 
-    few = 0 if state.iteration else min(_A_FEW, iterations)
+    few = 0 if state.iteration else int(min(_A_FEW, iterations))
     needs = [price.of(baseline + test[1] + few * sizes[1], few) for price in prices]
     warnings = (
         list(_too_small(limits, state, few, *needs)) if untested or not state.iteration else []
     )
     if data.left_out:
         warnings.append(
-            f"{data.left_out:,} of the testset's examples are also in the trainset or the valset, "
+            f"{data.left_out:,} of the testset's inputs are also in the trainset or the valset, "
             f"so the test leaves them out and uses the other {len(data.test_rows):,}."
         )
-    evaluations = total("evaluations")
+    evaluations, cost = total("evaluations"), total("cost")
+    is_endless = max(counts) > _ENDLESS / 2
+    most_evaluations = None if evaluations[1] > _ENDLESS / 2 else int(evaluations[1])
+    most_cost = None if is_endless and cost[1] and left.cost == math.inf else cost[1]
     return Estimate(
         baseline_evaluations=baseline,
         iteration_evaluations=sizes,
         test_evaluations=test,
-        total_evaluations=(int(evaluations[0]), int(evaluations[1])),
-        proposals=(_with_a_proposal(job, min(counts)), min(iterations, max(counts) + 1)),
-        cost=None if math.isnan(needs[0]["cost"]) else total("cost"),
+        total_evaluations=(int(evaluations[0]), most_evaluations),
+        proposals=(
+            _with_a_proposal(job, min(fewest_counts)),
+            None if is_endless else int(min(iterations, max(counts) + 1)),
+        ),
+        cost=None if math.isnan(needs[0]["cost"]) else (cost[0], most_cost),
         first_limits=tuple(dict.fromkeys(first_limits)),
         not_estimated=tuple(
             name for name, room in limits if _fits(room, needs[0], prices[0].of(1, 1)) == math.inf
         ),
         warnings=tuple(warnings),
+        max_iterations=None if job.max_iterations == math.inf else int(job.max_iterations),
+        patience=job.patience,
     )
 
 
@@ -119,7 +134,7 @@ def _iteration_sizes(job: Job) -> tuple[int, int]:
     """Evaluations in an iteration whose child is rejected at once, and in one that validates."""
     data, size = job.data, job.config.reflection_minibatch_size
     train, val = len(data.train_rows), len(data.val_rows)
-    adaptive = job.config.search == "adaptive"
+    adaptive = job.search == "adaptive"
     batch = min(size or train, train)
     least = min(batch, val) if size else min(val, FIRST_LAP) if adaptive else val
     if data.val_rows == data.train_rows and not adaptive:  # A parent's scores are all known.
@@ -132,7 +147,7 @@ def _with_a_proposal(job: Job, iterations: int) -> int:
     """The fewest proposals in this many iterations, since some only merge or validate."""
     if job.config.use_merge:
         return (iterations + 1) // 2
-    if job.config.search == "adaptive" and iterations > 2:
+    if job.search == "adaptive" and iterations > 2:
         return iterations - iterations // 4 - 2 + (iterations < 4)
     return iterations
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
@@ -18,13 +17,13 @@ from .budget import Budget
 from .config import EvolutionConfig
 from .data import Data
 from .excerpts import excerpt
-from .failures import Failure, FailureLog, error_of_the_run, is_failure
+from .failures import FailureLog, error_of_the_run, is_failure
 from .history import History
 from .outage import OutageWatch, mostly_failed
 from .outcome import Outcome
 from .pool import Draft
 from .remote import evaluate_on
-from .task import Evaluate, Evaluation, Trial
+from .task import Evaluate, Evaluation, Trial, as_evaluation
 
 
 class Evaluator:
@@ -47,7 +46,7 @@ class Evaluator:
         executor = config.executor
         self._function = evaluate if executor is None else partial(evaluate_on, executor, evaluate)
         self._at_once = config.max_concurrent_evals
-        self._keeps_excerpts = config.keep_examples and config.run_dir is not None
+        self._keeps_excerpts = config.keep_examples
         self._data = data
         self._history = history
         self._paid = history.paid
@@ -55,8 +54,8 @@ class Evaluator:
         self._budget = budget
         self._watch = watch
         self._failures = FailureLog("evaluate")
-        self.sample: tuple[int, Evaluation] | None = None
-        """The first evaluation that gave an output, with its row."""
+        self.baseline: list[Trial] | None = None if history.best else []
+        """Excerpts of the seed's evaluations in this attempt, until the baseline is checked."""
 
     async def scores(self, candidate: Draft, rows: Sequence[int]) -> list[float | None]:
         """A score for each row, or None where the evaluation failed."""
@@ -141,23 +140,15 @@ class Evaluator:
             self._paid.add(candidate.id, row, outcome, tally.used)
 
     def _outcome(self, row: int, returned: Any) -> Outcome:
-        if not isinstance(returned, Evaluation):
-            return Outcome(_score(returned))
-        report_usage(tokens=returned.tokens, cost=returned.cost)
-        score = _score(returned.score)
-        if self.sample is None and returned.output is not None:
-            self.sample = row, returned
+        if isinstance(returned, Evaluation):  # It was paid for, whatever its score.
+            report_usage(tokens=returned.tokens, cost=returned.cost)
+        returned = as_evaluation(returned)
+        score = returned.score
+        if self.baseline is not None:
+            shown = excerpt(returned.output), excerpt(returned.feedback)
+            self.baseline.append(Trial(self._data.examples[row], score, *shown))
         if row in self._data.train_rows:  # The proposer needs these whole, and sees no others.
             return Outcome(score, returned.output, returned.feedback, nearest_json(returned.trace))
         if self._keeps_excerpts:
             return Outcome(score, excerpt(returned.output), excerpt(returned.feedback))
         return Outcome(score)
-
-
-def _score(value: Any) -> float:
-    try:
-        if math.isfinite(value):
-            return float(value)
-    except TypeError:
-        raise Failure(f"the score should be a number, not {type(value).__name__}") from None
-    raise Failure(f"the score should be finite, not {value}")

@@ -12,7 +12,7 @@ from .._errors import ConfigurationError, EvolutionError, JournalError, StopperE
 _log = logging.getLogger("gepa_stoppers")
 
 
-class Failure(Exception):
+class Failure(ValueError):
     """A failed evaluation whose message is already the feedback to give."""
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._results import Result, StopReason
+from .interval import compare
 from .result import HeldOutTest
 
-_Z = statistics.NormalDist().inv_cdf(0.975)
 Scores = Mapping[int, float | None]
 """By row, and None for a failure."""
 
@@ -18,6 +17,7 @@ Scores = Mapping[int, float | None]
 class HeldOut(NamedTuple):
     rows: range = range(0)
     left_out: int = 0
+    perfect_score: float | None = None
 
 
 def conclude_test(
@@ -40,7 +40,11 @@ def conclude_test(
 
     # A failure may be the text's fault or an outage, so the interval allows for either.
     readings = [[(filled(old), filled(new)) for old, new in pairs], clean]
-    bounds = [0.0] if seed is best else [bound for each in readings for bound in _interval(each)]
+    gains = (
+        compare([old for old, _ in each], [new for _, new in each], held_out.perfect_score)
+        for each in readings
+    )
+    bounds = [0.0] if seed is best else [bound for each in gains for bound in each]
     before, after = (statistics.mean(scores) for scores in zip(*readings[0], strict=True))
     test = HeldOutTest(
         seed_score=before,
@@ -54,34 +58,3 @@ def conclude_test(
         left_out=held_out.left_out,
     )
     return test, None
-
-
-def _interval(pairs: list[tuple[float, float]]) -> tuple[float, float]:
-    """A paired t interval, which is widened as if by one more example that differs.
-
-    With few examples and scores of 0 or 1, the texts often differ on one example or none. The
-    plain interval would then be far too narrow, or have no width at all.
-    """
-    before, differences = [old for old, _ in pairs], [new - old for old, new in pairs]
-    count, mean = len(differences), statistics.mean(differences)
-    usual = statistics.median_low(differences)
-    departures = [abs(each - usual) for each in differences if each != usual]
-    scale = abs(usual) or max(before) - min(before) or abs(before[0]) or 1.0
-    one_more = statistics.mean(departures) if departures else scale
-    spread = math.hypot(one_more, *(each - mean for each in differences))
-    margin = _t_quantile(count - 1) * spread / math.sqrt(count * (count - 1))
-    return mean - margin, mean + margin
-
-
-def _t_quantile(degrees: int) -> float:
-    """The 97.5th percentile of Student's t. Abramowitz and Stegun, formula 26.7.5."""
-    if degrees < 3:  # The series is too far out there.
-        return (12.706, 4.303)[degrees - 1]
-    z = _Z
-    terms = (
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
-    )
-    return z + math.fsum(term / degrees**power for power, term in enumerate(terms, 1))

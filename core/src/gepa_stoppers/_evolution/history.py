@@ -45,8 +45,8 @@ class History:
         self.tried: set[str] = set()
         self.proposal: Proposal | None = None
         """Of the iteration in progress."""
-        self.examples_layout: Fact | None = None
-        """Of the excerpts that the journal has."""
+        self.examples: Fact = {"layout": None}
+        """The excerpts of the validation and test examples."""
         self._write = self.paid.write
         self._ranked: Fact | None = None
         self._rankings: dict[str, _Ranking] = {}
@@ -138,7 +138,7 @@ class History:
             case "failure_score":
                 self.use_failure_score(fact["value"])
             case "examples":
-                self.examples_layout = fact["layout"]
+                self.examples = fact
             case "baseline":
                 self.close(None)
             case "iteration":
@@ -158,6 +158,7 @@ class History:
             **vars(replace(result, final_score=best.score if best else None)),
             original_score=seed.score if seed else None,
             evolved_components=dict((best or self.seed).components),
+            original_components=dict(self.seed.components),
             failed_evaluations=self.paid.failure_count,
             last_failure=self.paid.last_failure,
             iteration_history=tuple(self.records),

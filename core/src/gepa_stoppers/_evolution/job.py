@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from .._errors import ConfigurationError
+from .._journal import lines
 from .._journal.folder import RunFolder
+from .._journal.lines import Fact
 from .._policy.builder import build_policy
 from .._policy.observers import build_observers
 from .._protocol import Need
@@ -16,10 +18,13 @@ from .._supervisor.past import Past
 from .._supervisor.plan import digests_of, make_plan, rules_being_checked
 from .._supervisor.run_dir import Identity, OpenRunDir, open_run_dir, read_past
 from .config import EvolutionConfig
+from .costs import read_usage
 from .data import Data
 from .excerpts import fields_of, layout_of
 from .held_out import HeldOut
 from .history import History
+from .limits import iterations_and_patience
+from .scored import ScoredPair
 from .task import TaskLike, check_task
 
 KIND = "evolution"
@@ -35,23 +40,28 @@ class Job:
         testset: Iterable[Any] | None,
         config: EvolutionConfig | None,
     ) -> None:
-        check_task(task)
         self.task = task
         self.config = config = EvolutionConfig() if config is None else config
         if not isinstance(config, EvolutionConfig):
             raise ConfigurationError(f"config is an EvolutionConfig, not {type(config).__name__}")
+        check_task(task, config.plugins)
+        self._folder = None if config.run_dir is None else RunFolder(config.run_dir)
+        header = lines.read_header(self._folder.journal) if self._folder else None
+        if callable(use_format := getattr(task, "use_format", None)):
+            use_format(header["version"] if header else lines.VERSION)
+        self.search = _search_of(config, header)
         self.perfect_score: float | None = config.perfect_score
         if self.perfect_score is None:
             self.perfect_score = getattr(task, "perfect_score", None)
-        self.data = Data(trainset, valset, testset, config.seed)
+        self.data = Data(trainset, valset, testset, config.seed, getattr(task, "input_of", None))
         listed = (
             config.observers if isinstance(config.observers, list | tuple) else [config.observers]
         )
         self.observers = build_observers([config.on_iteration, *listed], plugins=config.plugins)
         self.own_policy = build_policy(config.stop_callbacks, plugins=config.plugins)
+        self.max_iterations, self.patience = iterations_and_patience(config, self.own_policy)
         plan = make_plan(self.own_policy, self.observers, config.plugins, SUPPLIES, KIND)
         self.policy, self._rules = plan.policy, plan.rules
-        self._folder = None if config.run_dir is None else RunFolder(config.run_dir)
         needs = self.policy.needs.union(*(a.run.limited_spend for a in plan.outside.admissions))
         self._checked_for: frozenset[Need] | None = None
         with self.being_checked():
@@ -81,14 +91,33 @@ class Job:
         self._apply_settings(history)
         return history, past
 
+    def scored_pairs(self) -> list[ScoredPair]:
+        history, evaluated = History(self.task.components), []
+
+        def visit(fact: Fact, offset: int) -> None:
+            history.apply(fact, offset)
+            if fact["type"] == "evaluated" and fact["score"] is not None:
+                cost = read_usage(fact).cost
+                evaluated.append((fact["row"], fact["candidate_id"], fact["score"], cost))
+
+        past = read_past(self._folder, self._identity, visit)[0] if self._folder else Past()
+        known = {history.seed.id: history.seed, **history.pool.members}
+        examples, is_priced = self.data.examples, past.counters.total_cost is not None
+        return [
+            ScoredPair(known[key].components, examples[row], score, cost if is_priced else None)
+            for row, key, score, cost in sorted(evaluated)
+            if key in known and row < len(examples)  # A testset may have been taken away.
+        ]
+
     @contextmanager
     def resumed_into(self, history: History) -> Iterator[OpenRunDir | None]:
         if self._folder is None:
             self._apply_settings(history)
+            self._keep_excerpts(history)
             yield None
             return
         with open_run_dir(self._folder, self._identity, history.apply) as run_dir:
-            history.paid.journal = run_dir.journal
+            history.paid.journal, history.paid.read_at = run_dir.journal, run_dir.journal.read_at
             self._apply_settings(history)
             self._keep_excerpts(history)
             if history.best is not None:
@@ -97,18 +126,31 @@ class Job:
 
     def _apply_settings(self, history: History) -> None:
         history.use_failure_score(self.config.failure_score)
-        history.paid.use_testset(HeldOut(self.data.test_rows, self.data.left_out))
+        rows = self.data.test_rows
+        history.paid.use_testset(
+            HeldOut(rows, self.data.left_out, self.perfect_score if rows else None)
+        )
 
     def _keep_excerpts(self, history: History) -> None:
         layout = layout_of(self.data, self.perfect_score) if self.config.keep_examples else None
-        if layout != history.examples_layout:
+        if layout != history.examples["layout"]:
             rows = (*self.data.val_rows, *self.data.test_rows) if layout else ()
             fields = [fields_of(self.task, self.data.examples[row]) for row in rows]
-            history.paid.write({"type": "examples", "layout": layout, "fields": fields})
+            history.examples = {"type": "examples", "layout": layout, "fields": fields}
+            history.paid.write(history.examples)
 
     @cached_property
     def _identity(self) -> Identity:
         header = {"kind": KIND, "components": dict(self.task.components)}
-        header |= {**self.data.fingerprints(), "search": self.config.search}
+        header |= {**self.data.fingerprints(), "search": self.search}
         digests = digests_of(getattr(self.task, "depends_on", None)) | self.data.digests()
         return Identity(header, digests)
+
+
+def _search_of(config: EvolutionConfig, header: Fact | None) -> str:
+    if "search" in config.model_fields_set:
+        return config.search
+    if header and "search" in header:
+        return str(header["search"])
+    # Only the gepa search has a choice of parents.
+    return "gepa" if "candidate_selector" in config.model_fields_set else config.search

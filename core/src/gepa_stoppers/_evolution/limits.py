@@ -2,22 +2,46 @@
 
 from __future__ import annotations
 
-from .._policy.leaf import NamedStopper
-from .._protocol import Stopper, StopperState
+import math
+
+from .._policy.leaf import NamedStopper, offers
+from .._policy.tree import Policy
+from .._protocol import SPEND, UNSTARTED, Stopper, StopperState
 from .._results import StopReason
 from .._supervisor.stoppers import LoopLimit
 from .config import EvolutionConfig
 
+_DEFAULT = 50
 _ITERATIONS = 100
 
 
-def limits_of(config: EvolutionConfig) -> list[NamedStopper]:
-    patience = [NamedStopper("patience", Patience(config.patience))] if config.patience else []
-    return [
-        NamedStopper("max_iterations", MaxIterations(config.max_iterations)),
-        *patience,
-        NamedStopper("no_progress", NoProgress()),
-    ]
+def iterations_and_patience(config: EvolutionConfig, own_policy: Policy) -> tuple[float, int]:
+    """A run with a budget of its own may spend it, for as long as it is getting somewhere."""
+    iterations, patience = (math.inf, _DEFAULT) if _is_a_budget(own_policy) else (_DEFAULT, 0)
+    return (
+        iterations if config.max_iterations is None else config.max_iterations,
+        patience if config.patience is None else config.patience,
+    )
+
+
+def limits_of(iterations: float, patience: int) -> list[NamedStopper]:
+    limits: dict[str, Stopper] = {}
+    if iterations < math.inf:
+        limits["max_iterations"] = MaxIterations(int(iterations))
+    if patience:
+        limits["patience"] = Patience(patience)
+    limits["no_progress"] = NoProgress()
+    return [NamedStopper(name, stopper) for name, stopper in limits.items()]
+
+
+def _is_a_budget(node: Policy | NamedStopper) -> bool:
+    """Whether it is sure to fire once enough evaluations, tokens or dollars have been used."""
+    if isinstance(node, Policy):
+        return (any if node.mode == "any" else all)(map(_is_a_budget, node.children))
+    if offers(node, "claim") or (offers(node, "remaining") and node.needs & SPEND):
+        return True
+    # Only a reentrant stopper can be asked before it is set up.
+    return node.reentrant and node.remaining(UNSTARTED).evaluations < math.inf
 
 
 class MaxIterations(LoopLimit):

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from .._errors import ConfigurationError
 from .._policy.options import configuration_error
 from .._results import Record, Result
+from .task import Trial
 
 FORMAT_VERSION = 3
 
@@ -64,12 +66,23 @@ class HeldOutTest:
     """How many of the testset were not used, since they are in the trainset or the valset."""
 
 
+@dataclass(frozen=True)
+class RecordedExample:
+    """A trial is None if it has not been made. Its `example` is `fields`. All texts are clipped."""
+
+    set: Literal["valset", "testset"]
+    fields: dict[str, str]
+    seed: Trial | None
+    best: Trial | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class EvolutionResult(Result):
     """The best candidate, and how the run came to it. Scores are None if the baseline was cut."""
 
     original_score: float | None = None
     evolved_components: dict[str, str] = field(default_factory=dict)
+    original_components: dict[str, str] = field(default_factory=dict, repr=False)
     failed_evaluations: int = 0
     """Over the whole run, with the baseline and any iteration that was cut short."""
     last_failure: str | None = None
@@ -78,6 +91,8 @@ class EvolutionResult(Result):
     test: HeldOutTest | None = None
     test_skipped: str | None = None
     """Why a run with a testset has no `test`."""
+    examples: tuple[RecordedExample, ...] = field(default=(), repr=False, compare=False)
+    """The validation and test examples, unless `keep_examples` was off. Not in `to_dict`."""
 
     @property
     def improvement(self) -> float | None:
@@ -85,15 +100,35 @@ class EvolutionResult(Result):
             return None
         return self.final_score - self.original_score
 
+    @property
+    def improved(self) -> bool:
+        return (self.improvement or 0) > 0
+
+    def show_diff(self, original_components: Mapping[str, str] | None = None) -> str:
+        """A unified diff of each component, from the seed's text or the one that is given."""
+        originals = original_components or self.original_components
+        return "\n".join(
+            line
+            for name, text in self.evolved_components.items()
+            for line in difflib.unified_diff(
+                originals.get(name, "").splitlines(),
+                text.splitlines(),
+                f"original/{name}",
+                f"evolved/{name}",
+                lineterm="",
+            )
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, which `from_dict` of this and every later release reads."""
         return {
             "format_version": FORMAT_VERSION,
-            **{each.name: getattr(self, each.name) for each in fields(self)},
+            **{each.name: getattr(self, each.name) for each in fields(self) if each.compare},
             "improvement": self.improvement,
             "stop_reason": self.stop_reason.value,
             "stopped_by": [dict(vars(cause)) for cause in self.stopped_by],
             "evolved_components": dict(self.evolved_components),
+            "original_components": dict(self.original_components),
             "iteration_history": [
                 {**vars(record), "parent_ids": list(record.parent_ids)}
                 for record in self.iteration_history

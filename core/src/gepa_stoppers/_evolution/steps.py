@@ -12,7 +12,7 @@ from .._errors import ConfigurationError
 from .._supervisor.run import AsyncRun, correct_best_score
 from .budget import Budget
 from .evaluator import Evaluator
-from .excerpts import excerpt, fields_of
+from .excerpts import fields_of
 from .history import History, Proposal
 from .job import Job
 from .merge import Merge, find_merge
@@ -20,6 +20,7 @@ from .outage import OutageWatch, mostly_failed
 from .pool import Candidate, Draft, rewritten
 from .reflector import Reflector
 from .result import SkipReason
+from .task import Trial
 
 _log = logging.getLogger("gepa_stoppers")
 
@@ -37,7 +38,8 @@ class Steps:
         task, data, config = job.task, job.data, job.config
         self.data = data
         self.config = config
-        self.perfect_score = job.perfect_score
+        self.search, self.max_iterations = job.search, job.max_iterations
+        self._perfect_score = job.perfect_score
         self.history = history
         self.budget = budget = Budget(history, run)
         self.outage_watch = watch = OutageWatch()
@@ -52,26 +54,53 @@ class Steps:
         assert self.history.best is not None
         return self.history.best
 
+    @property
+    def perfect_score(self) -> float | None:
+        """The task's is only its guess, which a higher score disproves. The user's stands."""
+        perfect, highest = self._perfect_score, self.history.paid.highest_score
+        is_guess = self.config.perfect_score is None
+        return None if is_guess and perfect is not None and highest > perfect else perfect
+
     def rng(self, purpose: str) -> random.Random:
         return random.Random(f"{self.config.seed} {purpose}")
 
-    def warn_if_nothing_scored(self, scores: Sequence[float | None]) -> None:
-        """For the baseline. As a rule it means that the scorer does not fit the outputs."""
-        sample, can_gain = (
-            self.evaluator.sample,
-            self.perfect_score is None or self.perfect_score > 0,
-        )
+    def check_scorer(self, scores: Sequence[float | None]) -> None:
+        """A baseline that scores next to nothing is as a rule a sign that the scorer is wrong."""
+        trials, self.evaluator.baseline = self.evaluator.baseline or [], None
+        own_check = getattr(self._task, "check_baseline", None)
+        if trials and (message := (own_check and own_check(trials)) or self._zero(scores, trials)):
+            _log.warning("%s", message)
+
+    def _zero(self, scores: Sequence[float | None], trials: list[Trial]) -> str | None:
+        sample = next((trial for trial in trials if trial.output is not None), None)
+        can_gain = self.perfect_score is None or self.perfect_score > 0
         if sample is None or any(scores) or not can_gain:
-            return
+            return None
         message = f"The seed scored 0 on all {len(scores):,} examples, so check the scorer."
         if self.config.keep_examples:
-            row, evaluation = sample
-            expected = fields_of(self._task, self.data.examples[row]).get("expected")
-            beside = {"expected answer": expected, "feedback": excerpt(evaluation.feedback)}
+            expected = fields_of(self._task, sample.example).get("expected")
+            beside = {"expected answer": expected, "feedback": sample.feedback}
             # As reprs, since the texts come from a model and go to a terminal.
-            message += f" One output was {excerpt(evaluation.output)!r}"
+            message += f" One output was {sample.output!r}"
             message += next((f", and its {k} is {v!r}." for k, v in beside.items() if v), ".")
-        _log.warning("%s", message)
+        return message
+
+    def why_complete(self) -> str | None:
+        """Why no further iteration could give a better result, if that is so."""
+        history, perfect = self.history, self.perfect_score
+        if perfect is None:
+            return None
+        if self.best.score >= perfect:
+            return f"the best has a perfect score ({perfect:g}) on the valset"
+        was_idle = history.records and history.records[-1].skip_reason == "minibatch_perfect"
+        if not was_idle or history.trail.is_waiting:
+            return None
+        has_choice = self.search == "gepa" and self.config.candidate_selector == "pareto"
+        for parent in history.pool.frontier if has_choice else [self.best]:
+            scores = history.paid.scores(parent.id, self.data.train_rows)
+            if any(score is None or score < perfect for score in scores):
+                return None
+        return "no training example is left to reflect on: the best is perfect on all of them"
 
     async def propose(self, number: int, parent: Draft, rows: Sequence[int]) -> Proposal | Fields:
         """Have the next component in turn rewritten, from how the parent does on these rows."""

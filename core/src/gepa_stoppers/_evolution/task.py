@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+import json
+import math
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from .._errors import ConfigurationError
+from .._json import nearest_json
+from .._policy.house import call_hook
+from .._policy.registry import Registry
 from .._policy.signatures import accepts
+from .failures import Failure
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,8 @@ class Trial:
     trace: Any = None
 
 
-Evaluate = Callable[[dict[str, str], Any], float | Evaluation | Awaitable[float | Evaluation]]
+Score = float | tuple[float, Any] | Evaluation
+Evaluate = Callable[[dict[str, str], Any], Score | Awaitable[Score]]
 Propose = Callable[[str, dict[str, str], list[Trial]], str | Awaitable[str]]
 
 
@@ -55,7 +62,7 @@ class Task:
 
     components: Mapping[str, str]
     evaluate: Evaluate
-    """`(candidate, example)` gives a score or an `Evaluation`."""
+    """`(candidate, example)` gives a score, a score and its feedback, or an `Evaluation`."""
     propose: Propose
     """`(component, candidate, trials)` gives the component's new text."""
     depends_on: Mapping[str, object] | None = None
@@ -65,7 +72,30 @@ class Task:
         check_task(self)
 
 
-def check_task(task: object) -> None:
+def as_evaluation(answer: object) -> Evaluation:
+    """What an `evaluate` gave, in full. Raises ValueError unless its score is a finite number."""
+    if isinstance(answer, tuple) and len(answer) == 2:
+        score, side_info = answer
+        is_text = isinstance(side_info, str | None)
+        text = side_info if is_text else json.dumps(nearest_json(side_info), ensure_ascii=False)
+        answer = Evaluation(score, feedback=text)
+    given: Any = answer.score if isinstance(answer, Evaluation) else answer
+    try:
+        is_finite = math.isfinite(given)
+    except TypeError:
+        raise Failure(f"the score should be a number, not {type(given).__name__}") from None
+    if not is_finite:
+        raise Failure(f"the score should be finite, not {given}")
+    if isinstance(answer, Evaluation):
+        return replace(answer, score=float(given))
+    return Evaluation(float(given))
+
+
+def check_task(task: object, plugins: Iterable[object] = ()) -> None:
+    if not (hasattr(task, "components") and hasattr(task, "propose")):
+        for _, hook in Registry(plugins).implementations("task_hint", outermost=True):
+            if hint := call_hook(hook, task=task):
+                raise ConfigurationError(f"task: {hint}")
     if isinstance(task, type):
         raise ConfigurationError(f"task: {task.__name__} is a class. Give an instance.")
     components = getattr(task, "components", None)

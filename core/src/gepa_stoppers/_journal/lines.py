@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError
 """What code that trusts a fact raises if the fact is wrong."""
 
 _FORMAT = "gepa-stoppers-journal"
-_VERSION = 4
+VERSION = 4
 _CRC_KEY = b',"crc":"'
 _LINE = b"%s" + _CRC_KEY + b'%08x"}\n'
 _HEADER_START = f'{{"type":"header","format":"{_FORMAT}"'.encode()
@@ -34,7 +35,7 @@ class Position(NamedTuple):
 
 
 def header(fields: Fact) -> Fact:
-    return {"type": "header", "format": _FORMAT, "version": _VERSION, **fields}
+    return {"type": "header", "format": _FORMAT, "version": VERSION, **fields}
 
 
 def encode(fact: Fact, crc: int) -> tuple[bytes, int]:
@@ -70,6 +71,14 @@ def scan(path: Path, visit: Visit) -> Iterator[Position]:
             yield (end := _read_line(line, end, visit, path, number))
 
 
+def read_header(path: Path) -> Fact | None:
+    """None unless the journal has begun."""
+    facts: list[Fact] = []
+    if os.path.exists(path):
+        next(scan(path, lambda fact, _: facts.append(fact)), None)
+    return facts[0] if facts else None
+
+
 def read_at(file: BinaryIO, offset: int) -> Fact:
     """A line that has been written or checked already."""
     file.seek(offset)
@@ -82,10 +91,10 @@ def _read_line(line: bytes, start: Position, visit: Visit, path: Path, number: i
     crc = zlib.crc32(body, start.crc)
     try:
         fact = json.loads(line)
-        if number == 1 and fact["version"] > _VERSION:
+        if number == 1 and fact["version"] > VERSION:
             raise JournalError(
                 f"{path} has format version {fact['version']}, and this release reads up to "
-                f"{_VERSION}. Upgrade gepa-stoppers to open it."
+                f"{VERSION}. Upgrade gepa-stoppers to open it."
             )
         if number == 1 and "kind" not in fact:  # Versions 1 and 3 left the defaults out.
             fact = {"kind": "evolution", "search": "gepa"} | fact

@@ -74,6 +74,9 @@ class NamedStopper:
     def should_warn(self, topic: str) -> bool:
         return invoke(self, "should_warn", topic) is not False
 
+    def warning_failed(self, topic: str) -> None:
+        invoke(self, "warning_failed", topic)
+
     def __repr__(self) -> str:
         return f"NamedStopper({self.name!r})"
 

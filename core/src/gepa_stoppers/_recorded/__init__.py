@@ -1,8 +1,8 @@
 """What can be done with any kind of run from its journal alone."""
 
 from .calls import read_calls
-from .examples import RecordedExample
 from .reading import RecordedRun, read_run
 from .replaying import Replay, replay
+from .stages import Stage
 
-__all__ = ["RecordedExample", "RecordedRun", "Replay", "read_calls", "read_run", "replay"]
+__all__ = ["RecordedRun", "Replay", "Stage", "read_calls", "read_run", "replay"]

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
 from .._calls import CallRecord
@@ -13,6 +14,8 @@ from .._errors import ConfigurationError, JournalError
 from .._evolution.history import History
 from .._evolution.job import KIND
 from .._evolution.pool import Candidate
+from .._evolution.result import RecordedExample
+from .._evolution.scored import seed_and_best
 from .._journal import lines
 from .._journal.folder import RunFolder
 from .._journal.lines import Fact
@@ -23,8 +26,8 @@ from .._supervisor.ending import totals
 from .._supervisor.past import Past
 from . import shapes
 from .calls import Calls
-from .examples import Examples, RecordedExample
 from .spending import Spending
+from .stages import Stage, Stages
 
 Status = Literal["running", "killed", "interrupted", "finished", "failed"]
 
@@ -56,12 +59,20 @@ class RecordedRun:
     """The counters as they grew, at up to 1,000 moments. The last is the journal's end."""
     calls: tuple[CallRecord, ...] = field(default=(), repr=False)
     """In the order that they ended."""
-    reused: Usage = NOTHING
-    """What kept results would have cost again, with each reuse as one evaluation."""
+    reused_by_attempt: tuple[Usage, ...] = field(default=(), repr=False)
+    stages: tuple[Stage, ...] = field(default=(), repr=False)
+    """What each part of an evolution used, in order. They add up to its totals."""
+    format_version: int = 0
+    """That of its journal, which keeps the version that it was begun in."""
     examples: tuple[RecordedExample, ...] = field(default=(), repr=False)
     """An evolution's validation and test examples, unless `keep_examples` was off."""
     perfect_score: float | None = None
     """With `examples`: the best that one of them can score, if the run knew."""
+
+    @property
+    def reused(self) -> Usage:
+        """What kept results would have cost again, with each reuse as one evaluation."""
+        return sum(self.reused_by_attempt, NOTHING)
 
     @property
     def spend_by_model(self) -> dict[str, Usage]:
@@ -82,9 +93,9 @@ def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Past], None]) -
     """`visit` sees each fact, once it has been applied."""
     folder = RunFolder(run_dir)
     folder.require_journal()
-    past, history, examples, spending = Past(), History({}), Examples(), Spending()
+    past, history, spending = Past(), History({}), Spending()
     earlier_attempts: list[Result] = []
-    calls = Calls()
+    calls, stages = Calls(), Stages()
 
     def apply(fact: Fact, offset: int) -> None:
         shapes.check_fields(fact, is_evolution=(past.header or fact)["kind"] == KIND)
@@ -95,7 +106,7 @@ def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Past], None]) -
         spending.apply(fact, past.counters)
         if past.kind == KIND:
             history.apply(fact, offset)
-            examples.apply(fact)
+            stages.apply(fact, history, past.counters.boundary)
         visit(fact, past)
 
     running = folder.is_running()  # First, or a run that ends as we read would look killed.
@@ -104,8 +115,9 @@ def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Past], None]) -
     try:
         shapes.check_history(history, len(past.boundaries))
         lost = () if running else past.counters.lost_calls().values()
-        recorded = _summary(folder, past, history, examples, spending, earlier_attempts, running)
-        return replace(recorded, calls=(*calls.records, *lost))
+        recorded = _summary(folder, past, history, spending, earlier_attempts, running)
+        spent = stages.up_to(recorded.timeline[-1]) if past.kind == KIND else ()
+        return replace(recorded, calls=(*calls.records, *lost), stages=spent)
     except lines.MALFORMED as error:
         raise JournalError(f"{folder.journal} is damaged: its facts do not fit together") from error
 
@@ -114,16 +126,20 @@ def _summary(
     folder: RunFolder,
     past: Past,
     history: History,
-    examples: Examples,
     spending: Spending,
     earlier_attempts: list[Result],
     running: bool,
 ) -> RecordedRun:
     status = _status(past.stop, running)
     result = _result(past, status)
+    with lines.opened(folder.journal) as file:
+        history.paid.read_at = partial(lines.read_at, file)
+        examples = tuple(seed_and_best(history))
     return RecordedRun(
         status=status,
-        result=history.summarize(result) if history.seed.components else result,
+        result=replace(history.summarize(result), examples=examples)
+        if history.seed.components
+        else result,
         best=history.best,
         candidates=tuple(history.pool.members.values()),
         seed=history.seed.components,
@@ -134,9 +150,10 @@ def _summary(
         limits_age=past.counters.seconds - past.limits_at if past.limits else 0.0,
         attempt_results=(*earlier_attempts, result) if past.starts else (),
         timeline=spending.timeline(_counters(past, status)),
-        reused=spending.reused,
-        examples=examples.read(folder.journal, history),
-        perfect_score=examples.perfect_score,
+        reused_by_attempt=tuple(spending.reused),
+        format_version=past.header["version"],
+        examples=examples,
+        perfect_score=(history.examples["layout"] or {}).get("perfect_score"),
     )
 
 

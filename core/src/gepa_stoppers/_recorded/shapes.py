@@ -38,6 +38,7 @@ def _shapes(is_evolution: bool) -> dict[str, type[BaseModel]]:
     limit = _shape({"only_with": str}, name=str, explanation=str, used=_Number | None)
     limits = {"limits": list[limit], "only_with": list[str]}  # type: ignore[valid-type]
     call = _shape(
+        {"fingerprint": str | None},
         **dict.fromkeys(("seconds", "input_tokens", "cached_tokens"), _Amount),
         **dict.fromkeys(("output_tokens", "reasoning_tokens"), _Amount),
         **dict.fromkeys(("at", "provider", "model"), str),
@@ -96,7 +97,7 @@ def _shapes(is_evolution: bool) -> dict[str, type[BaseModel]]:
         "examples": _shape({"fields": list[_Texts] | None}, layout=layout | None),
         "ranked": _shape(components=_Texts, scores=list[_Number | None]),
         "rescored": _shape(candidate_id=str, scores=list[_Number | None]),
-        "testset": _shape(rows=list[_Count], left_out=_Count),
+        "testset": _shape({"perfect_score": _Number | None}, rows=list[_Count], left_out=_Count),
     }
 
 

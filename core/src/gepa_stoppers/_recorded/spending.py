@@ -13,7 +13,8 @@ class Spending:
     """A fold over the facts, each with the counters as they are after it."""
 
     def __init__(self) -> None:
-        self.reused = NOTHING
+        self.reused: list[Usage] = []
+        """By attempt."""
         self._points: list[StopperState] = []
         self._changes = 0
         self._stride = 1
@@ -21,8 +22,10 @@ class Spending:
 
     def apply(self, fact: Fact, counters: Counters) -> None:
         used = counters.settled + Usage(counters.evaluations)
-        if fact["type"] == "reused":
-            self.reused += Usage(1, fact["tokens"], fact["cost"])
+        if fact["type"] == "start":
+            self.reused.append(NOTHING)
+        elif fact["type"] == "reused":
+            self.reused[-1] += Usage(1, fact["tokens"], fact["cost"])
         if used != self._used:
             self._used = used
             self._add_point(counters)

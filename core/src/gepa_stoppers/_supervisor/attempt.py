@@ -22,7 +22,7 @@ from .._journal.folder import HEARTBEAT_SECONDS
 from .._journal.lines import Fact
 from .._journal.stop_request import StopRequest
 from .._journal.writer import Journal
-from .._policy.leaf import NamedStopper, offers
+from .._policy.leaf import NamedStopper, invoke, offers
 from .._policy.tree import Policy
 from .._protocol import SPEND
 from .._results import Result
@@ -135,6 +135,8 @@ class Attempt:
         for warning in self._plan.warnings:
             self.active.warn_once(warning, warning)
         with self.active.failing():
+            for leaf in self.active.policy.leaves:
+                invoke(leaf, "set_labels", self._plan.labels)
             self.lifecycle.set_up()
 
     @asynccontextmanager

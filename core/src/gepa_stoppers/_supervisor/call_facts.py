@@ -61,6 +61,6 @@ def record_as_json(record: CallRecord) -> Fact:
 
 
 def read_record(fact: Fact) -> CallRecord:
-    values = {name: fact[name] for name in _FIELDS}
+    values = {name: fact[name] for name in _FIELDS if name in fact}
     values["at"] = datetime.fromisoformat(values["at"])
     return CallRecord(**values)

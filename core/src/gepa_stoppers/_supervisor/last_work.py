@@ -8,6 +8,7 @@ from functools import partial
 
 from .._policy.tree import verdict
 from .._protocol import Usage
+from .._results import StopReason
 from .active import Phase
 from .attempt import Attempt
 from .context import Stopped, runs_left_by
@@ -28,6 +29,11 @@ def leave_unless_room(run: Run, usage: Usage, note: str) -> None:
         if (found := verdict(outer.run.policy, fired)) and found.limits_spend:
             own.run.end(partial(outer.stop_short, fired, note))
             raise Stopped(own.run if own.run.postponed else outer.run)
+
+
+def finish_before_last_work(run: Run, reason: StopReason, explanation: str) -> None:
+    """As `run.finish`, but the loop's last work, if it has any, is still done."""
+    run._active.end(partial(run._active.finish, reason, explanation))
 
 
 class SupervisorOfLastWork(Supervisor):

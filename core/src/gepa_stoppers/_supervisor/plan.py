@@ -11,7 +11,7 @@ from functools import partial
 
 from .._errors import ConfigurationError
 from .._journal.folder import RunFolder
-from .._json import digest
+from .._json import fingerprint
 from .._policy.builder import PolicyBuilder
 from .._policy.house import House, call_hook, load_house, should_stop_hooks, without_unsupplied
 from .._policy.leaf import NamedStopper
@@ -138,7 +138,7 @@ def digests_of(depends_on: object) -> dict[str, str]:
         raise ConfigurationError(
             f"depends_on should map names to values, not be a {type(depends_on).__name__}"
         )
-    return {str(name): digest([value]) for name, value in (depends_on or {}).items()}
+    return {str(name): fingerprint(value) for name, value in (depends_on or {}).items()}
 
 
 def _checked_run_dir(run_dir: object) -> RunFolder | OpenRunDir | None:

@@ -19,7 +19,7 @@ def estimate_rows(estimate: Estimate) -> list[tuple[str, str]]:
         "for the test": estimate.test_evaluations,
         "in all": estimate.total_evaluations,
     }
-    evaluations = [f"{_range(counts)} {part}" for part, counts in parts.items() if counts[1]]
+    evaluations = [f"{_range(counts)} {part}" for part, counts in parts.items() if counts[1] != 0]
     first = " or ".join(estimate.first_limits)
     if estimate.not_estimated:
         first += f", unless {' or '.join(estimate.not_estimated)} comes sooner"
@@ -31,8 +31,13 @@ def estimate_rows(estimate: Estimate) -> list[tuple[str, str]]:
     return [*rows, ("Cost", _range(estimate.cost, dollars))] if estimate.cost else rows
 
 
-def _range(bounds: tuple[float, float], written: Callable[[float], str] = "{:,}".format) -> str:
-    return " to ".join(dict.fromkeys(map(written, bounds)))
+def _range(
+    bounds: tuple[float, float | None], written: Callable[[float], str] = "{:,}".format
+) -> str:
+    least, most = bounds
+    if most is None:
+        return f"{written(least)} or more"
+    return " to ".join(dict.fromkeys([written(least), written(most)]))
 
 
 class Projection:

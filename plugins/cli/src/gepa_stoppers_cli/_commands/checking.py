@@ -34,9 +34,10 @@ def check(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) -> St
     show(columns(rows))
     say()
     tree = draw("Stops on any of", policy)
-    tree.add(literal(f"max_iterations: {config.max_iterations:,}"))
-    if config.patience:
-        tree.add(literal(f"patience: {config.patience:,}"))
+    if expected.max_iterations is not None:
+        tree.add(literal(f"max_iterations: {expected.max_iterations:,}"))
+    if expected.patience:
+        tree.add(literal(f"patience: {expected.patience:,}"))
     show(tree)
     say()
     show(columns(estimate_rows(expected)))

@@ -1,0 +1,71 @@
+"""How much one text gains on another, and how much of that may be noise."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._errors import ConfigurationError
+
+_Z = statistics.NormalDist().inv_cdf(0.975)
+_FEWEST_WINS = 6
+"""Five wins and no loss come up by chance once in 32 times, which is more than the 2.5% allowed."""
+
+
+class Gain(NamedTuple):
+    """The mean difference in score, and a 95% interval for it."""
+
+    gain: float
+    low: float
+    high: float
+
+
+def compare(
+    before: Sequence[float], after: Sequence[float], perfect_score: float | None = None
+) -> Gain:
+    """The gain of `after` over `before`, which are two texts' scores on the same examples.
+
+    The interval allows for examples that the sample has missed, on which a text falls from the
+    highest score that was seen to 0, or rises from the lowest to `perfect_score`.
+    """
+    if not before or len(before) != len(after):
+        raise ConfigurationError("compare: give two lists of scores, for the same examples")
+    scores = [*before, *after]
+    floor, ceiling = min(0, *scores), max(perfect_score or 0, *scores)
+    if floor == ceiling:
+        floor, ceiling = (-1, 0) if perfect_score == 0 else (0, 1)
+    unit = max(-floor, ceiling)  # In this unit no difference can overflow.
+    differences = [new / unit - old / unit for old, new in zip(before, after, strict=True)]
+    fall = max(scores) / unit - floor / unit
+    rise = ceiling / unit - min(scores) / unit
+    low = _lower_bound(differences, -(fall or rise))
+    high = -_lower_bound([-each for each in differences], -(rise or fall))
+    gain = statistics.mean(after) - statistics.mean(before)
+    return Gain(gain, min(gain, low * unit), max(gain, high * unit))
+
+
+def _lower_bound(differences: list[float], worst: float) -> float:
+    """The lowest mean that a score test does not reject. For scores of 0 or 1, it is Tango's.
+
+    The test takes its variance from the likeliest distribution that has the mean in question, and
+    that distribution may give weight to `worst` though no example showed it. So the bound holds
+    where a t interval does not: when the differences are few, skewed or nearly all the same.
+    """
+    count, mean = len(differences), statistics.fmean(differences)
+
+    def is_rejected(candidate: float) -> bool:
+        # The statistic is `count * (mean - candidate)` times the Lagrange multiplier of that
+        # distribution. It is enough to know if the multiplier passes this critical one.
+        critical = _Z**2 / (count * (mean - candidate))
+        if critical * (candidate - worst) >= 1:
+            return False
+        gaps = (each - candidate for each in differences)
+        return math.fsum(gap / (1 + critical * gap) for gap in gaps) > 0
+
+    low, high = worst, mean
+    while high - low > 1e-12:
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_rejected(middle) else (low, middle)
+    return low if sum(each > 0 for each in differences) >= _FEWEST_WINS else min(low, 0.0)
