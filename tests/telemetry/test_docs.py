@@ -7,7 +7,7 @@ from gepa_stoppers import build_observers
 from gepa_stoppers_telemetry import OtelObserver, WebhookObserver
 from tests.samples import ROOT, run_samples, samples
 
-PAGE = "docs/telemetry.md"
+PAGE = "plugins/telemetry/README.md"
 
 
 def without_what_varies(event):
@@ -20,7 +20,7 @@ def test_the_samples_do_what_the_page_says(receiver, tmp_path, monkeypatch):
     monkeypatch.delenv("OTEL_SDK_DISABLED", raising=False)  # It exports to the console alone.
     printed = run_samples(PAGE, tmp_path, env=os.environ)
 
-    assert printed.count('"name": "gepa_stoppers.iteration"') == 2
+    assert printed.count('"name": "gepa_stoppers.iteration"') == 1
     [shown] = [json.loads(sample.text) for sample in samples(PAGE) if sample.language == "json"]
     assert list(map(without_what_varies, receiver.events)) == [without_what_varies(shown)]
     observers = build_observers(tomllib.loads((tmp_path / "run.toml").read_text())["observe"])

@@ -99,7 +99,7 @@ async def test_a_second_run_at_once_is_refused_and_the_first_goes_on(receiver):
     assert receiver.names == ["start", "new_best", "end"]
 
 
-@pytest.mark.parametrize("trouble", [408, 429, 503, DISCONNECT, HANG])
+@pytest.mark.parametrize("trouble", [408, 503, DISCONNECT, HANG])
 def test_a_transient_failure_is_tried_again(receiver, caplog, trouble):
     receiver.answer_in_turn(trouble)
     anyio.run(loop, patient(receiver, events=["end"], timeout=1))
@@ -119,6 +119,15 @@ def test_retry_after_is_respected(receiver):
     receiver.answer_in_turn((429, {"Retry-After": "20"}))
     anyio.run(loop, WebhookObserver(receiver.url, events=["end"], flush_timeout=1))
     assert len(receiver.events) == 1
+
+
+@pytest.mark.parametrize("format", ["google_chat", "json"])
+def test_an_endpoint_that_throttles_gets_the_end_in_its_next_turn(receiver, format):
+    receiver.answer_in_turn(429, 204, (429, {"Retry-After": "30"}))
+    anyio.run(loop, WebhookObserver(receiver.url, format=format, retries=1), [0.5])
+    lines = receiver.events[1]["text"].splitlines()
+    news = [line.split()[2] for line in lines]
+    assert news == (["ended"] if format == "json" else ["started.", "improved", "ended"])
 
 
 async def test_a_lost_event_is_reported_once_while_the_run_goes_on(receiver, caplog):

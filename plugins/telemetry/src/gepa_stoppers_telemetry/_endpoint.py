@@ -5,6 +5,7 @@ The client is urllib, since httpx and urllib3 write each request's URL to the lo
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 import urllib.request
@@ -16,6 +17,8 @@ from urllib.parse import urlsplit
 from gepa_stoppers import ConfigurationError
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_THROTTLED_SECONDS = 1.0
+"""Slack and Google Chat each take one message a second, and Google Chat sends no Retry-After."""
 
 
 class Failure(NamedTuple):
@@ -24,6 +27,7 @@ class Failure(NamedTuple):
     transient: bool = True
     """Whether another try might succeed."""
     retry_after: float = 0.0
+    is_throttling: bool = False
 
 
 class Endpoint:
@@ -43,7 +47,11 @@ class Endpoint:
         self.id = hashlib.sha256(self._url.encode()).hexdigest()[:16]
         """The same wherever this URL is named, and no way to find it."""
         self._timeout = timeout
-        self._opener = urllib.request.build_opener(_NoRedirects)
+
+    @functools.cached_property
+    def _opener(self) -> urllib.request.OpenerDirector:
+        """Not made in advance: it loads the system's certificates, and many runs post nothing."""
+        return urllib.request.build_opener(_NoRedirects)
 
     def post(self, body: bytes) -> Failure | None:
         try:
@@ -51,11 +59,13 @@ class Endpoint:
             self._opener.open(request, timeout=self._timeout).close()
         except HTTPError as refusal:
             with refusal:
-                seconds = refusal.headers.get("Retry-After", "")
+                seconds, is_throttling = refusal.headers.get("Retry-After", ""), refusal.code == 429
+                default = _THROTTLED_SECONDS if is_throttling else 0.0
                 return Failure(
                     f"HTTP {refusal.code}",
                     transient=refusal.code in (408, 429) or refusal.code >= 500,
-                    retry_after=float(seconds) if seconds.isdecimal() else 0.0,
+                    retry_after=float(seconds) if seconds.isdecimal() else default,
+                    is_throttling=is_throttling,
                 )
         except Exception as error:
             reason = error.reason if isinstance(error, URLError) else None

@@ -56,10 +56,14 @@ def stop(result: Result) -> Facts:
     return {
         "reason": result.stop_reason.value,
         "stopped_by": [cause.name for cause in result.stopped_by],
-        # One lone surrogate, as in a file's name, would have an exporter drop its whole batch.
-        "explanation": explanation.encode(errors="backslashreplace").decode(),
+        "explanation": encodable(explanation),
         "interrupted": result.interrupted,
     }
+
+
+def encodable(text: str) -> str:
+    """One lone surrogate, as in a file's name, would have an exporter drop its whole batch."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _finite(score: float | None) -> float | None:

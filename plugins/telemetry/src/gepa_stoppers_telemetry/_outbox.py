@@ -5,8 +5,12 @@ from __future__ import annotations
 import logging
 import threading
 from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 
-from ._endpoint import Endpoint
+from ._bodies import EVENTS_IN_A_BODY, Format, body_of
+from ._endpoint import Endpoint, Failure
+from ._facts import Facts
 
 _CAPACITY = 1000
 _FIRST_PAUSE_SECONDS = 0.1
@@ -14,61 +18,106 @@ _LONGEST_PAUSE_SECONDS = 30.0
 
 _log = logging.getLogger("gepa_stoppers.telemetry")
 
+Delivery = Future[bool]
+"""Whether the endpoint confirmed an event."""
+
+
+@dataclass
+class _Parcel:
+    event: Facts
+    delivery: Delivery = field(default_factory=Future)
+    retries: int = 0
+
 
 class Outbox:
-    """When it is full, the oldest event makes room, since a later one has all the totals."""
+    """It has a thread only while events wait, so a run that posts nothing pays for none.
 
-    def __init__(self, endpoint: Endpoint, retries: int) -> None:
-        self._endpoint = endpoint
-        self._retries = retries
-        self._waiting: deque[bytes] = deque(maxlen=_CAPACITY)
-        self._changed = threading.Condition()
-        self._closing = False
-        self._abandoned = threading.Event()
-        self._sender = threading.Thread(target=self._send, name="gepa-webhook", daemon=True)
+    When it is full, the oldest event makes room, since a later one has all the totals.
+    """
+
+    def __init__(self, endpoint: Endpoint, format: Format, retries: int) -> None:
         self.delivered = 0
         self.last_failure: str | None = None
-        self._sender.start()
+        self.is_throttled = False
+        """Whether the endpoint's last answer was that it gets too many requests."""
+        self._endpoint, self._format, self._retries = endpoint, format, retries
+        self._waiting: deque[_Parcel] = deque()
+        self._in_flight: list[_Parcel] = []
+        self._changed = threading.Condition()
+        self._is_sending = False
+        self._logs_a_loss = True
+        self._abandoned = threading.Event()
 
-    def put(self, body: bytes) -> None:
+    def put(self, event: Facts) -> Delivery:
+        parcel = _Parcel(event)
         with self._changed:
-            self._waiting.append(body)
-            self._changed.notify()
+            self._waiting.append(parcel)
+            if self._abandoned.is_set() or len(self._waiting) > _CAPACITY:
+                self._waiting.popleft().delivery.set_result(False)
+            elif not self._is_sending:
+                threading.Thread(target=self._send, name="gepa-webhook", daemon=True).start()
+                self._is_sending = True
+        return parcel.delivery
 
-    def drain(self, seconds: float) -> None:
-        """Take no more events, and wait this long at most for those that are left."""
+    def drain(self, seconds: float, *, or_until_throttled: bool = False) -> None:
+        """As the run ends, wait this long at most for the events that are left."""
         with self._changed:
-            self._closing = True
-            self._changed.notify()
-        self._sender.join(seconds)
+            self._logs_a_loss = False  # They are about to be counted.
+            self._changed.wait_for(
+                lambda: not self._is_sending or (or_until_throttled and self.is_throttled), seconds
+            )
 
     def abandon(self) -> None:
-        self._abandoned.set()
+        with self._changed:
+            self._abandoned.set()
+            for parcel in (*self._in_flight, *self._waiting):
+                parcel.delivery.set_result(False)
+            self._in_flight = []
+            self._waiting.clear()
 
     def _send(self) -> None:
-        warned = False
-        while (body := self._take()) is not None:
-            if self._deliver(body):
-                self.delivered += 1
-            elif not (warned or self._closing):
-                warned = True
-                _log.warning("webhook: dropped an event (%s). The run goes on.", self.last_failure)
+        while events := self._take():
+            failure = self._endpoint.post(body_of(events, self._format))
+            self._abandoned.wait(self._conclude(failure))
 
-    def _take(self) -> bytes | None:
+    def _take(self) -> list[Facts]:
+        """The next request's events. An endpoint that throttles gets the most out of each one."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closing)
-            if self._abandoned.is_set() or not self._waiting:
-                return None
-            return self._waiting.popleft()
+            if not self._waiting:
+                self._is_sending = False
+                self._changed.notify_all()
+                return []
+            count = EVENTS_IN_A_BODY[self._format] if self.is_throttled else 1
+            if self.is_throttled and self._waiting[-1].event["event"] == "end":
+                self._waiting.rotate()
+            self._in_flight = [
+                self._waiting.popleft() for _ in range(min(count, len(self._waiting)))
+            ]
+            return sorted((each.event for each in self._in_flight), key=lambda it: it["sequence"])
 
-    def _deliver(self, body: bytes) -> bool:
-        retries = 0
-        while failure := self._endpoint.post(body):
-            self.last_failure = failure.cause
-            if not failure.transient or retries == self._retries:
-                return False
-            pause = max(_FIRST_PAUSE_SECONDS * 4**retries, failure.retry_after)
-            if self._abandoned.wait(min(pause, _LONGEST_PAUSE_SECONDS)):
-                return False
-            retries += 1
-        return True
+    def _conclude(self, failure: Failure | None) -> float:
+        """Put back what is to be tried again. Gives the pause before the next request."""
+        with self._changed:
+            sent, self._in_flight = self._in_flight, []
+            self.is_throttled = failure is not None and failure.is_throttling
+            self._changed.notify_all()
+            if failure is None:
+                self.delivered += len(sent)
+                for parcel in sent:
+                    parcel.delivery.set_result(True)
+                return 0.0
+            self.last_failure, pause = failure.cause, 0.0
+            for parcel in reversed(sent):
+                if failure.transient and parcel.retries < self._retries:
+                    pause = max(_FIRST_PAUSE_SECONDS * 4**parcel.retries, failure.retry_after)
+                    parcel.retries += 1
+                    self._waiting.appendleft(parcel)
+                else:
+                    self._drop(parcel)
+            return min(pause, _LONGEST_PAUSE_SECONDS)
+
+    def _drop(self, parcel: _Parcel) -> None:
+        parcel.delivery.set_result(False)
+        if self._logs_a_loss:
+            self._logs_a_loss = False
+            _log.warning("webhook: dropped an event (%s). The run goes on.", self.last_failure)

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Literal
@@ -14,6 +14,7 @@ from pydantic import Field
 from gepa_stoppers import (
     Duration,
     Limit,
+    NamedStopper,
     Number,
     Record,
     Result,
@@ -24,19 +25,25 @@ from gepa_stoppers import (
 )
 
 from . import _facts as facts
-from ._alerts import Alerts
-from ._bodies import Format, body_of
+from ._alerts import RUN_OUT, Alerts
+from ._bodies import Format
 from ._endpoint import Endpoint
 from ._facts import Facts
-from ._outbox import Outbox
+from ._outbox import Delivery, Outbox
 from ._slot import Slot
 
 _Share = Annotated[Number, Field(gt=0, le=1)]
+_Event = Literal["start", "warning", "iteration", "new_best", "end"]
+_USUAL_EVENTS = frozenset({"start", "new_best", "warning", "end"})
+_REQUEST = "request"
+"""The kind of run that a web service opens for each request. There are too many to tell of each."""
+_GIVE_BACK_SECONDS = 0.9
+"""With the longest `flush_timeout`, this stays within the five seconds that a run's end gets."""
 _log = logging.getLogger("gepa_stoppers.telemetry")
 
 
 class WebhookObserver:
-    """Post JSON to a URL as a run starts, improves, nears a limit and ends."""
+    """Post JSON to a URL as a run starts, improves, nears a limit, runs out and ends."""
 
     _expands_variables = True
 
@@ -46,9 +53,9 @@ class WebhookObserver:
         url: Annotated[str, Field(description="Where to post. ${NAME} reads the environment.")],
         *,
         events: Annotated[
-            Sequence[Literal["start", "warning", "iteration", "new_best", "end"]],
+            Sequence[_Event] | None,
             Field(min_length=1, description="Any of start, iteration, new_best, warning and end."),
-        ] = ("start", "new_best", "warning", "end"),
+        ] = None,
         headers: Annotated[
             Mapping[str, str] | None,
             Field(description="Further HTTP headers. ${NAME} reads the environment."),
@@ -78,58 +85,72 @@ class WebhookObserver:
             url = expand_variables(url, "url")
             headers = {key: expand_variables(headers[key], f"headers.{key}") for key in headers}
         self._endpoint = Endpoint(url, headers, timeout)
-        self._new_outbox = partial(Outbox, self._endpoint, retries)
+        self._new_outbox = partial(Outbox, self._endpoint, format, retries)
         self._shares = warn_at if isinstance(warn_at, Sequence) else [warn_at]
-        self._format = format
-        self._events = frozenset(events)
+        self._events = events
         self._name = name
         self._flush_timeout = flush_timeout
         self._slot: Slot[_Feed] = Slot("webhook")
 
     async def on_run_start(self, run: Run) -> None:
-        feed = self._slot.fill(
-            run, lambda: _Feed(run.kind, self._name, self._format, self._new_outbox)
-        )
-        if "start" in self._events:
+        events = self._events or ({"warning"} if run.kind == _REQUEST else _USUAL_EVENTS)
+        feed = self._slot.fill(run, lambda: _Feed(run.kind, self._name, events, self._new_outbox))
+        if "start" in events:
             state = run.state
-            news = "resumed" if state.total_evaluations else "started"
-            feed.post("start", news, facts.totals(state))
+            feed.post("start", "resumed" if state.total_evaluations else "started", state)
 
-        def warn(limit: Limit, share: float) -> None:
-            news = f"passed {share * 100:g}% of {limit.name}: {limit.explanation}".rstrip(": .")
-            feed.post("warning", news, facts.totals(run.state), limit=facts.limit(limit, share))
+        def warn(limit: Limit, share: float) -> Delivery:
+            has_run_out = share == RUN_OUT and limit.name in [each.name for each in budgets]
+            what = "has run out of" if has_run_out else f"passed {share * 100:g}% of"
+            news = f"{what} {limit.name}: {limit.explanation}".rstrip(": .")
+            return feed.post("warning", news, run.state, limit=facts.limit(limit, share))
 
-        if "warning" in self._events:
-            feed.alerts = Alerts(run, self._shares, self._endpoint.id, warn)
+        leaves = [leaf for leaf in run.policy.leaves if leaf.budget_id or run.kind != _REQUEST]
+        # The `end` event says that a run's own budget has run out, so no warning need do so.
+        budgets = [
+            leaf
+            for leaf in leaves
+            if leaf.budget_id or (_limits_spend(leaf) and "end" not in events)
+        ]
+        if leaves and "warning" in events:
+            feed.alerts = Alerts(
+                run,
+                leaves=leaves,
+                budgets=budgets,
+                shares=self._shares,
+                audience=self._endpoint.id,
+                warn=warn,
+            )
 
     async def on_iteration(self, record: Record, state: StopperState) -> None:
         if (feed := self._slot.current) is None:
             return
-        number, totals = record.iteration_number, facts.totals(state)
-        own = facts.iteration(record)
-        if "iteration" in self._events:
-            feed.post("iteration", f"finished iteration {number:,}", totals, iteration=own)
-        if "new_best" in self._events and record.accepted:
-            feed.post("new_best", f"improved at iteration {number:,}", totals, iteration=own)
+        number, own = record.iteration_number, facts.iteration(record)
+        if "iteration" in feed.events:
+            feed.post("iteration", f"finished iteration {number:,}", state, iteration=own)
+        if "new_best" in feed.events and record.accepted:
+            feed.post("new_best", f"improved at iteration {number:,}", state, iteration=own)
 
     def on_run_end(self, result: Result) -> None:
         if (feed := self._slot.empty(result)) is None:
             return
         deadline = time.monotonic() + self._flush_timeout
-        if feed.alerts is not None:
-            feed.alerts.close(self._flush_timeout / 4)
-        if "end" in self._events:
+        if feed.alerts:
+            feed.alerts.look_last(self._flush_timeout / 4)
+        if "end" in feed.events:
             # The event that matters most must not be lost behind a backlog or a request that hangs.
             feed.overtake_backlog(deadline - self._flush_timeout / 2 - time.monotonic())
             stop = facts.stop(result)
             why = ", ".join(stop["stopped_by"]) or stop["reason"]
             news = f"{'was interrupted' if result.interrupted else 'ended'} ({why})"
-            feed.post("end", news, facts.totals(result), stop=stop)
+            feed.post("end", news, result, stop=stop)
         feed.close(deadline)
+        if feed.alerts:
+            feed.alerts.close(_GIVE_BACK_SECONDS)
 
 
 class NamedWebhook(WebhookObserver):
-    """Post JSON to a URL as a run starts, improves, nears a limit and ends.
+    """Post JSON to a URL as a run starts, improves, nears a limit, runs out and ends.
 
     This is what the name `webhook` makes. Options that come with a name are already expanded.
     """
@@ -137,14 +158,18 @@ class NamedWebhook(WebhookObserver):
     _expands_variables = False
 
 
+def _limits_spend(leaf: NamedStopper) -> bool:
+    return not leaf.needs.isdisjoint({"tokens", "cost"})
+
+
 class _Feed:
     """One run's events."""
 
     def __init__(
-        self, kind: str, name: str | None, format: Format, new_outbox: Callable[[], Outbox]
+        self, kind: str, name: str | None, events: Collection[str], new_outbox: Callable[[], Outbox]
     ) -> None:
         self.alerts: Alerts | None = None
-        self._format = format
+        self.events = events
         self._lock = threading.Lock()
         self._run = {"id": uuid.uuid4().hex, "kind": kind, "name": name}
         self._subject = name or f"The {kind}"
@@ -152,7 +177,10 @@ class _Feed:
         self._outboxes = [new_outbox()]
         self._posted = 0
 
-    def post(self, event: str, news: str, totals: Facts, **details: Facts) -> None:
+    def post(
+        self, event: _Event, news: str, moment: StopperState | Result, **details: Facts
+    ) -> Delivery:
+        totals = facts.totals(moment)
         best = "" if totals["best_score"] is None else f" Best score: {totals['best_score']:g}."
         with self._lock:  # Warnings come from another thread.
             self._posted += 1
@@ -165,12 +193,14 @@ class _Feed:
                 "totals": totals,
                 **details,
             }
-            self._outboxes[-1].put(body_of(message, self._format))
+            return self._outboxes[-1].put(message)
 
     def overtake_backlog(self, seconds: float) -> None:
         """Give the backlog this much of a start. Later events do not queue behind it."""
-        self._outboxes[-1].drain(seconds)
-        self._outboxes.append(self._new_outbox())
+        backlog = self._outboxes[-1]
+        backlog.drain(seconds, or_until_throttled=True)
+        if not backlog.is_throttled:  # Or else two senders would compete for one turn.
+            self._outboxes.append(self._new_outbox())
 
     def close(self, deadline: float) -> None:
         for outbox in self._outboxes:
