@@ -16,7 +16,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 PLUGINS = sorted(file.parent.name for file in Path("plugins").glob("*/pyproject.toml"))
 BUILT_IN = ["limits", "scores", "system"]
 CORE_TESTS = [f"tests/{name}" for name in ("core", *BUILT_IN)]
-STANDARD = [*BUILT_IN, "calls", "cli", "exec", "meter"]
+STANDARD = [*BUILT_IN, "budgets", "calls", "cli", "exec", "meter"]
 """What the root distribution installs. A session that needs the llm plugin adds it."""
 FRAMEWORKS_PYTHON = "3.12"
 """gepa-adk and ai-query run on nothing older."""

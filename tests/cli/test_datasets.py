@@ -163,7 +163,7 @@ def test_a_set_with_no_header_is_noticed_beside_one_that_has(cli, project):
 def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch, extra, library, reader):
     monkeypatch.setitem(sys.modules, library, None)
     monkeypatch.delitem(sys.modules, f"gepa_stoppers_cli._input.{reader}", raising=False)
-    advice = rf'needs {library}: pip install "gepa-stoppers\[{extra}\]"'
+    advice = rf"needs {library}, from the {extra} extra: .* install .*\[{extra}\]"
     with pytest.raises(ConfigurationError, match=advice):
         load(tmp_path, f"data.{extra}", "")
 

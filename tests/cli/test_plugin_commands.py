@@ -49,13 +49,6 @@ def test_a_broken_command_hurts_only_itself(cli):
     assert "could not be loaded" in cli("--help").out
 
 
-def test_a_command_of_an_extra_that_is_missing_says_what_to_install(cli, monkeypatch):
-    monkeypatch.setenv("GEPA_STOPPERS_DISABLE", "gepa-stoppers-redis")
-    outcome = cli("budget", "show")
-    assert outcome.status == 2
-    assert 'pip install "gepa-stoppers[redis]"' in outcome.err
-
-
 def test_a_name_that_two_plugins_claim_is_an_error_until_one_is_disabled(cli, install, monkeypatch):
     install("rival", "[gepa_stoppers.commands]\ngreet = greeter:missing\n")
     status, out, err = cli("greet", "you")

@@ -192,7 +192,7 @@ def test_a_task_that_needs_the_llm_plugin_says_which_extra_has_it(cli, project, 
     project.append("task.py", "import gepa_stoppers_llm")
     outcome = cli("run", project.file, f"--set=task.use={use}")
     assert outcome.status == 2
-    assert 'needs the llm extra: pip install "gepa-stoppers[llm]"' in outcome.err
+    assert "needs the llm extra: " in outcome.err
 
 
 def test_the_demo_needs_no_llm_plugin(cli, monkeypatch):

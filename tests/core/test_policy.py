@@ -73,7 +73,7 @@ def test_durations(text, seconds):
     ("policy", "message"),
     [
         ({"timeuot": 1}, r"stop\.timeuot: .*Did you mean 'timeout'"),
-        ("zzzzzz", "pip install gepa-stoppers"),
+        ("zzzzzz", "Others come with the extras"),
         ("policy.toml", "give load_policy"),
         ({"timeout": {"second": 1}}, "unknown option 'second'. Did you mean 'seconds'"),
         ({"timeout": {"seconds": 1, "timeout_seconds": 2}}, "given twice"),

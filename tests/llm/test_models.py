@@ -60,7 +60,7 @@ def test_a_model_does_not_show_its_key():
 def test_a_missing_sdk_names_the_extra(server, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic_ai.providers.openai", None)
 
-    with pytest.raises(ConfigurationError, match=r'pip install "gepa-stoppers\[openai\]"'):
+    with pytest.raises(ConfigurationError, match=r"the openai extra: .* install .*\[openai\]"):
         ask(server.model())
 
 

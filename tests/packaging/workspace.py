@@ -28,4 +28,4 @@ def relative_links(markdown):
 
 PLUGINS = sorted(file.parent.name for file in ROOT.glob("plugins/*/pyproject.toml"))
 MEMBERS = {"core": ROOT / "core", **{name: ROOT / "plugins" / name for name in PLUGINS}}
-STANDARD = {"calls", "cli", "core", "exec", "limits", "meter", "scores", "system"}
+STANDARD = {"budgets", "calls", "cli", "core", "exec", "limits", "meter", "scores", "system"}

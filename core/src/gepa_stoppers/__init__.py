@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ._calls import CallRecord, CallRefused, CallRequest, ToolCall, ToolResult, ToolStep
 from ._errors import ConfigurationError, EvolutionError, JournalError, StopperError
 from ._hookspecs import hookimpl
+from ._install import how_to_install
 from ._journal.stop_request import request_stop
 from ._json import fingerprint
 from ._policy.builder import build_policy
@@ -152,6 +153,7 @@ __all__ = [
     "fingerprint",
     "hookimpl",
     "house_limits",
+    "how_to_install",
     "list_plugins",
     "load_entry_point",
     "load_policy",

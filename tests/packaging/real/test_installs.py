@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+import subprocess
 import sys
 
 import pytest
@@ -30,6 +32,7 @@ def test_the_readmes_demo_command_works_in_a_clone_and_leaves_it_clean(clone):
     run("sh", "-c", readme_command(" demo"), cwd=clone)
     assert_the_demo_learned(clone / ".venv/bin/gepa-stoppers", cwd=clone)
     assert run("git", "status", "--porcelain", cwd=clone) == ""
+    assert_the_hint_brings_redis(clone / ".venv/bin/gepa-stoppers", clone.parent)
 
 
 def test_limiting_a_script_needs_no_pydantic_ai(clone, tmp_path, monkeypatch):
@@ -60,6 +63,8 @@ def test_the_demo_runs_after_an_install_from_a_git_url(repository, tmp_path, ins
     environment.install(f"git+{repository.as_uri()}")
     assert environment.members() == STANDARD
     assert_the_demo_learns(environment.bin / "gepa-stoppers", cwd=tmp_path)
+    if installer == "uv":
+        assert_the_hint_brings_redis(environment.bin / "gepa-stoppers", tmp_path)
 
 
 @each_installer
@@ -70,11 +75,23 @@ def test_the_demo_runs_after_an_install_from_built_wheels(wheels, tmp_path, inst
     assert_the_demo_learns(environment.bin / "gepa-stoppers", cwd=tmp_path)
 
 
-def test_uv_tool_install_gives_the_command(repository, tmp_path):
+def assert_the_hint_brings_redis(program, cwd, **variables):
+    (cwd / "policy.toml").write_text('stop.budget = { name = "a", url = "unix:///no.sock" }')
+    refused = subprocess.run(
+        [program, "check", "policy.toml"], cwd=cwd, capture_output=True, text=True, check=False
+    )
+    [command] = re.findall(r"needs the redis extra: (.+')", refused.stderr)
+    run(*shlex.split(command), cwd=cwd, **variables)
+    assert "redis_flag" in run(program, "list", cwd=cwd)
+
+
+def test_uv_tool_install_gives_the_command_and_a_hint_keeps_its_extras(repository, tmp_path):
     folders = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
-    url = f"git+{repository.as_uri()}"
-    run("uv", "tool", "install", "--python", sys.executable, url, cwd=tmp_path, **folders)
-    assert_the_demo_learns(tmp_path / "bin/gepa-stoppers", cwd=tmp_path)
+    source = f"gepa-stoppers[k8s] @ git+{repository.as_uri()}"
+    run("uv", "tool", "install", "--python", sys.executable, source, cwd=tmp_path, **folders)
+    assert_the_demo_learns(program := tmp_path / "bin/gepa-stoppers", cwd=tmp_path)
+    assert_the_hint_brings_redis(program, tmp_path, **folders)
+    assert "k8s_job" in run(program, "list", cwd=tmp_path)
 
 
 @each_installer

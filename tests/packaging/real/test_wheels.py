@@ -66,8 +66,9 @@ def test_a_wheel_and_its_sdist_carry_the_licence_and_a_description_for_an_index(
 @pytest.mark.parametrize("name", PLUGINS)
 def test_a_plugin_loads_with_only_what_it_declares(wheels, tmp_path, name):
     environment = Environment(tmp_path)
-    environment.install(*wheels.arguments(f"gepa-stoppers-{name}"))
     groups = read_pyproject(MEMBERS[name])["project"].get("entry-points", {})
+    hosts = ["gepa-stoppers-cli"] if "gepa_stoppers.commands" in groups else []
+    environment.install(*wheels.arguments(f"gepa-stoppers-{name}", *hosts))
     declared = [each for points in groups.values() for each in points]
     assert sorted(environment.evaluate(LOAD_EVERYTHING.format(name=name))) == sorted(declared)
 

@@ -117,7 +117,7 @@ class Registry:
             return "To read a policy from a file, give load_policy(path)."
         hint = suggest(name, {plugin.name for plugin in self.available if plugin.kind == kind})
         if hint.startswith("Available"):
-            hint += " Built-in ones come with `pip install gepa-stoppers`, or one of its extras."
+            hint += " Others come with the extras of gepa-stoppers, which its README lists."
         return hint
 
     def _add_always_on(self, name: str, distribution: str, load: Callable[[], object]) -> None:

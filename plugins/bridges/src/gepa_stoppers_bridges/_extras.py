@@ -3,6 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gepa_stoppers import how_to_install
+
 
 @contextmanager
 def needs_extra(extra: str, *, python: str = "") -> Iterator[None]:
@@ -11,7 +13,5 @@ def needs_extra(extra: str, *, python: str = "") -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         where = f", on Python {python} or later" if python else ""
-        raise ModuleNotFoundError(
-            f"{error}. Install it with: pip install 'gepa-stoppers-bridges[{extra}]'{where}",
-            name=error.name,
-        ) from error
+        advice = how_to_install(extra, of="gepa-stoppers-bridges")
+        raise ModuleNotFoundError(f"{error}. It needs {advice}{where}", name=error.name) from error

@@ -8,7 +8,6 @@ import typer
 from typer.core import TyperGroup
 
 _GROUP = "commands"
-_IN_EXTRAS = {"budget": "redis"}
 
 
 class WithPlugins(TyperGroup):
@@ -29,8 +28,6 @@ class WithPlugins(TyperGroup):
                 _note(f"Warning: {cmd_name} is built in, so the one from {sources} is not used.")
             return command
         if not sources:
-            if cmd_name in _IN_EXTRAS:
-                ctx.fail(f'{cmd_name} needs: pip install "gepa-stoppers[{_IN_EXTRAS[cmd_name]}]"')
             return None
         try:
             command = typer.main.get_command(load_entry_point(_GROUP, cmd_name))

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic_ai import models
 from pydantic_ai.exceptions import UserError
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, how_to_install
 
 from ._models import Model
 from ._sdk_retries import provider_factory
@@ -39,8 +39,8 @@ def connect(model: Model) -> models.Model:
         return models.infer_model(name, provider_factory(name, options))
     except ImportError as error:
         extra = next((extra for extra in _EXTRAS if name.startswith(extra)), None)
-        advice = f'pip install "gepa-stoppers[{extra}]"' if extra else error
-        raise ConfigurationError(f"{name} needs its provider's package: {advice}") from None
+        advice = f", from {how_to_install(extra)}" if extra else f": {error}"
+        raise ConfigurationError(f"{name} needs its provider's package{advice}") from None
     except (UserError, TypeError, ValueError) as error:
         hint = "" if ":" in name else ' Write it as "provider:model".'
         raise ConfigurationError(f"model {name}: {error}{hint}") from None

@@ -26,7 +26,7 @@ _PLUGIN_FILES = {
 }
 # The groups of a policy, and the project's own distributions, which this one would replace.
 _RESERVED = {"any", "all", "bridges", "cli", "core", "k8s", "limits", "llm", "redis"}
-_RESERVED |= {"calls", "exec", "meter", "scores", "system", "telemetry"}
+_RESERVED |= {"budgets", "calls", "exec", "meter", "scores", "system", "telemetry"}
 
 
 def demo(folder: Path) -> Status:

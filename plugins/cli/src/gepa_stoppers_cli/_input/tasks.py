@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, how_to_install
 
 from .._exit import locate
 from .names import suggest
@@ -115,7 +115,7 @@ def _blaming(what: object, file: str | None) -> Iterator[None]:
 
 
 def _to_install(module: str) -> str:
-    advice = f'the {_EXTRAS[module]} extra: pip install "gepa-stoppers[{_EXTRAS[module]}]"'
+    advice = how_to_install(_EXTRAS[module])
     if _EXTRAS[module] == "llm":
         advice += ". The extras openai, anthropic and google have it too, with a provider's client."
     return advice

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import math
 import uuid
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
 
-from gepa_stoppers import Usage
+from gepa_stoppers import ConfigurationError, Usage
 
-from ._scripts import METERS, script
-from ._server import OUTAGE_ERRORS, RETRY_SECONDS, Server, Unavailable
+from ._books import METERS, Books
+from ._workers import RETRY_SECONDS, Unavailable, finished
 
 NOTHING = Usage()
+OUTAGE_ERRORS = (Unavailable, ConfigurationError)
+"""Once a run has begun, a withdrawn password or a damaged file is an outage like any other."""
 _ROUNDING = 1e-12
+_SHARE_SECONDS = 7 * 24 * 3600
+"""How long a store remembers what it has counted for a run that is silent."""
+_LATE_SECONDS = 3600
+"""Longer than a network keeps trying to deliver a request."""
 
 
 class Balance(NamedTuple):
@@ -35,7 +44,7 @@ class Balance(NamedTuple):
 
 
 class _Own(NamedTuple):
-    """What this run tells Redis of itself."""
+    """What this run tells the store of itself."""
 
     spent: Usage = NOTHING
     estimated: Usage = NOTHING
@@ -52,7 +61,7 @@ class _Own(NamedTuple):
 
 
 class _Snapshot(NamedTuple):
-    """What Redis last said, and what this run had then. One value, as any thread may read it."""
+    """What the store last said, and what this run had then. One value, for any thread."""
 
     balances: Mapping[str, Balance] = {}
     period: str | None = None
@@ -77,17 +86,19 @@ class _Snapshot(NamedTuple):
 
 @dataclass
 class Terms:
-    name: str
     limits: dict[str, float]
+    period: str | None
     lease: float
-    labels: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str]
 
 
 class Account:
-    """Redis is always sent this run's whole spending, so no request has to arrive just once."""
+    """The store is always sent this run's whole spending, so no request has to arrive just once."""
 
-    def __init__(self, server: Server, terms: Terms) -> None:
+    def __init__(self, books: Books, terms: Terms) -> None:
         self.terms = terms
+        self.has_stored_limit = False
+        self.agrees_on_period = True
         self.may_fit = False
         """Whether the last claim, if it was refused, only lacked what other runs hold or want."""
         self.is_waiting = False
@@ -96,8 +107,9 @@ class Account:
         """For the next claim: whether the budget has stood still for so long that it may pass."""
         self._own = _Own()
         self._snapshot = _Snapshot()
-        self._has_stored_limit = self._is_in_line = self._is_leaving = False
-        self._server = server
+        self._has_share = self._may_arrive_late = False
+        self._last_request: Future[Any] | None = None
+        self._books = books
         self._id = uuid.uuid4().hex
         self._numbers = itertools.count(1)
         self._unanswered = False
@@ -115,7 +127,7 @@ class Account:
 
     @property
     def balances(self) -> dict[str, Balance]:
-        """Those that are limited, as Redis last had them, with what this run has done since."""
+        """Those that are limited, as the store last had them, and what this run has done since."""
         snapshot, limits = self._snapshot, self.terms.limits
         untouched = {name: Balance(limit, 0, 0, 0, limit) for name, limit in limits.items()}
         known = snapshot._replace(balances={**untouched, **snapshot.balances}).as_of(self._own)
@@ -141,13 +153,17 @@ class Account:
     def note_calls(self, count: int, estimated: Usage, spare: Usage) -> None:
         self._update(calls=count, estimated=Usage(0, estimated.tokens, estimated.cost), spare=spare)
 
-    def leave(self) -> None:
-        """Give up any place in line. Work that was abandoned counts as it would after a kill."""
-        own = self._own
+    async def close(self) -> None:
+        """Report the rest, and leave nothing of this run in the store but what it spent."""
+        own = self._own  # Work that was abandoned counts as it would after a kill.
         lost = own.reserved + -_within(own.spare, own.reserved)
         self._own = _Own(spent=own.spent + lost, estimated=own.estimated + lost)
-        self._is_leaving = True
-        self._unanswered |= self._is_in_line
+        if not self._has_share and self._own == _Own():
+            return
+        await self.catch_up()
+        # Without the share, a request that arrives late would be counted again.
+        with contextlib.suppress(*OUTAGE_ERRORS):  # What is left then expires.
+            await self._send("leave", keep_share=_LATE_SECONDS if self._may_arrive_late else 0)
 
     async def keep_up(self) -> None:
         """Report each change as it comes, and often enough to keep the lease, until cancelled."""
@@ -159,7 +175,7 @@ class Account:
             await self.catch_up()
 
     async def catch_up(self) -> None:
-        """Report until Redis has confirmed everything, however long that takes."""
+        """Report until the store has confirmed everything, however long that takes."""
         while self._unanswered or self._snapshot.own != self._own:
             try:
                 await self.report()
@@ -186,23 +202,39 @@ class Account:
         seems_alone = self._own.calls == 1 and not self.elsewhere.evaluations
         async with self._one_at_a_time:
             own = self._own
-            command = self._command(own, usage, checked, seems_alone)
+            self._has_share |= checked is not None or own != _Own()
             self._unanswered = True
-            reply = json.loads(await self._server.send(*command))
+            reply = await self._send("claim", **self._request(own, usage, checked, seems_alone))
             self._unanswered = False
-            self._has_stored_limit |= reply["has_stored"]
-            self._is_in_line = reply["is_in_line"]
+            self.agrees_on_period = reply["agrees"]
+            self.has_stored_limit |= reply["has_stored"]
             self._snapshot = _read_snapshot(reply, own)
-            if checked is not None and self._has_stored_limit and not reply["has_stored"]:
-                raise Unavailable(f"{self._server.label}: the limit of {self.terms.name!r} is gone")
-            if reply["fits"]:  # Redis has counted it already.
+            if checked is not None and self.has_stored_limit and not reply["has_stored"]:
+                name, store = self._books.name, self._books.store
+                raise Unavailable(f"{store.label}: the limit of {name!r} is gone")
+            if reply["fits"]:  # The store has counted it already.
                 self._own = self._own.granted(usage)
                 self._snapshot = self._snapshot.as_of(own.granted(usage))
             return reply["fits"], reply["may_fit"]
 
-    def _command(
+    async def _send(self, rule: str, **request: object) -> Any:
+        """Requests go one after another, even when a stop has cut off the wait for one."""
+        if self._last_request and not self._last_request.done():
+            await finished(self._last_request)
+        self._last_request = self._books.store.workers.submit(partial(self._apply, rule, request))
+        await finished(self._last_request)
+        return self._last_request.result()
+
+    def _apply(self, rule: str, request: dict[str, object]) -> Any:
+        try:
+            return self._books.apply(rule, self._id, **request)
+        except Unavailable:
+            self._may_arrive_late = True
+            raise
+
+    def _request(
         self, own: _Own, usage: Usage, checked: Collection[str] | None, seems_alone: bool
-    ) -> tuple[str, ...]:
+    ) -> dict[str, object]:
         terms, spare = self.terms, _within(own.spare, own.reserved)
         meters = {
             name: {
@@ -216,22 +248,21 @@ class Account:
             }
             for name in METERS
         }
-        return script(
-            "claim",
-            terms.name,
-            id=self._id,
-            number=next(self._numbers),
-            meters=meters,
-            calls=own.calls,
-            labels=json.dumps(terms.labels, sort_keys=True),
-            lease=math.ceil(terms.lease),
-            is_claim=checked is not None,
-            is_waiting=self.is_waiting,
-            is_stalled=self.is_stalled,
-            is_leaving=self._is_leaving,
-            seems_alone=seems_alone,
-            expects_stored=self._has_stored_limit,
-        )
+        period = {"period": terms.period} if terms.period else {}
+        return {
+            "number": next(self._numbers),
+            "meters": meters,
+            "calls": own.calls,
+            "labels": json.dumps(terms.labels, sort_keys=True),
+            "terms": json.dumps({"limit": terms.limits, **period}),
+            "lease": math.ceil(terms.lease),
+            "keep_share": _SHARE_SECONDS if self._has_share else 0,
+            "is_claim": checked is not None,
+            "is_waiting": self.is_waiting,
+            "is_stalled": self.is_stalled,
+            "seems_alone": seems_alone,
+            "expects_stored": self.has_stored_limit,
+        }
 
 
 def _read_snapshot(reply: dict[str, Any], own: _Own) -> _Snapshot:

@@ -2,7 +2,7 @@
 --
 -- A run sends all that it has ever spent, and its share says how much of that is already counted.
 -- So a request may be repeated or lost, and the next one still leaves the right totals.
-local id, share = request.id, key('share', request.id)
+local id, share = request.id, keys[4]
 
 -- The run gave up waiting for this request, and a later one has overtaken it.
 if request.number < read(share, 'request') then
@@ -10,17 +10,18 @@ if request.number < read(share, 'request') then
 end
 
 -- This comes first, since a full server refuses only a script's first write.
-redis.call('HSET', share, 'request', request.number)
-redis.call('EXPIRE', share, 7 * DAY)
+store.set(share, 'request', text(request.number))
 
 local holders, period = open()
 local line = live_line()
 local before = holders[id] or {reserved = {}}
 holders[id] = nil
 
-local has_stored = false
-for _, meter in ipairs(METERS) do
-  has_stored = has_stored or read(stored, meter) > 0
+-- A run that asks for another period than the budget's may not spend, and is told so by the reply.
+local own_period = json.decode(request.terms).period
+local agrees = own_period == period or (has_stored and not own_period)
+if agrees then
+  store.set(details, 'terms', request.terms)
 end
 
 local function take_note(note)
@@ -34,7 +35,7 @@ local function count(meter, own)
   local news = own.spent - read(share, meter) - take_note('lapsed ' .. id .. meter)
   add(budget, meter, news + own.reserved - tonumber(before.reserved[meter] or 0))
   add(details, meter .. ' ' .. request.labels, news)
-  redis.call('HSET', share, meter, text(own.spent))
+  store.set(share, meter, text(own.spent))
 
   local estimated = tonumber(text(own.estimated)) - read(share, 'estimated ' .. meter)
   add(share, 'estimated ' .. meter, estimated)
@@ -44,7 +45,7 @@ end
 local counted, limits = {}, {}
 for _, meter in ipairs(METERS) do
   local own = request.meters[meter]
-  local team_limit = tonumber(redis.call('HGET', stored, meter)) or math.huge
+  local team_limit = stored[meter] and tonumber(stored[meter]) or math.huge
   local limit = math.min(own.limit or math.huge, team_limit)
   limits[meter] = limit < math.huge and limit or nil
   if has_stored or own.limit then
@@ -76,7 +77,7 @@ end
 -- Those in line may be waiting for this run's reservations, which cannot end until its claim is met.
 local holds_room = request.meters.tokens.reserved + request.meters.cost.reserved > 0
 local goes_first = request.is_waiting and holds_room
--- A holder may also be waiting for this run in a way that Redis cannot see. So at a standstill a run
+-- A holder may also be waiting for this run in a way that the store cannot see. So at a standstill a run
 -- may pass a first that does not fit. Only one at a time, or slow calls could keep that out for ever.
 local passes = false
 if request.is_stalled and not is_anyone_passing and position(line, id) > 1 then
@@ -88,9 +89,9 @@ end
 -- A call that was sized as if it were alone is sized again before it takes most of the room.
 local is_misinformed = request.seems_alone and calls_elsewhere > 0
 
--- A limit that Redis has lost must not read as no limit.
-local fits = request.is_claim and (has_stored or not request.expects_stored)
-local may_fit, is_worth_a_place, wants, balances = true, request.is_claim, {}, {}
+-- A limit that the store has lost must not read as no limit.
+local fits = request.is_claim and agrees and (has_stored or not request.expects_stored)
+local may_fit, is_worth_a_place, wants, balances = true, request.is_claim and agrees, {}, {}
 for meter, limit in pairs(limits) do
   local own, total = request.meters[meter], read(budget, meter)
   local all_reserved = reserved(holders, meter) + own.reserved
@@ -121,7 +122,7 @@ for meter, limit in pairs(limits) do
 end
 
 -- A claim that can never fit leaves the line as it is, since its call may ask again for less.
-if request.is_leaving or (fits and next(wants)) then
+if fits and next(wants) then
   leave_line(line, id)
 elseif is_worth_a_place and next(wants) then
   keep_place(line, {id = id, wants = wants, calls = request.calls}, goes_first)
@@ -148,19 +149,21 @@ for meter, own in pairs(counted) do
 end
 save(holders)
 if holders[id] then
-  renew(key('lease', id), request.lease)
+  renew(lease_of(id), request.lease)
 end
+store.expire(share, request.keep_share)
+forget_if_empty()
 
 local elsewhere = {calls = calls_elsewhere}
 for _, meter in ipairs({'tokens', 'cost'}) do
   elsewhere[meter] = text(reserved(ending, meter) + wanted_ahead(line, id, meter))
 end
-return cjson.encode({
+return {
   fits = fits,
   may_fit = may_fit,
-  is_in_line = position(line, id) <= #line,
   meters = balances,
   elsewhere = elsewhere,
   has_stored = has_stored,
-  period = period,
-})
+  period = period or false,
+  agrees = agrees,
+}

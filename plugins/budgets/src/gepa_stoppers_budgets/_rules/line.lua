@@ -5,13 +5,13 @@
 local PLACE_SECONDS = 2
 
 local function place_lease(id)
-  return key('lease', id .. ':line')
+  return lease_of(id .. ':line')
 end
 
 local function live_line()
   local line = {}
-  for _, place in ipairs(cjson.decode(redis.call('HGET', details, 'line') or '{}')) do
-    if redis.call('HGET', place_lease(place.id), 'alive') then
+  for _, place in ipairs(json.decode(store.get(details, 'line') or '{}')) do
+    if is_alive(place_lease(place.id)) then
       table.insert(line, place)
     end
   end
@@ -19,8 +19,8 @@ local function live_line()
 end
 
 local function save_line(line)
-  if next(line) or redis.call('HGET', details, 'line') then
-    redis.call('HSET', details, 'line', cjson.encode(line))
+  if next(line) or store.get(details, 'line') then
+    store.set(details, 'line', json.encode(line))
   end
 end
 

@@ -1,5 +1,6 @@
 -- Counts this period from zero again.
 local holders = open()
-redis.call('DEL', budget, details)
+store.delete(budget)
+store.delete(details)
 carry_over(holders)
-open()
+return true

@@ -7,16 +7,20 @@ import typer
 from gepa_stoppers_cli.commands import exit_with
 
 app = typer.Typer(
-    help="Store a team's limit in Redis, and see who has spent it.",
+    help="Store a budget's limit, and see who has spent it.",
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
 )
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="As `redis_budget` names it.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="As the `budget` stopper names it.")]
 Url = Annotated[
-    str | None, typer.Option("--url", metavar="URL", help="The server. By default, $REDIS_URL.")
+    str | None,
+    typer.Option(
+        "--url", metavar="URL", help="The store. By default $REDIS_URL, or the local file."
+    ),
 ]
+Local = Annotated[bool, typer.Option("--local", help="Use the local file, whatever $REDIS_URL is.")]
 
 
 @app.command("set")
@@ -26,15 +30,16 @@ def set_(
     tokens: Annotated[str | None, typer.Option(metavar="N")] = None,
     evaluations: Annotated[str | None, typer.Option(metavar="N")] = None,
     period: Annotated[
-        str | None, typer.Option(metavar="day|week|month", help="In UTC, by the server's clock.")
+        str | None, typer.Option(metavar="hour|day|week|month", help="In UTC.")
     ] = None,
     url: Url = None,
+    local: Local = False,
 ) -> None:
     """Store a limit that no run can raise. What is not given stays, and `none` removes it."""
     from . import _budget_command as budgets
 
     given = {"cost": cost, "tokens": tokens, "evaluations": evaluations, "period": period}
-    exit_with(budgets.set_limit, name, given, url)
+    exit_with(budgets.set_limit, name, given, url, local)
 
 
 @app.command()
@@ -44,16 +49,25 @@ def show(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     url: Url = None,
+    local: Local = False,
 ) -> None:
     """List the budgets, or show who has spent one in this period and the last."""
     from . import _budget_command as budgets
 
-    exit_with(budgets.show, name, as_json, url)
+    exit_with(budgets.show, name, as_json, url, local)
 
 
 @app.command()
-def reset(name: Name, url: Url = None) -> None:
+def reset(
+    name: Name,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="LABEL=VALUE", help="Of a budget with `per`, reset just this part."),
+    ] = None,
+    url: Url = None,
+    local: Local = False,
+) -> None:
     """Count this period from zero again. The limit stays."""
     from . import _budget_command as budgets
 
-    exit_with(budgets.reset, name, url)
+    exit_with(budgets.reset, name, only, url, local)
