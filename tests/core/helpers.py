@@ -71,7 +71,9 @@ class Spy(Stopper):
 
 
 async def evolved(task=None, **settings):
-    return await evolve(task or Ladder(), TRAIN, VAL, config=EvolutionConfig(**settings))
+    """By the gepa search, whose every step a test can foresee."""
+    config = EvolutionConfig(**{"search": "gepa"} | settings)
+    return await evolve(task or Ladder(), TRAIN, VAL, config=config)
 
 
 def evolved_sync(task=None, **settings):

@@ -72,7 +72,9 @@ def learn(component, candidate, trials):
 
 
 async def evolved(evaluate, executor, examples=WORDS, **settings):
-    config = EvolutionConfig(**{"max_iterations": 6, "executor": executor, **settings})
+    config = EvolutionConfig(
+        search="gepa", **{"max_iterations": 6, "executor": executor, **settings}
+    )
     return await evolve(Task({"text": "trees:"}, evaluate, learn), examples, config=config)
 
 

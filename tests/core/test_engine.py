@@ -90,6 +90,7 @@ async def test_a_slow_reflection_is_skipped(style):
 @pytest.mark.parametrize("where", ["config", "task"])
 async def test_a_perfect_minibatch_skips_reflection(where):
     task = Ladder(seed="1000")
+    task.evaluate = lambda _, example: float(example in TRAIN)
     task.perfect_score = 1.0 if where == "task" else None
     result = await evolved(task, max_iterations=2, perfect_score=None if where == "task" else 1)
     assert [(r.skip_reason, r.score) for r in result.iteration_history] == [
@@ -232,7 +233,7 @@ async def test_a_merge_that_is_worse_on_a_sample_is_not_validated():
 
 async def test_a_run_that_can_make_no_progress_ends_and_says_so():
     task = Task({"level": "1"}, Ladder().evaluate, lambda *_: "1")
-    result = await evolved(task, max_iterations=10**9, stop_callbacks={"max_evaluations": 1000})
+    result = await evolved(task, patience=0, stop_callbacks={"max_evaluations": 1000})
     assert names(result) == ["no_progress"]
     assert "nothing new to evaluate" in result.explanation
 

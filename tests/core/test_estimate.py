@@ -62,7 +62,9 @@ def test_the_ranges_allow_for_minibatches_that_are_perfect(search):
 
 
 def test_it_names_the_limit_that_comes_first_and_those_that_it_cannot_place():
-    config = EvolutionConfig(stop_callbacks={"max_cost": 20, "timeout": "1h"})
+    config = EvolutionConfig(
+        search="gepa", max_iterations=50, stop_callbacks={"max_cost": 20, "timeout": "1h"}
+    )
     priced, unpriced = (estimate(task, *SETS, config=config) for task in (Priced(), Skills()))
     assert (priced.first_limits, priced.not_estimated) == (("max_iterations",), ("timeout",))
     assert (priced.baseline_evaluations, priced.iteration_evaluations) == (30, (3, 36))
@@ -80,7 +82,7 @@ def test_it_names_the_limit_that_comes_first_and_those_that_it_cannot_place():
     ],
 )
 def test_a_small_budget_is_told_what_would_do(limit, enough, caplog):
-    config = EvolutionConfig(stop_callbacks=limit)
+    config = EvolutionConfig(search="gepa", stop_callbacks=limit)
     [warning] = estimate(Priced(), *SETS, config=config).warnings
     assert (
         warning
@@ -92,7 +94,7 @@ def test_a_small_budget_is_told_what_would_do(limit, enough, caplog):
 
 
 def test_for_a_resumed_run_it_is_of_the_rest(tmp_path):
-    config = EvolutionConfig(max_iterations=4, run_dir=tmp_path)
+    config = EvolutionConfig(search="gepa", max_iterations=4, run_dir=tmp_path)
     run_sync(evolve(Skills(), *SETS, testset=TEST, config=config))
     journal = (tmp_path / "journal.jsonl").read_bytes()
     config.max_iterations = 10

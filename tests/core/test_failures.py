@@ -127,7 +127,7 @@ async def test_one_row_that_always_fails_is_no_outage():
 
 
 async def test_perfect_minibatches_do_not_hide_a_proposer_that_always_fails():
-    task = Task({"a": ""}, lambda c, example: example != TRAIN[0], lambda *_: 1 / 0)
+    task = Task({"a": ""}, lambda c, example: example in TRAIN[1:], lambda *_: 1 / 0)
     with pytest.raises(EvolutionError, match="ZeroDivisionError"):
         await evolved(task, perfect_score=1, reflection_minibatch_size=2)
 

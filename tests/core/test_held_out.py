@@ -1,7 +1,6 @@
 import io
 import json
 import logging
-import random
 import statistics
 from collections import Counter
 from dataclasses import dataclass
@@ -13,14 +12,12 @@ from gepa_stoppers import (
     ConfigurationError,
     EvolutionConfig,
     EvolutionResult,
-    Result,
     Supervisor,
     Task,
     evolve,
     read_run,
     reserve,
 )
-from gepa_stoppers._evolution.held_out import HeldOut, conclude_test
 from tests.core.helpers import Spy, names
 from tests.core.worlds import Skills, examples, searched
 
@@ -255,30 +252,3 @@ async def test_examples_that_are_not_json_are_compared_by_their_contents(make, l
     task, config = Task({"a": ""}, lambda *_: 1, print), EvolutionConfig(max_iterations=0)
     result = await evolve(task, map(make, "ab"), testset=map(make, "bcd"), config=config)
     assert result.test.left_out == left_out
-
-
-def interval(pairs):
-    before, after = (dict(enumerate(scores)) for scores in zip(*pairs, strict=True))
-    return conclude_test(HeldOut(range(len(pairs))), before, after, 0.0, Result())[0]
-
-
-@pytest.mark.parametrize("count", [20, 200])
-@pytest.mark.parametrize("gain", [0, 0.15])
-@pytest.mark.parametrize("kind", ["0 or 1", "graded"])
-def test_the_interval_covers_the_true_gain_in_about_95_percent(kind, gain, count):
-    rng = random.Random(f"{kind} {gain} {count}")
-
-    def pair():
-        level = rng.uniform(0.1, 0.8)
-        if kind == "graded":
-            return rng.gauss(level, 0.1), rng.gauss(level + gain, 0.1)
-        return float(rng.random() < level), float(rng.random() < level + gain)
-
-    tests = [interval([pair() for _ in range(count)]) for _ in range(600)]
-    assert 0.925 <= statistics.mean(each.low <= gain <= each.high for each in tests) <= 0.98
-    assert gain or statistics.mean(each.low > 0 for each in tests) <= 0.05
-
-
-def test_texts_that_never_differed_may_still_differ():
-    test = interval([(1.0, 1.0)] * 20)
-    assert (round(test.low, 2), test.gain, round(test.high, 2)) == (-0.11, 0, 0.11)

@@ -164,7 +164,7 @@ def test_a_kill_during_a_long_call_keeps_its_time_and_its_reservation(tmp_path):
 
 
 def in_dir(run_dir, **settings):
-    return EvolutionConfig(run_dir=run_dir, **settings)
+    return EvolutionConfig(run_dir=run_dir, **{"search": "gepa"} | settings)
 
 
 @pytest.mark.parametrize(

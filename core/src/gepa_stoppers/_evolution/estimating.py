@@ -103,7 +103,7 @@ def estimate_of(job: Job, history: History, past: Past) -> Estimate:
     )
     if data.left_out:
         warnings.append(
-            f"{data.left_out:,} of the testset's inputs are also in the trainset or the valset, "
+            f"{data.left_out:,} of the testset's examples are also in the trainset or the valset, "
             f"so the test leaves them out and uses the other {len(data.test_rows):,}."
         )
     evaluations, cost = total("evaluations"), total("cost")

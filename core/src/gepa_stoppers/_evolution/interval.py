@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,12 +29,15 @@ def compare(
     """The gain of `after` over `before`, which are two texts' scores on the same examples.
 
     The interval allows for examples that the sample has missed, on which a text falls from the
-    highest score that was seen to 0, or rises from the lowest to `perfect_score`.
+    highest score that was seen to the bottom of the scale, or rises from the lowest to the top.
+    The scale is taken to run from 0, or the lowest score, to `perfect_score`.
     """
     if not before or len(before) != len(after):
         raise ConfigurationError("compare: give two lists of scores, for the same examples")
     scores = [*before, *after]
-    floor, ceiling = min(0, *scores), max(perfect_score or 0, *scores)
+    floor, ceiling = -_ceiling([-each for each in scores]), _ceiling(scores)
+    if perfect_score is not None and perfect_score >= max(scores):
+        ceiling = perfect_score
     if floor == ceiling:
         floor, ceiling = (-1, 0) if perfect_score == 0 else (0, 1)
     unit = max(-floor, ceiling)  # In this unit no difference can overflow.
@@ -44,6 +48,14 @@ def compare(
     high = -_lower_bound([-each for each in differences], -(rise or fall))
     gain = statistics.mean(after) - statistics.mean(before)
     return Gain(gain, min(gain, low * unit), max(gain, high * unit))
+
+
+def _ceiling(scores: list[float]) -> float:
+    """A guess. A top score that was reached only once is no sign that none is higher."""
+    top = max(0, *scores)
+    if scores.count(top) != 1:
+        return top
+    return min(2 * top, 1 if top <= 1 else sys.float_info.max)
 
 
 def _lower_bound(differences: list[float], worst: float) -> float:

@@ -82,7 +82,6 @@ class EvolutionResult(Result):
 
     original_score: float | None = None
     evolved_components: dict[str, str] = field(default_factory=dict)
-    original_components: dict[str, str] = field(default_factory=dict, repr=False)
     failed_evaluations: int = 0
     """Over the whole run, with the baseline and any iteration that was cut short."""
     last_failure: str | None = None
@@ -92,7 +91,9 @@ class EvolutionResult(Result):
     test_skipped: str | None = None
     """Why a run with a testset has no `test`."""
     examples: tuple[RecordedExample, ...] = field(default=(), repr=False, compare=False)
-    """The validation and test examples, unless `keep_examples` was off. Not in `to_dict`."""
+    """The validation and test examples, unless `keep_examples` was off."""
+    original_components: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """The seed. Like `examples`, it is left out of `to_dict`."""
 
     @property
     def improvement(self) -> float | None:
@@ -106,7 +107,8 @@ class EvolutionResult(Result):
 
     def show_diff(self, original_components: Mapping[str, str] | None = None) -> str:
         """A unified diff of each component, from the seed's text or the one that is given."""
-        originals = original_components or self.original_components
+        if not (originals := original_components or self.original_components):
+            raise ValueError("this result does not have its seed, so give original_components")
         return "\n".join(
             line
             for name, text in self.evolved_components.items()
@@ -128,7 +130,6 @@ class EvolutionResult(Result):
             "stop_reason": self.stop_reason.value,
             "stopped_by": [dict(vars(cause)) for cause in self.stopped_by],
             "evolved_components": dict(self.evolved_components),
-            "original_components": dict(self.original_components),
             "iteration_history": [
                 {**vars(record), "parent_ids": list(record.parent_ids)}
                 for record in self.iteration_history

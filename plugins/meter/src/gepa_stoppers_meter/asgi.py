@@ -1,0 +1,136 @@
+"""Middleware that makes each request of a web service a run of its own."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
+from functools import partial
+from typing import Any
+
+import anyio
+
+from gepa_stoppers import Result, StopReason, Supervisor, build_observers, build_policy
+
+from ._meter import meter
+
+__all__ = ["MeterMiddleware"]
+
+_Message = MutableMapping[str, Any]
+_Receive = Callable[[], Awaitable[_Message]]
+_Send = Callable[[_Message], Awaitable[None]]
+_App = Callable[[_Message, _Receive, _Send], Awaitable[None]]
+
+_HOLD_SECONDS = 2.0
+_TRY_AGAIN_LATER = 1013  # A WebSocket's close code.
+
+
+class MeterMiddleware:
+    """Counts the model calls of each request, its streamed body and its background tasks.
+
+    `policy` and `labels` may each be a function of the ASGI scope, sync or async. A policy function
+    that gives None leaves its request alone. The other options are those of `meter()`.
+    """
+
+    def __init__(
+        self,
+        app: _App,
+        policy: object,
+        *,
+        labels: Mapping[str, str] | Callable[[Any], Any] | None = None,
+        observers: object = None,
+        plugins: Iterable[object] = (),
+        **options: Any,
+    ) -> None:
+        self._app, self._policy, self._labels = app, policy, labels
+        self._observers, self._plugins = observers, list(plugins)
+        self._meter = meter(**options)  # One for all, so that what it learns of a server lasts.
+        build_observers(observers, plugins=self._plugins)  # A mistake shows now, not in a request.
+        if not _is_a_function(policy):
+            build_policy(policy, plugins=self._plugins)
+
+    async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
+        if scope["type"] == "lifespan" or (policy := await _of(scope, self._policy)) is None:
+            await self._app(scope, receive, send)
+            return
+        supervisor = Supervisor(
+            policy,
+            labels=await _of(scope, self._labels),
+            observers=self._observers,
+            plugins=self._plugins,
+            supplies=("tokens", "cost"),
+            kind="request",
+            counts_calls_as="iteration",
+        )
+        response = _Response(send)
+        async with self._meter, supervisor as run:
+            await response.of(partial(self._app, scope, receive))
+            return
+        assert run.result is not None
+        await response.refuse(scope, run.result)
+
+
+class _Response:
+    """A stream's status is sent before its first call is made, so it is held back for a moment."""
+
+    def __init__(self, send: _Send) -> None:
+        self._send = send
+        self._held: _Message | None = None
+        self._is_holding = anyio.Event()
+        self._in_order = anyio.Lock()
+        self._has_begun = False
+
+    async def of(self, app: Callable[[_Send], Awaitable[None]]) -> None:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._release_soon)
+                await app(self._take)
+                await self._pass_on()
+                tasks.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            error = group.exceptions[0]
+        else:
+            return
+        raise error  # The app's own, as its handlers expect it.
+
+    async def refuse(self, scope: _Message, result: Result) -> None:
+        """A response that has begun is left unfinished, so that nobody takes it for whole."""
+        if scope["type"] == "websocket":
+            await self._send({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
+        elif not self._has_begun:
+            is_a_limit = result.stop_reason is not StopReason.ERROR and not result.interrupted
+            # The explanation has amounts, which may be another's business.
+            names = [cause.name for cause in result.stopped_by]
+            body = json.dumps({"detail": "This request was stopped.", "stopped_by": names}).encode()
+            headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+            status = 429 if is_a_limit else 503
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+            await self._send({"type": "http.response.body", "body": body})
+
+    async def _take(self, message: _Message) -> None:
+        if message["type"] == "http.response.start":
+            self._held = message
+            self._is_holding.set()
+        else:
+            await self._pass_on(message)
+
+    async def _release_soon(self) -> None:
+        await self._is_holding.wait()
+        await anyio.sleep(_HOLD_SECONDS)
+        await self._pass_on()
+
+    async def _pass_on(self, message: _Message | None = None) -> None:
+        async with self._in_order:
+            held, self._held = self._held, None
+            self._has_begun |= held is not None
+            for each in filter(None, (held, message)):
+                await self._send(each)
+
+
+def _is_a_function(given: object) -> bool:
+    return inspect.isroutine(given) or isinstance(given, partial)
+
+
+async def _of(scope: _Message, given: Any) -> Any:
+    answer = given(scope) if _is_a_function(given) else given
+    return await answer if inspect.isawaitable(answer) else answer
