@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import textwrap
 from collections.abc import Iterable
 from dataclasses import fields
 
@@ -16,9 +17,12 @@ from gepa_stoppers import (
     Usage,
 )
 
+from ._breakdown import scores_by_label, undecided
 from ._formatting import counted, decimal, duration, reserved, score, spend, usage_text
-from ._terminal import columns, printable, say, show
+from ._terminal import columns, one_line, printable, say, show
 
+_MUCH_GROWTH = 4000
+"""In characters. It is about 1,000 tokens more on every call."""
 UNTESTED = "The same examples chose the best and scored it, so the gain may be noise."
 
 
@@ -127,6 +131,25 @@ def _failures(result: EvolutionResult) -> list[tuple[str, str]]:
     return rows
 
 
+def _details(result: EvolutionResult) -> list[tuple[str, str]]:
+    """What the scores alone would hide."""
+    rows = []
+    if unread := undecided(result.examples):
+        whose = f"{unread.seed:,} of the seed's replies and {unread.best:,} of the best's"
+        reply = textwrap.shorten(unread.reply, 200, placeholder=" ...")
+        rows.append(("Undecided", f"{whose}, of {unread.examples:,} each, scored 0"))
+        rows.append(("", f"They gave no one clear answer, as in {reply!r}"))
+    for name, text in result.evolved_components.items():
+        if len(text) - (before := len(result.original_components.get(name, text))) > _MUCH_GROWTH:
+            rows.append(("Length", f"{name} grew from {before:,} to {len(text):,} characters"))
+    if by_label := scores_by_label(result.examples):
+        rows.append(("By label", f"seed -> best on the {by_label[0].set}, the lowest first"))
+        for each in by_label:
+            counted_label = f"{one_line(each.label)} ({counted(each.examples, 'example')})"
+            rows.append(("", f"{each.seed:.2f} -> {each.best:.2f}  {counted_label}"))
+    return rows
+
+
 def show_calls(result: Result, by_model: Iterable[tuple[str, Usage, bool]], reused: int) -> None:
     label = "Interrupted" if result.interrupted else "Stopped"
     if result.stop_reason in (StopReason.COMPLETED, StopReason.ERROR):
@@ -144,7 +167,8 @@ def show_calls(result: Result, by_model: Iterable[tuple[str, Usage, bool]], reus
 
 def show_result(result: Result, rows: Iterable[tuple[str, str]]) -> None:
     """Any test, the rows, then each component's best text, unwrapped so that it can be copied."""
-    show(columns([*_test_rows(result), *rows]))
+    details = _details(result) if isinstance(result, EvolutionResult) else []
+    show(columns([*_test_rows(result), *rows, *details]))
     texts = result.evolved_components if isinstance(result, EvolutionResult) else {}
     for name, text in texts.items():
         say()

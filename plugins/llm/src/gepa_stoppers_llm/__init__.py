@@ -19,6 +19,7 @@ from ._generate import generate_text, stream_text
 from ._models import Model, anthropic, google, openai
 from ._proposer import Proposer
 from ._results import StopCondition, TextResult, TokenUsage
+from ._scoring.naming import named_scorer
 from ._stream import TextStream
 from ._tools import Tool, tool
 
@@ -41,6 +42,7 @@ __all__ = [
     "generate_text",
     "google",
     "has_tool_call",
+    "named_scorer",
     "openai",
     "repeated_tool_call",
     "step_count_is",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from gepa_stoppers import (
     Evaluation,
     StopReason,
     Supervisor,
+    Trial,
     Usage,
     validated,
 )
@@ -20,34 +21,39 @@ from gepa_stoppers import (
 from ._clients import client_of
 from ._critic import Critic
 from ._errors import ModelError
-from ._examples import Columns
+from ._examples import Columns, ReleasedColumns
 from ._generate import generate_text
-from ._json_scorer import schema_note
 from ._models import Model, as_model
 from ._policy import tool_loop_policy
 from ._proposer import Proposer
 from ._reasoning import last_reply, without_reasoning
 from ._request import LONGEST_TOOL_RESULT
 from ._results import TextResult
-from ._scorers import Scorer, as_scorer
+from ._scoring import released
+from ._scoring.baseline import baseline_warning
+from ._scoring.choices import Choice
+from ._scoring.json_fields import schema_note
+from ._scoring.naming import SCORERS, Scorer, as_scorer, fitting_scorer
+from ._scoring.text import Case, Match, Regex
 from ._text import as_text
-from ._text_scorers import Match, Regex
 from ._tools import tools_by_name
 from ._usage_range import GROWTH, Tokens, call, reply, tokens_in, total
+from ._warnings import Warnings
 
 _DELIVERY_SETTINGS = ("timeout", "extra_headers", "max_tokens", "service_tier")
 _TOKENS_AROUND_TOOLS = 1024
 _LIKELY_TOOL_STEPS = 4
 _LIKELY_TOOL_RESULT_TOKENS = 500
+_LAST_RELEASED_FORMAT = 3
 
 
 class Agent:
     """Evolves `instruction`, the system prompt under which `model` answers each example's input.
 
     `scorer` is the name of a built-in one, a regular expression, a `Critic`, or a function of
-    `(output, example)` that gives a score or an `Evaluation`. The reflection model sees an
-    example's input, its expected answer and the columns in `reflection_keys`, and no others.
-    docs/agent.md describes each argument.
+    `(output, example)` that gives a score or an `Evaluation`. By default it is the built-in one
+    that fits the expected answers. The reflection model sees an example's input, its expected
+    answer and the columns in `reflection_keys`, and no others. docs/agent.md has each argument.
     """
 
     @validated
@@ -60,7 +66,10 @@ class Agent:
         input_key: str = "input",
         input_template: str | None = None,
         expected_key: str = "expected",
-        scorer: object = "exact",
+        options_key: str | list[str] | None = None,
+        labels: list[str] | None = None,
+        answer_separator: str | None = None,
+        scorer: object = None,
         output_schema: dict[str, Any] | None = None,
         reflection_model: object = None,
         reflection_keys: Sequence[str] = (),
@@ -77,7 +86,12 @@ class Agent:
     ) -> None:
         self.model = as_model(model)
         self.components = {"instruction": _seed(instruction, instruction_file)}
-        self._columns = Columns(input_key, input_template, expected_key, reflection_keys)
+        self._keys = input_key, input_template, expected_key, reflection_keys
+        self._data_options: dict[str, Any] = {
+            "options_key": options_key,
+            "labels": labels,
+            "answer_separator": answer_separator,
+        }
         self.propose = Proposer(
             reflection_model or self.model,
             guidance=guidance,
@@ -86,18 +100,18 @@ class Agent:
             max_length=max_length,
             keep_placeholders=keep_placeholders,
         )
-        self.propose._show = self._columns.shown
-        self._scorer = as_scorer(scorer)
+        self.propose._show = self.example_fields
+        self._given_scorer = scorer
+        self._warnings = Warnings()
         self._output_schema = output_schema
-        self.perfect_score = None if callable(self._scorer) else 1.0
         named = tools_by_name(tools)
         self._own_needs = tool_loop_policy(stop_when, named).needs
-        self.depends_on = {
+        self.depends_on: dict[str, object] = {
             "model": _behaviour_of(self.model),
-            "scorer": scorer if isinstance(scorer, str) else _identity_of(self._scorer),
             "input_key": input_key,
             "input_template": input_template,
             "expected_key": expected_key,
+            **self._data_options,
             "output_schema": output_schema,
             "set of tools": sorted(named),
         }
@@ -109,18 +123,68 @@ class Agent:
             "max_tool_result_length": max_tool_result_length,
             "final_answer": final_answer,
         }
+        self.use_format(_LAST_RELEASED_FORMAT + 1)
+        self.perfect_score = None if callable(self._scorer) else 1.0
+
+    def use_format(self, version: int) -> None:
+        """A run that an earlier release began keeps that release's rules, so its scores compare."""
+        self._is_released = version <= _LAST_RELEASED_FORMAT
+        self._columns = Columns(*self._keys, **self._data_options)
+        self._use_scorer(self._given_scorer)
+        if self._is_released:
+            if given := [name for name, value in self._data_options.items() if value is not None]:
+                raise ConfigurationError(
+                    f"the run was begun without {given[0]}. Remove it, or use a new run_dir."
+                )
+            self._columns = ReleasedColumns(*self._keys)
+            self._warnings.once(
+                "released",
+                "Release 0.1.0 began this run, so it keeps that release's scorers, and sends chats "
+                "whole. For today's rules, use a new run_dir.",
+            )
+
+    def _use_scorer(self, given: object) -> None:
+        given = "exact" if given is None else given
+        self._scorer = as_scorer(given, released.SCORERS if self._is_released else SCORERS)
+        if isinstance(self._scorer, Choice):
+            self._scorer = Choice(self._columns.labels or ())
+        self.depends_on["scorer"] = given if isinstance(given, str) else _identity_of(self._scorer)
 
     def preflight(self, examples: Sequence[object], needs: Collection[str]) -> None:
         """Refuse, before anything is spent, a model or an example that could not work."""
         self._columns.check(examples)
+        if not self._is_released:
+            self._fit(examples)
         if isinstance(self._scorer, Match):
-            self._scorer.prepare([self._expected(example) for example in examples])
+            self._scorer.prepare(list(map(self._case, examples)))
         client_of(self.model).require({*needs, *self._own_needs})
         if isinstance(self._scorer, Critic):
             client_of(self._scorer.model).require(needs)
 
+    def _fit(self, examples: Sequence[object]) -> None:
+        """Learns from the data what its numbers stand for and, if none was named, the scorer."""
+        columns = self._columns
+        if self._given_scorer in (None, "choice") or columns.options_key or columns.labels:
+            self._columns = columns.reading_indexes(examples)
+        if self._given_scorer is None:
+            cases = list(map(self._case, examples))
+            self._use_scorer("choice" if columns.labels else fitting_scorer(cases))
+
+    def input_of(self, example: object) -> object:
+        """Two examples are the same if the model would be sent the same."""
+        return example if self._is_released else self._columns.messages(example)
+
     def example_fields(self, example: object) -> dict[str, Any]:
         return self._columns.shown(example)
+
+    def as_scored(self, candidate: Mapping[str, str]) -> dict[str, str]:
+        """The instruction as the model is sent it, with any schema. Call `preflight` first."""
+        return {name: self._system(text) for name, text in candidate.items()}
+
+    def check_baseline(self, trials: Sequence[Trial]) -> str | None:
+        if callable(self._scorer) or not trials:  # A function's scores may have any scale.
+            return None
+        return baseline_warning(trials, [self._case(trial.example) for trial in trials])
 
     def usage_range(self, examples: Sequence[object]) -> tuple[Usage, Usage]:
         """The least and the most that an evaluation is likely to use, on average."""
@@ -128,14 +192,14 @@ class Agent:
         written = reply(self.model, self._loop_options["max_output_tokens"])
         schemas = as_text([[name, it.description, it.schema] for name, it in tools.items()])
         described = Tokens(0, _TOKENS_AROUND_TOOLS + len(schemas) if tools else 0)
-        system = self._system(self.components["instruction"], examples[0])
+        system = self._system(self.components["instruction"], self._case(examples[0]))
         read = total(tokens_in([system]), GROWTH, described, inputs)
         low, high = call(self.model, read, written)
         for _ in range(_LIKELY_TOOL_STEPS if tools else 0):
             read = total(read, written, Tokens(0, _LIKELY_TOOL_RESULT_TOKENS))
             high += call(self.model, read, written)[1]
         if isinstance(self._scorer, Critic):
-            expected = tokens_in(as_text(self._expected(each) or "") for each in examples)
+            expected = tokens_in(as_text(self._columns.expected(each) or "") for each in examples)
             least, most = self._scorer._usage_range(total(inputs, expected, written))
             return low + least, high + most
         return low, high
@@ -144,7 +208,7 @@ class Agent:
         result = await generate_text(
             self.model,
             messages=self._columns.messages(example),
-            system=self._system(candidate["instruction"], example),
+            system=self._system(candidate["instruction"], self._case(example)),
             **self._loop_options,
         )
         if not result.total_evaluations:  # A score would say nothing about the instruction.
@@ -166,28 +230,28 @@ class Agent:
         return replace(scored, output=output, feedback=feedback, trace=trace)
 
     async def _score(self, answer: str, example: object, is_cut: bool) -> Evaluation:
-        scorer, expected = self._scorer, self._expected(example)
+        scorer, case = self._scorer, self._case(example)
         if isinstance(scorer, Match):
-            return scorer.score("" if is_cut and scorer.needs_whole_reply else answer, expected)
+            return scorer.score("" if is_cut and scorer.needs_whole_reply else answer, case)
         if isinstance(scorer, Critic):
-            reference = None if expected is None else as_text(expected)
-            return await scorer.grade(self._columns.input(example), answer, reference)
+            reference = None if case.expected is None else as_text(case.expected)
+            return await scorer.grade(case.question, answer, reference)
         async with Supervisor(kind="scorer") as run:  # So that a stop can abandon one that blocks.
             scored = await run.call(scorer, answer, example)
         return scored if isinstance(scored, Evaluation) else Evaluation(scored)
 
-    def _system(self, instruction: str, example: object) -> str:
+    def _system(self, instruction: str, *cases: Case) -> str:
         note = ""
         if self._output_schema is not None:
             note = schema_note(self._output_schema)
         elif isinstance(self._scorer, Match):
-            note = self._scorer.format_note(self._expected(example))
+            note = self._scorer.format_note(cases)
         return f"{instruction}\n\n{note}" if note else instruction
 
-    def _expected(self, example: object) -> Any:
-        if isinstance(self._scorer, Match) and self._scorer.needs_expected:
-            return self._columns.required_expected(example)
-        return self._columns.expected(example)
+    def _case(self, example: object) -> Case:
+        is_needed = isinstance(self._scorer, Match) and self._scorer.needs_expected
+        expected = self._columns.required_expected if is_needed else self._columns.expected
+        return Case(self._columns.input(example), expected(example))
 
 
 def _seed(instruction: str | None, file: Path | None) -> str:

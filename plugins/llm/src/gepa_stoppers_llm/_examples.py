@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from gepa_stoppers import ConfigurationError
 
+from ._chats import Turn, answer_in, turns_of, without_answer
+from ._options import LETTERS, first_index, lettered_options, with_letters
 from ._text import as_text, clipped
+from ._values import MISSING, as_list, parsed, value_at
 
 Message = dict[str, str]
 _SLOT = re.compile(r"\{(\{[^{}]*\})\}|\{(\w[\w .-]*)\}")
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-_MISSING = object()
+_NO_HEADER = (
+    " If those keys are values, the header may be missing: "
+    "name the columns with `columns` in the run file."
+)
 
 
 @dataclass(frozen=True)
@@ -25,41 +30,68 @@ class Columns:
     input_template: str | None
     expected_key: str
     reflection_keys: Sequence[str]
+    options_key: str | Sequence[str] | None = None
+    labels: Sequence[str] | None = None
+    answer_separator: str | None = None
+    first_index: int | None = None
+    """Where the expected answers count from, if they are places among the options or labels."""
 
     def check(self, examples: Sequence[object]) -> None:
-        if self.input_template is not None and not _names_in(self.input_template):
+        keys = [self.input_key] if self.input_template is None else _names_in(self.input_template)
+        if not keys:
             raise ConfigurationError('input_template names no column, as in "{subject}: {body}"')
         for example in examples:
             self.messages(example)
+        for key in keys:
+            if self.expected_key.startswith(f"{key}.") and self._holds_answer(examples[0], key):
+                raise ConfigurationError(
+                    f"the input {key!r} holds the expected answer {self.expected_key!r}, which the "
+                    f"model would be sent. Name only the question in it, as in {key}.question"
+                )
         for key in self.reflection_keys:
-            if all(_value(example, key) is _MISSING for example in examples):
+            if all(value_at(example, key) is MISSING for example in examples):
                 raise _lacking(examples[0], f"no {key!r}", "Correct reflection_keys.")
 
+    def reading_indexes(self, examples: Sequence[object]) -> Self:
+        """With `first_index` set, if the examples' whole numbers are places and not answers."""
+        numbered = [
+            (index, names)
+            for example in examples
+            if (index := _as_index(self._given_answer(example))) is not None
+            and (names := self.labels or list(lettered_options(self.input(example)).values()))
+        ]
+        return replace(self, first_index=first_index(numbered))
+
     def messages(self, example: object) -> list[Message]:
+        """A chat's last message is left out if it is the assistant's, since that is the answer."""
         if self.input_template is not None:
-            text = _filled(self.input_template, example)
-        elif isinstance(example, str):
-            text = example
+            turns = [Turn("user", self._filled(self.input_template, example))]
         else:
-            given = _required(example, self.input_key, "input_key or input_template")
-            if _is_chat(given):
-                return [_message(each, example) for each in given]
-            text = as_text(given)
-        return [{"role": "user", "content": text}]
+            given = self._given_input(example)
+            turns = self._asked(given, example) or [Turn("user", as_text(given))]
+        messages = [_message(turn, example) for turn in turns]
+        if self.options_key is not None and not lettered_options(messages[-1]["content"]):
+            messages[-1]["content"] += f"\n\n{self._options(example)}"
+        return messages
 
     def input(self, example: object) -> str:
         """As one text, for a critic, the reflection model and the report."""
-        match messages := self.messages(example):
-            case [{"role": "user", "content": text}]:
-                return text
-        return "\n".join(f"{each['role']}: {each['content']}" for each in messages)
+        return _transcript(self.messages(example))
 
     def expected(self, example: object) -> Any:
-        """None if it is missing or blank."""
-        return _nonblank(example, self.expected_key)
+        """None if it is missing or blank. Several accepted answers are a list."""
+        answer = self._given_answer(example)
+        if self.first_index is not None and (index := _as_index(answer)) is not None:
+            names = self.labels or list(lettered_options(self.input(example)))
+            return names[index - self.first_index] if names else answer
+        if self.answer_separator and isinstance(answer, str) and self.answer_separator in answer:
+            return [each.strip() for each in answer.split(self.answer_separator)]
+        return as_list(answer)
 
     def required_expected(self, example: object) -> Any:
-        return _required(example, self.expected_key, "expected_key")
+        if (answer := self.expected(example)) is None:
+            raise _blank(example, self.expected_key, "expected_key")
+        return answer
 
     def shown(self, example: object) -> dict[str, Any]:
         """To the reflection model, and in the report."""
@@ -68,23 +100,103 @@ class Columns:
         fields |= {key: value for key, value in extra.items() if key not in fields}
         return {name: value for name, value in fields.items() if value is not None}
 
+    def _given_input(self, example: object) -> Any:
+        if isinstance(example, str) or turns_of(example):
+            return example
+        if (given := _nonblank(example, self.input_key)) is not None:
+            return given
+        if self.input_key == "input" and turns_of(chat := value_at(example, "messages")):
+            return chat
+        raise _blank(example, self.input_key, "input_key or input_template")
 
-def _value(example: object, key: str) -> Any:
-    if isinstance(example, Mapping):
-        return example.get(key, _MISSING)
-    return _MISSING if isinstance(example, str) else getattr(example, key, _MISSING)
+    def _given_answer(self, example: object) -> Any:
+        if (answer := _nonblank(example, self.expected_key)) is not None:
+            return answer_in(turns_of(answer)) or answer
+        if self.input_template is None:
+            return answer_in(turns_of(self._given_input(example)))
+        chats = (turns_of(value_at(example, name)) for name in _names_in(self.input_template))
+        return next(filter(None, map(answer_in, chats)), None)
+
+    def _asked(self, value: object, example: object) -> list[Turn]:
+        """The turns of a chat that lead up to its answer. Empty if `value` is no chat."""
+        if (turns := turns_of(value)) and not without_answer(turns):
+            raise _lacking(example, "a chat with only the assistant's messages", "Add a question.")
+        return without_answer(turns)
+
+    def _holds_answer(self, example: object, key: str) -> bool:
+        value = value_at(example, key)
+        inner = value_at(parsed(value), self.expected_key.removeprefix(f"{key}."))
+        return inner is not MISSING and not turns_of(value)
+
+    def _options(self, example: object) -> str:
+        if isinstance(key := self.options_key, str):
+            options = as_list(parsed(value_at(example, key)))
+        else:
+            options = [value_at(example, each) for each in key or ()]
+            while options and options[-1] in (None, ""):  # This question has fewer than others.
+                options.pop()
+        options = list(options.values()) if isinstance(options, Mapping) else options
+        is_list = isinstance(options, list | tuple) and MISSING not in options
+        if not (is_list and 2 <= len(options) <= len(LETTERS)):
+            raise _lacking(example, f"no 2 to 26 options in {key!r}", "Correct options_key.")
+        return with_letters(map(as_text, options))
+
+    def _filled(self, template: str, example: object) -> str:
+        """Not `str.format`: a column's name may have a space, and a template may show some JSON."""
+
+        def fill(slot: re.Match[str]) -> str:
+            escaped, name = slot.groups()
+            if escaped:
+                return str(escaped)
+            if (value := value_at(example, name)) is MISSING:
+                advice = f"Correct input_template, or write {{{{{name}}}}} for the braces."
+                raise _lacking(example, f"no {name!r}", advice + _header_hint(example, name))
+            return self._options(example) if name == self.options_key else self._in_slot(value)
+
+        text = _SLOT.sub(fill, template)
+        if all(_nonblank(example, name) is None for name in _names_in(template)):
+            raise _lacking(example, "nothing in the columns of input_template", "Fill one in.")
+        return text
+
+    def _in_slot(self, value: Any) -> str:
+        if turns := turns_of(value):
+            value = parsed(value)[: len(without_answer(turns))]
+        return "" if value is None else as_text(value)
+
+
+class ReleasedColumns(Columns):
+    """As release 0.1.0 read examples, for a run that it began: each value just as it is."""
+
+    def expected(self, example: object) -> Any:
+        return _nonblank(example, self.expected_key)
+
+    def _asked(self, value: Any, example: object) -> list[Turn]:
+        turns = [] if isinstance(value, str) else turns_of(value)
+        return turns if turns and all("content" in each for each in value) else []
+
+    def _in_slot(self, value: Any) -> str:
+        return "" if value is None else as_text(value)
 
 
 def _nonblank(example: object, key: str) -> Any:
-    value = _value(example, key)
-    return None if value is _MISSING or value is None or not as_text(value).strip() else value
+    value = value_at(example, key)
+    return None if value is MISSING or value is None or not as_text(value).strip() else value
 
 
-def _required(example: object, key: str, option: str) -> Any:
-    if (value := _nonblank(example, key)) is None:
-        advice = f"Fill it in, or name another with {option}."
-        raise _lacking(example, f"no {key!r}, or a blank one", advice)
-    return value
+def _as_index(answer: object) -> int | None:
+    """A column with a gap in it comes from pandas as 2.0."""
+    whole = re.fullmatch(r"(-?\d{1,4})(?:\.0)?", as_text(answer).strip())
+    return int(answer) if isinstance(answer, bool) else whole and int(whole[1])
+
+
+def _blank(example: object, key: str, option: str) -> ConfigurationError:
+    advice = f"Fill it in, or name another with {option}."
+    return _lacking(example, f"no {key!r}, or a blank one", advice + _header_hint(example, key))
+
+
+def _header_hint(example: object, key: str) -> str:
+    is_row = isinstance(example, Mapping) and all(isinstance(v, str) for v in example.values())
+    return _NO_HEADER if is_row and value_at(example, key) is MISSING else ""
 
 
 def _lacking(example: object, problem: str, advice: str) -> ConfigurationError:
@@ -97,39 +209,15 @@ def _names_in(template: str) -> list[str]:
     return [name for _, name in _SLOT.findall(template) if name]
 
 
-def _filled(template: str, example: object) -> str:
-    """Not `str.format`: a column's name may have a dot, and a template may show some JSON."""
-
-    def fill(slot: re.Match[str]) -> str:
-        escaped, name = slot.groups()
-        if escaped:
-            return str(escaped)
-        if (value := _value(example, name)) is _MISSING:
-            advice = f"Correct input_template, or write {{{{{name}}}}} for the braces themselves."
-            raise _lacking(example, f"no {name!r}", advice)
-        return "" if value is None else as_text(value)
-
-    text = _SLOT.sub(fill, template)
-    if all(_nonblank(example, name) is None for name in _names_in(template)):
-        raise _lacking(example, "nothing in the columns of input_template", "Fill one in.")
-    return text
-
-
-def _is_chat(value: object) -> bool:
-    """A list of records that merely have a role, such as staff, is data."""
-    messages = value if isinstance(value, list | tuple) else []
-    return bool(messages) and all(
-        isinstance(each, Mapping) and "role" in each and ("content" in each or "tool_calls" in each)
-        for each in messages
-    )
-
-
-def _message(given: Mapping[str, Any], example: object) -> Message:
-    role, content = _ROLES.get(str(given["role"]).lower()), given.get("content")
-    if isinstance(content, list):
-        texts = [part.get("text") if isinstance(part, Mapping) else part for part in content]
-        content = "\n".join(map(str, texts)) if None not in texts else None
-    if role is None or content is None or given.get("tool_calls"):
+def _message(turn: Turn, example: object) -> Message:
+    if turn.role is None or turn.text is None:
         problem = "a chat message that is not text from the system, the user or the assistant"
         raise _lacking(example, problem, "Remove it, or use input_template to send it as text.")
-    return {"role": role, "content": as_text(content)}
+    return {"role": turn.role, "content": turn.text}
+
+
+def _transcript(messages: list[Message]) -> str:
+    match messages:
+        case [{"role": "user", "content": text}]:
+            return text
+    return "\n".join(f"{each['role']}: {each['content']}" for each in messages)

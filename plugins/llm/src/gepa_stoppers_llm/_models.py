@@ -24,12 +24,39 @@ Prices = Annotated[
 ]
 
 
+_SAME_IN_LITELLM = (
+    "anthropic azure bedrock cerebras cohere deepseek groq huggingface mistral nebius ollama "
+    "openrouter ovhcloud sambanova xai"
+)
+# LiteLLM's prefixes, with pydantic-ai's name for the same API. A longer one comes first.
+_LITELLM = {
+    "openai/responses": "openai-responses",
+    "openai": "openai-chat",
+    "bedrock/converse": "bedrock",
+    "gemini": "google",
+    "vertex_ai": "google-cloud",
+    "ollama_chat": "ollama",
+    "together_ai": "together",
+    "fireworks_ai": "fireworks",
+    "moonshot": "moonshotai",
+    **{name: name for name in _SAME_IN_LITELLM.split()},
+}
+
+
+def _from_litellm(name: str) -> str:
+    for prefix, provider in _LITELLM.items():
+        if name.startswith(f"{prefix}/"):
+            return f"{provider}:{name.removeprefix(f'{prefix}/')}"
+    return name
+
+
 class Model:
     """A model, how to reach it, and what it costs.
 
-    `name` is pydantic-ai's `"provider:model"`, or any pydantic-ai model. `prices` are US dollars
-    per million tokens, and replace those of genai-prices. `settings` are pydantic-ai's
-    `ModelSettings`. The wait before a retry starts near `retry_delay`, and doubles.
+    `name` is pydantic-ai's `"provider:model"`, LiteLLM's `"provider/model"`, or any pydantic-ai
+    model. `prices` are US dollars per million tokens, and replace those of genai-prices.
+    `settings` are pydantic-ai's `ModelSettings`. The wait before a retry starts near
+    `retry_delay`, and doubles.
     `requests_per_minute` is shared by the process's calls to that name at that address.
     """
 
@@ -53,7 +80,7 @@ class Model:
                 "Model: base_url should start with http:// or https://, "
                 'as in "http://127.0.0.1:8080/v1"'
             )
-        self.name = name
+        self.name = _from_litellm(name) if isinstance(name, str) else name
         self.base_url = base_url
         self.api_key = SecretStr(api_key) if isinstance(api_key, str) else api_key
         self.prices = prices

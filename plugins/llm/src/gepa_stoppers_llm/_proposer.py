@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import re
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import attrgetter
 
@@ -13,11 +15,13 @@ from ._errors import ModelError
 from ._generate import generate_text
 from ._models import as_model
 from ._reasoning import as_written, last_reply, without_reasoning
-from ._text import as_text, clipped, tagged
+from ._text import abridged, as_text, tagged
 from ._usage_range import GROWTH, Tokens, call, reply, tokens_in, total
+from ._warnings import Warnings
 
 _MOST_TRIALS = 20
 _LONGEST_FIELD = 2000
+_LONG_TEXT = 5000
 
 _TEMPLATE = """\
 A program depends on a piece of text called "{component}". Your job is to improve that text.
@@ -39,6 +43,12 @@ _NEW_TEXT = r"<new_text>(?:(?!<new_text>).)*?(?:</new_text>|\Z)"
 _PLACEHOLDER = re.compile(
     r"\\(?![nt]\{)[a-zA-Z]+(?:\{[^{}]*\})+|(\{\{ *\w[\w.]* *\}\}|\$?\{\w[\w.]*(?:[!:][^\s{}]+)?\})"
 )
+_STARTS_AS_CODE = re.compile(
+    r"\s*(?:#!|#include\b|package [\w.]+;?$|import [\w{*\"]|from [\w.]+ import |use \w+::"
+    r"|(?:export |async |pub |public |static )*(?:(?:def|function|fn|func) \w+ ?[(<]"
+    r"|class \w+ ?[({:]|(?:const|let|var) \w+ ?[=:]))",
+    re.MULTILINE,
+)
 
 
 class Proposer:
@@ -46,7 +56,7 @@ class Proposer:
 
     `template` replaces that brief, and has `{current_text}`, `{trials}` and perhaps `{component}`.
     A proposal is rejected if it drops a `{placeholder}` of the seed's, or has more than
-    `max_length` characters.
+    `max_length` characters. Source code has no placeholders: its braces are its own affair.
     """
 
     @validated
@@ -66,6 +76,7 @@ class Proposer:
         self._template = _TEMPLATE if template is None else template
         self._max_length = max_length
         self._keeps_placeholders = keep_placeholders
+        self._warnings = Warnings()
         self._show: Callable[[object], object] = as_text
         """An `Agent` sets this, to hide an example's other columns."""
         if not all(slot in self._template for slot in ("{current_text}", "{trials}")):
@@ -86,11 +97,17 @@ class Proposer:
 
     def check_proposal(self, seed_text: str, text: str) -> str | None:
         """A reason to reject `text`, or None."""
-        kept = self._placeholders(text)
+        kept = _PLACEHOLDER.findall(text)
         if lost := [each for each in self._placeholders(seed_text) if each not in kept]:
             return f"it drops the seed's {', '.join(lost)}"
         if self._max_length and len(text) > self._max_length:
             return f"it has {len(text):,} characters, and max_length is {self._max_length:,}"
+        if not self._max_length and len(text) > max(_LONG_TEXT, 2 * len(seed_text)):
+            self._warnings.once(
+                "length",
+                f"A proposal has {len(text):,} characters, where the seed has {len(seed_text):,}. "
+                "A longer prompt makes every call dearer. To bound it, set max_length.",
+            )
         return None
 
     async def __call__(self, component: str, candidate: dict[str, str], trials: list[Trial]) -> str:
@@ -116,6 +133,8 @@ class Proposer:
             parts.append(f"Keep these placeholders exactly as they are: {', '.join(placeholders)}")
         if self._max_length:
             parts.append(f"The replacement may have {self._max_length} characters at most.")
+        elif len(current) > _LONG_TEXT:
+            parts.append("The text is long already. Merge or drop rules to make room for new ones.")
         return "\n\n".join(filter(None, [*parts, self.guidance, _LAST_LINE]))
 
     def _shown(self, trial: Trial) -> str:
@@ -125,11 +144,25 @@ class Proposer:
 
     def _placeholders(self, text: str) -> list[str]:
         found = _PLACEHOLDER.findall(text) if self._keeps_placeholders else []
+        if found and _is_code(text):
+            return []
         return list(dict.fromkeys(filter(None, found)))
 
 
+def _is_code(text: str) -> bool:
+    """A prompt such as "Question: {question}" is valid Python too, but calls nothing."""
+    if _STARTS_AS_CODE.match(text):
+        return True
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Such as of a bad escape in a string.
+            nodes = ast.walk(ast.parse(text))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return any(isinstance(node, ast.Call | ast.JoinedStr | ast.FunctionDef) for node in nodes)
+
+
 def _field(value: object) -> str:
-    return clipped(as_text(value), _LONGEST_FIELD)
+    return abridged(value, _LONGEST_FIELD)
 
 
 def _proposal_in(written: str) -> str:

@@ -23,14 +23,14 @@ from gepa_stoppers import (
 from .._exit import Status
 from .._forecast import estimate_rows
 from .._formatting import counted
-from .._input.job import load_job
+from .._input.job import Job, load_job
 from .._shutdown import stop_waiting_for_threads
 from .._streams import reserve_stdout
 from .._summary import figures, show_result
 from .._terminal import columns, note, say, show
 
 
-class _ResultKeeper:
+class ResultKeeper:
     """Keeps the result, which an observer's own exception would not carry."""
 
     result: EvolutionResult | None = None
@@ -39,7 +39,7 @@ class _ResultKeeper:
         self.result = result
 
 
-class _ExitGuard:
+class ExitGuard:
     """Keeps the exit from waiting for a call that the run abandoned."""
 
     async def on_run_start(self, run: Run) -> None:
@@ -77,25 +77,30 @@ class _Resumption:
 class _Announcement:
     """Shows the estimate once the run is sure to start, unless it has nothing left to do."""
 
-    def __init__(self, expected: Estimate) -> None:
+    def __init__(self, job: Job, expected: Estimate) -> None:
         self._expected = expected
+        self._rows = estimate_rows(expected)
+        if not job.sets.keys() <= job.settings.keys():
+            sizes = (f"{len(examples):,} in the {name}" for name, examples in job.sets.items())
+            self._rows.insert(0, ("Split", ", ".join(sizes)))
 
     def on_run_start(self, run: Run) -> None:
         if self._expected.proposals[1] or not run.state.total_evaluations:
-            show(columns(estimate_rows(self._expected)), sys.stderr)
+            show(columns(self._rows), sys.stderr)
 
 
 def run(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str], as_json: bool) -> Status:
     answer = reserve_stdout() if as_json else None
     # Until the signal stopper takes over, SIGTERM ends a slow import as Ctrl+C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    job, keeper = load_job(file, stop_flags, set_flags), _ResultKeeper()
+    job, keeper = load_job(file, stop_flags, set_flags), ResultKeeper()
     resumption = _Resumption(job.config.run_dir)
     try:
         with job.meter or nullcontext():
             expected = estimate(job.task, **job.sets, config=job.config)
-            job.config.observers[:0] = [keeper, _ExitGuard(), resumption, _Announcement(expected)]
-            result = run_sync(evolve(job.task, **job.sets, config=job.config))
+            announcement = _Announcement(job, expected)
+            job.config.observers[:0] = [keeper, ExitGuard(), resumption, announcement]
+            result = keeper.result = run_sync(evolve(job.task, **job.sets, config=job.config))
     finally:
         if keeper.result is not None and answer is not None:
             answer(keeper.result.to_dict())

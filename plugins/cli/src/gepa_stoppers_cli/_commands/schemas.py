@@ -47,7 +47,8 @@ def file_schema() -> Schema:
     groups, tables = {"any": group, "all": group}, _plugins_tables()
     settings = {
         **{key: {"type": "string"} for key in PATHS},
-        "split": _table({"val": _SHARE, "test": _SHARE}),
+        "columns": {"type": "array", "items": {"type": "string"}, "minItems": 1},
+        "split": {"anyOf": [_table({"val": _SHARE, "test": _SHARE}), {"const": False}]},
         "task": {
             "type": ["string", "object"],
             "properties": {"use": {"type": "string", "description": "FILE.py:NAME or MODULE:NAME"}},

@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, how_to_install
 
 from .delimited import parse_table
 from .documents import reading
 from .json_examples import parse_examples
+from .tables import NO_HEADER
 
 _SIGNATURES = {b"PK\x03\x04": ".xlsx", b"PAR1": ".parquet"}
 
 
-def load_dataset(path: Path) -> list[Any]:
+def load_dataset(path: Path, columns: Sequence[str] | None = None) -> list[Any]:
+    """`columns` name those of a table that has no header."""
     with reading(path):
-        if not (examples := _examples(path)):
+        if not (examples := _examples(path, columns)):
             raise ValueError("has no examples")
         return examples
 
 
-def _examples(path: Path) -> list[Any]:
+def _examples(path: Path, columns: Sequence[str] | None) -> list[Any]:
     match suffix := path.suffix.lower():
         case ".csv" | ".tsv":
-            return parse_table(_composed(_text(path)), tsv=suffix == ".tsv")
+            return parse_table(_composed(_text(path)), tsv=suffix == ".tsv", columns=columns)
         case ".json" | ".jsonl" | ".ndjson":
             examples = parse_examples(_text(path), lines=suffix != ".json")
         case ".xlsx":
             with _needing_extra("xlsx"):
                 from .workbooks import read_workbook
-            return read_workbook(path)
+            return read_workbook(path, columns)
         case ".parquet":
             with _needing_extra("parquet"):
                 from .parquet import read_parquet
@@ -62,7 +64,7 @@ def _needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ValueError(f'needs {error.name}: pip install "gepa-stoppers[{extra}]"') from None
+        raise ValueError(f"needs {error.name}, from {how_to_install(extra)}") from None
 
 
 def check_same_columns(sets: dict[str, list[Any]]) -> None:
@@ -71,7 +73,7 @@ def check_same_columns(sets: dict[str, list[Any]]) -> None:
     for name, examples in sets.items():
         if train and (other := _column_names(examples[0])) and train.isdisjoint(other):
             raise ConfigurationError(
-                f"trainset and {name} share no column. Does each have a header?"
+                f"trainset and {name} share no column. Does each have a header? {NO_HEADER}"
             )
 
 

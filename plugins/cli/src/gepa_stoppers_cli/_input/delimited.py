@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from .tables import SAMPLE, Example, examples_of, filled_rows
@@ -15,7 +15,9 @@ from .tsv import uses_quoting
 _SEPARATORS = ",;\t|"
 
 
-def parse_table(text: str, *, tsv: bool = False) -> list[Example]:
+def parse_table(
+    text: str, *, tsv: bool = False, columns: Sequence[str] | None = None
+) -> list[Example]:
     """With `tsv`, tabs are the likeliest separator, and quotes may be ordinary characters."""
     if text.startswith("```"):
         raise ValueError("line 1: remove the Markdown code fence")
@@ -29,7 +31,7 @@ def parse_table(text: str, *, tsv: bool = False) -> list[Example]:
         separator, _ = max(readings, key=lambda reading: _regularity(text, *reading))
     quoted = uses_quoting(text) if tsv and separator == "\t" else True
     rows = filled_rows("line", _records(text, separator, quoted, strict=True))
-    return examples_of(list(rows), f". Put quotes around a text with {separator!r}")
+    return examples_of(list(rows), columns, f". Put quotes around a text with {separator!r}")
 
 
 def _records(

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig, build_settings
+from gepa_stoppers import (
+    ConfigurationError,
+    EvolutionConfig,
+    EvolutionError,
+    build_settings,
+    read_run,
+)
 
 from .._signals import SignalHold
 from .datasets import check_same_columns, load_dataset
@@ -17,8 +23,10 @@ from .flags import parse_stops
 from .governance import heeding, observers_of, policy_of
 from .places import DATA_SETS, refuse_misplaced
 from .run_file import enter_run_file
-from .splitting import split
+from .splitting import split, split_as_released
 from .tasks import load_task
+
+_LAST_RELEASED_FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,13 @@ class Job:
     """The trainset, and any valset and testset, under those names."""
     config: EvolutionConfig
     meter: AbstractContextManager[object] | None
+    settings: dict[str, Any]
+    """The run file's, after the flags."""
+
+    @property
+    def columns(self) -> list[str] | None:
+        """Their names, where the tables have no header."""
+        return self.settings.get("columns")
 
 
 def load_job(path: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) -> Job:
@@ -36,11 +51,14 @@ def load_job(path: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) ->
     settings = enter_run_file(path, set_flags)
     meter, tables = _meter(settings.get("meter", False)), build_settings(settings)
 
-    sets = {key: load_dataset(settings[key]) for key in DATA_SETS if key in settings}
+    columns = settings.get("columns")
+    sets = {key: load_dataset(settings[key], columns) for key in DATA_SETS if key in settings}
     check_same_columns(sets)
-    if "split" in settings:
-        sets |= split(sets["trainset"], settings["split"], sets)
     task = load_task(settings["task"])
+    if _was_begun_by_a_release(settings.get("run_dir")):
+        sets = split_as_released(sets, settings.get("split"))
+    else:
+        sets = split(sets, settings.get("split"), task)
     config = EvolutionConfig(**settings.get("evolution", {}), run_dir=settings.get("run_dir"))
 
     plugins, stop, observe = config.plugins, settings.get("stop"), settings.get("observe")
@@ -50,7 +68,13 @@ def load_job(path: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) ->
     policy = replace(policy_of(stop, folder, overrides, invoked_in, plugins), settings=tables)
     config.stop_callbacks = heeding(signals, policy, "evolution", plugins)
     config.observers = [SignalHold(signals), *observers_of(observe, folder, plugins, progress=True)]
-    return Job(task, sets, config, meter)
+    return Job(task, sets, config, meter, settings)
+
+
+def _was_begun_by_a_release(run_dir: Path | None) -> bool:
+    with suppress(EvolutionError, OSError):  # There is no run, or evolve will say what is wrong.
+        return run_dir is not None and read_run(run_dir).format_version <= _LAST_RELEASED_FORMAT
+    return False
 
 
 def _meter(setting: object) -> AbstractContextManager[object] | None:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import base64
 import datetime
+import decimal
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,14 +67,32 @@ def _column_names(schema: Any) -> list[str]:
 
 def _values(name: str, column: Any) -> list[Any]:
     try:
-        values = column.cast(_without_nanoseconds(column.type), safe=False)
+        # By way of its shortest text, a float32 is the 0.1 that was written, not 0.10000000149.
+        as_text, as_double = (
+            _retyped(column.type, partial(_readable, float32=kind))
+            for kind in (pa.string(), pa.float64())
+        )
+        values = column.cast(as_text, safe=False).cast(as_double)
         return [_as_json(value) for value in values.to_pylist(maps_as_pydicts="strict")]
     except (pa.ArrowException, KeyError, OverflowError, ValueError) as error:
         raise ValueError(f"column {name!r}: {error}") from None
 
 
-def _without_nanoseconds(kind: Any) -> Any:
-    """Python's times have none, and pyarrow would refuse them unless pandas is installed."""
+def _retyped(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """With `change` made to each type inside it, however deep."""
+    if pa.types.is_struct(kind):
+        return pa.struct([each.with_type(_retyped(each.type, change)) for each in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_retyped(kind.key_type, change), _retyped(kind.item_type, change))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.large_list(_retyped(kind.value_type, change))
+    return change(kind)
+
+
+def _readable(kind: Any, float32: Any) -> Any:
+    """Python's times have no nanoseconds, and pyarrow refuses them unless pandas is installed."""
+    if pa.types.is_float32(kind):
+        return float32
     if getattr(kind, "unit", None) != "ns":
         return kind
     if pa.types.is_timestamp(kind):
@@ -95,5 +116,7 @@ def _as_json(value: object) -> Any:
             return value.isoformat()
         case datetime.timedelta():
             return value.total_seconds()
-        case _:  # Decimals and UUIDs.
+        case decimal.Decimal():
+            return f"{value:f}"
+        case _:  # UUIDs.
             return str(value)

@@ -8,7 +8,7 @@ from gepa_stoppers import ConfigurationError, EvolutionConfig, list_plugins
 
 DATA_SETS = ("trainset", "valset", "testset")
 PATHS = (*DATA_SETS, "run_dir")
-TOP_KEYS = (*PATHS, "split", "task", "meter", "evolution", "stop", "observe")
+TOP_KEYS = (*PATHS, "columns", "split", "task", "meter", "evolution", "stop", "observe")
 RENAMED = {"stop_callbacks": "stop", "observers": "observe"}
 
 

@@ -76,6 +76,9 @@ def _checked(document: dict[Any, Any]) -> dict[str, Any]:
             raise ValueError(where_it_belongs(key) or _unknown(key))
         if key in PATHS and not (isinstance(value, str) and value.strip() and value.isprintable()):
             raise ValueError(f"{key} should be a path, with / between its folders")
+    columns = settings.get("columns", ["any"])
+    if not (isinstance(columns, list) and columns and all(isinstance(n, str) for n in columns)):
+        raise ValueError('columns should be a list of names, as in ["input", "expected"]')
     evolution = settings.get("evolution", {})
     if not (isinstance(evolution, dict) and all(isinstance(name, str) for name in evolution)):
         raise ValueError("evolution should be a table of settings")

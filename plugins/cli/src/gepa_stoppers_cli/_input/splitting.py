@@ -4,41 +4,117 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, fingerprint
+
+from .._labels import labels_of
+
+Sets = dict[str, list[Any]]
+"""By their keys in a run file."""
+Group = list[int]
+"""The rows that have one input."""
 
 _FEWEST = {"test": 2, "val": 1}
+_FEWEST_TO_SPLIT = 50
+_DEFAULT_SHARE = 0.2
+# Each candidate is paid for on the whole valset, but only the seed and the best on the testset.
+_DEFAULT_MOST = {"val": 200, "test": 400}
 
 
-def split(examples: list[Any], shares: object, given: Container[str]) -> dict[str, list[Any]]:
-    """The sets, by their keys in a run file. `given` are those keys that the file has itself."""
-    # By a hash, since files are often sorted by label, and `random` may change between Pythons.
-    rows, sets = sorted(range(len(examples)), key=lambda row: _hash(examples[row])), {}
-    for name, share in _checked(shares, given).items():
-        count = max(_FEWEST[name], round(share * len(examples)))
-        sets[f"{name}set"], rows = rows[:count], rows[count:]
-    if not rows:
+def split(sets: Sets, shares: object, task: object) -> Sets:
+    """`shares` is the run file's `split`, or None. Equal inputs stay together."""
+    examples = sets["trainset"]
+    if shares is None and len(sets) == 1 and len(examples) >= _FEWEST_TO_SPLIT:
+        share = round(_DEFAULT_SHARE * len(examples))
+        cut = _cut(examples, {name: min(share, most) for name, most in _DEFAULT_MOST.items()}, task)
+        has_enough = cut["trainset"] and cut["valset"] and len(cut["testset"]) >= _FEWEST["test"]
+        return cut if has_enough else sets
+    if shares is None or shares is False:
+        return sets
+    cut = _cut(examples, _sizes(shares, sets), task)
+    if not cut["trainset"]:
         raise ConfigurationError(
             f"split: leaves none of the {len(examples):,} examples to train on"
         )
-    sets["trainset"] = rows
-    return {key: [examples[row] for row in sorted(chosen)] for key, chosen in sets.items()}
+    return sets | cut
 
 
-def _checked(shares: object, given: Container[str]) -> dict[str, float]:
+def split_as_released(sets: Sets, shares: object) -> Sets:
+    """As release 0.1.0 did, for a run that it began."""
+    if not shares:
+        return sets
+    examples, chosen = sets["trainset"], {}
+    texts = [json.dumps(example, sort_keys=True).encode() for example in examples]
+    rows = sorted(range(len(examples)), key=lambda row: hashlib.sha256(texts[row]).digest())
+    for name, size in reversed(_sizes(shares, sets).items()):
+        chosen[f"{name}set"], rows = rows[:size], rows[size:]
+    chosen["trainset"] = rows
+    return sets | {key: _in_order(examples, each) for key, each in chosen.items()}
+
+
+def _cut(examples: list[Any], sizes: dict[str, int], task: object) -> Sets:
+    left, sets = _groups_by_label(examples, task), {}
+    for name, size in sizes.items():
+        rows: list[int] = []
+        for group in _spread_evenly(left):
+            if len(rows) + len(group) <= size or not rows:
+                rows += group
+        taken = set(rows)
+        left = [[group for group in groups if group[0] not in taken] for groups in left]
+        sets[f"{name}set"] = _in_order(examples, rows)
+    rest = (row for groups in left for group in groups for row in group)
+    return {"trainset": _in_order(examples, rest), **sets}
+
+
+def _groups_by_label(examples: list[Any], task: object) -> list[list[Group]]:
+    """Shuffled by a hash, since files are often sorted, and `random` may change between Pythons."""
+    input_of = getattr(task, "input_of", lambda example: example)
+    by_input: dict[str, Group] = defaultdict(list)
+    for row, example in enumerate(examples):
+        by_input[fingerprint(input_of(example))].append(row)
+    groups = [by_input[digest] for digest in sorted(by_input)]
+    fields_of = getattr(task, "example_fields", lambda example: example)
+    labels = labels_of([fields_of(examples[group[0]]) for group in groups]) or [""] * len(groups)
+    by_label: dict[str, list[Group]] = defaultdict(list)
+    for label, group in zip(labels, groups, strict=True):
+        by_label[label].append(group)
+    return list(by_label.values())
+
+
+def _spread_evenly(by_label: list[list[Group]]) -> list[Group]:
+    """In an order whose every start has the labels in proportion.
+
+    One group of each label comes first, so that a rare label is in each set. Its last group comes
+    at the end, so that the trainset keeps it.
+    """
+    ranked = [
+        ((place == len(groups) - 1, place > 0, (place + 0.5) / len(groups)), group)
+        for groups in by_label
+        for place, group in enumerate(groups)
+    ]
+    return [group for _, group in sorted(ranked, key=lambda each: each[0])]
+
+
+def _in_order(examples: list[Any], rows: Iterable[int]) -> list[Any]:
+    return [examples[row] for row in sorted(rows)]
+
+
+def _sizes(shares: object, sets: Sets) -> dict[str, int]:
     if not (isinstance(shares, dict) and shares and shares.keys() <= _FEWEST.keys()):
         raise ConfigurationError(
-            "split should have val, test or both, as in {val = 0.2, test = 0.2}"
+            "split should have val, test or both, as in {val = 0.2, test = 0.2}, or be false"
         )
     for name, share in shares.items():
         if not (isinstance(share, float) and 0 < share < 1):
             raise ConfigurationError(f"split.{name} should be a share between 0 and 1, such as 0.2")
-        if f"{name}set" in given:
+        if f"{name}set" in sets:
             raise ConfigurationError(f"give {name}set or split.{name}, not both")
-    return {name: shares[name] for name in _FEWEST if name in shares}
-
-
-def _hash(example: object) -> bytes:
-    return hashlib.sha256(json.dumps(example, sort_keys=True).encode()).digest()
+    count = len(sets["trainset"])
+    return {
+        name: max(_FEWEST[name], round(shares[name] * count))
+        for name in ("val", "test")
+        if name in shares
+    }

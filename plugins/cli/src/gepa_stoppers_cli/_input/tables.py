@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._formatting import counted
 
 SAMPLE = 50
 """How many rows decide the separator and the table's width."""
+NO_HEADER = "If the header is missing, name the columns with `columns` in the run file"
 _NUMBER = re.compile(r"[-+]?[$€£]?\d[\d.,\s]*%?")
 _NAME = re.compile(r"[^\W\d]\w*( \w+)?")
 _BRACKETED = re.compile(r"[(\[][^\s\d,]+[)\]]")
@@ -55,18 +56,25 @@ def filled_rows(unit: str, records: Iterable[tuple[int, list[str]]]) -> Iterator
         after_blank = not any(cells)
 
 
-def examples_of(rows: list[_Row], if_too_wide: str = "") -> list[Example]:
-    """`if_too_wide` is advice to add where a row has more cells than the header."""
+def examples_of(
+    rows: list[_Row], names: Sequence[str] | None = None, if_too_wide: str = ""
+) -> list[Example]:
+    """`names` stand in for a header. `if_too_wide` is advice for a row with too many cells."""
     if not rows:
         return []
-    header, *body = rows[_header_place(rows[:SAMPLE], if_too_wide) :]
-    body = _without_repeats(header, body)
-    _refuse_title_as_header(header, body)
+    if names is None:
+        header, *body = rows[_header_place(rows[:SAMPLE], if_too_wide) :]
+        body = _without_repeats(header, body)
+        _refuse_title_as_header(header, body)
+    else:
+        header = _Row("the run file's columns", [name.lower() for name in names], False)
+        body = [row for row in rows if [cell.lower() for cell in row.cells] != header.cells]
     columns, width = _columns(header, body), header.extent
+    has = f"the header on {header.where} has" if names is None else f"{header.where} name"
     for row in body:
         if len(row.cells) < width or any(row.cells[width:]):
             cells = counted(len(row.cells), "cell")
-            problem = f"has {cells}, but the header on {header.where} has {width}"
+            problem = f"has {cells}, but {has} {width}"
             raise _fault(row, problem + if_too_wide * (len(row.cells) > width))
     if width > 1 and len(body) > 1:
         _refuse_units_and_totals(body)
@@ -120,7 +128,7 @@ def _columns(header: _Row, body: list[_Row]) -> dict[str, int]:
     for place, cell in enumerate(header.cells[: header.extent]):
         name = " ".join(cell.lower().split())
         if name in columns:
-            raise _fault(header, f"two columns are named {name!r}")
+            raise _fault(header, f"two columns are named {name!r}. {NO_HEADER}")
         if name:
             columns[name] = place
             continue
@@ -128,7 +136,7 @@ def _columns(header: _Row, body: list[_Row]) -> dict[str, int]:
         numbers_the_rows = place == 0 and all(map(str.isdigit, values))  # As pandas does.
         if values and not numbers_the_rows:
             problem = f"column {place + 1} has no name. The header is one row that names them all"
-            raise _fault(header, problem)
+            raise _fault(header, f"{problem}. {NO_HEADER}")
     return columns
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import datetime
+import io
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +21,7 @@ from .tables import Example, examples_of, filled_rows
 _MAX_UNPACKED_MIB = 200
 _MAX_CELLS = 5_000_000
 _SHOWN_AS_PERCENT = re.compile(r"[#0,.]+%")
+_STRICT_NAMESPACE = re.compile(rb'(?<==")http://purl\.oclc\.org/ooxml/(\w+)/')
 
 _Cells = dict[tuple[int, int], Any]
 """openpyxl's cells, by row and column, both counted from 1."""
@@ -29,13 +31,14 @@ class _Refusal(ValueError):
     """Tells this module's own messages from whatever a damaged file makes openpyxl raise."""
 
 
-def read_workbook(path: Path) -> list[Example]:
-    with path.open("rb") as file, _explaining_damage():
-        _check_unpacked_size(file)
+def read_workbook(path: Path, columns: Sequence[str] | None = None) -> list[Example]:
+    with path.open("rb") as saved, _explaining_damage():
+        _check_unpacked_size(saved)
+        file = _as_transitional(saved)
         title, cells = _only_sheet(file)
         cells |= _formula_results(file, title, cells)
         texts = {place: _text(cell) for place, cell in cells.items()}
-    return examples_of(list(filled_rows("row", _records(texts))))
+    return examples_of(list(filled_rows("row", _records(texts))), columns)
 
 
 @contextmanager
@@ -58,6 +61,18 @@ def _check_unpacked_size(file: IO[bytes]) -> None:
     with ZipFile(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_MIB * 2**20:
             raise _Refusal(f"may unpack to {_MAX_UNPACKED_MIB} MiB at most. Save the sheet as CSV")
+
+
+def _as_transitional(file: IO[bytes]) -> IO[bytes]:
+    """openpyxl finds no sheet in Strict Open XML, which differs in its namespaces' names."""
+    with ZipFile(file) as archive:
+        if not _STRICT_NAMESPACE.search(archive.read("_rels/.rels")):
+            return file
+        with ZipFile(converted := io.BytesIO(), "w") as copy:
+            for name in archive.namelist():
+                usual = rb"http://schemas.openxmlformats.org/\1/2006/"
+                copy.writestr(name, _STRICT_NAMESPACE.sub(usual, archive.read(name)))
+    return converted
 
 
 def _only_sheet(file: IO[bytes]) -> tuple[str, _Cells]:
@@ -136,7 +151,9 @@ def _text(cell: Any) -> str:
             minutes, seconds = divmod(round(abs(duration).total_seconds()), 60)
             return f"{'-' * (duration.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         case value:
-            lines = re.sub(r"\r\n?", "\n", unescape(str(value)))
+            # An emoji may be escaped as the two halves of its UTF-16 form.
+            halves = unescape(str(value)).encode("utf-16", "surrogatepass")
+            lines = re.sub(r"\r\n?", "\n", halves.decode("utf-16", "replace"))
             return unicodedata.normalize("NFC", lines)
 
 

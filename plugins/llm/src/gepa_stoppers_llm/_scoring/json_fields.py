@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gepa_stoppers import ConfigurationError, Evaluation
 
-from ._text import as_text, json_objects_in
-from ._text_scorers import Match
+from .._text import as_text, json_objects_in
+from .text import UNDECIDED, Case, Match, is_same
 
 Path = tuple[str, ...]
 _TYPES = {
@@ -21,6 +22,7 @@ _TYPES = {
     dict: "object",
     type(None): "null",
 }
+_SAYS_ORDER = re.compile(r"order|rank|sort|step|sequence|path|route|top(?!ic)", re.IGNORECASE)
 
 
 class JsonFields(Match):
@@ -29,27 +31,34 @@ class JsonFields(Match):
     def __init__(self) -> None:
         self._schema: dict[str, Any] | None = None
 
-    def prepare(self, expected: Sequence[Any]) -> None:
-        self._schema = _schema_of(list(map(_as_object, expected)))
+    def prepare(self, cases: Sequence[Case]) -> None:
+        self._schema = _schema_of_cases(cases)
 
-    def format_note(self, expected: Any) -> str:
-        return schema_note(self._schema or _schema_of([_as_object(expected)]))
+    def format_note(self, cases: Sequence[Case]) -> str:
+        return schema_note(self._schema or _schema_of_cases(cases))
 
-    def score(self, output: str, expected: Any) -> Evaluation:
-        wanted = _as_object(expected)
+    def score(self, output: str, case: Case) -> Evaluation:
+        wanted = _required_object(case.expected)
         objects = list(json_objects_in(output))
         if not objects:
-            problem = f"Wrong. The output should be a JSON object: {as_text(wanted)}"
+            problem = f"{UNDECIDED}. The output should be a JSON object: {as_text(wanted)}"
             return Evaluation(0.0, feedback=problem)
         given = next((each for each in reversed(objects) if each.keys() & wanted), objects[-1])
         fields = dict(_fields(wanted, ()))
         wrong = [
             f"{'.'.join(path)} should be {json.dumps(value, ensure_ascii=False)}"
             for path, value in fields.items()
-            if _plain(_at(given, path)) != _plain(value)
+            if not self.is_right(_at(given, path), value, "".join(path[-1:]))
         ]
         feedback = f"Wrong: {'; '.join(wrong)}." if wrong else "Correct."
         return Evaluation(1 - len(wrong) / len(fields), feedback=feedback)
+
+    def is_right(self, given: Any, wanted: Any, name: str) -> bool:
+        if isinstance(given, str) and isinstance(wanted, str):
+            return is_same(given, wanted)
+        if _are_labels(given) and _are_labels(wanted) and not _SAYS_ORDER.search(name):
+            return sorted(plain(given)) == sorted(plain(wanted))
+        return bool(plain(given) == plain(wanted))
 
 
 def schema_note(schema: Mapping[str, Any]) -> str:
@@ -57,18 +66,33 @@ def schema_note(schema: Mapping[str, Any]) -> str:
     return f"Reply with JSON that follows this schema, and nothing else:\n{as_text(schema)}"
 
 
-def _as_object(expected: Any) -> dict[str, Any]:
+def as_object(expected: Any) -> dict[str, Any] | None:
     """A table's cell holds it as text."""
     try:
         value = json.loads(as_text(expected))
     except ValueError:
-        value = None
-    if not isinstance(value, dict):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _required_object(expected: Any) -> dict[str, Any]:
+    if (value := as_object(expected)) is None:
         raise ConfigurationError(
             'the scorer "json" needs each expected answer to be a JSON object, '
             f"not {as_text(expected)[:80]!r}"
         )
     return value
+
+
+def _are_labels(value: Any) -> bool:
+    """Different texts of a few words each, unlike a recipe's sentences or a tag for each word."""
+    if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+        return False
+    return len(set(value)) == len(value) and all(len(item.split()) <= 4 for item in value)
+
+
+def _schema_of_cases(cases: Sequence[Case]) -> dict[str, Any]:
+    return _schema_of([_required_object(case.expected) for case in cases])
 
 
 def _schema_of(values: list[Any]) -> dict[str, Any]:
@@ -99,12 +123,12 @@ def _at(value: Any, path: Path) -> Any:
     return value
 
 
-def _plain(value: Any) -> Any:
-    """Texts are compared as by "exact". In Python, though not in JSON, true equals 1."""
+def plain(value: Any) -> Any:
+    """Without case or null fields. In Python, though not in JSON, true equals 1."""
     if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items() if item is not None}
+        return {name: plain(item) for name, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, bool):
         return ("boolean", value)
     return value.strip().casefold() if isinstance(value, str) else value

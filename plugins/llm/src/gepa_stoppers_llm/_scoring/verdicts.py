@@ -1,0 +1,216 @@
+"""Tells which of the values that a reply mentions is its answer. The cues are English.
+
+"choice" and "number" each find their own kind of mention, and then share these steps:
+
+1. Mentions that the reply denies, only asks about or takes back are dropped.
+2. An answer that is marked as one wins, as in "Answer: B" or "\\boxed{24}".
+3. Failing that, the scorer weighs the mentions that are left.
+
+Where two values have an equal claim the reply is undecided, since a guess could score a wrong one.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+_CONTEXT = 160
+_MOST_MENTIONS = 300
+_EMPHASIS = re.compile(r"[*`]|(?<![^\W_])_+|_+(?![^\W_])|\\text\w*|\\[()\[\]]")
+_SENTENCE_END = re.compile(r"[.!?]+[*`\"')]*(?:\s|$)|\n|。")
+
+
+def cue(pattern: str) -> re.Pattern[str]:
+    """In `pattern`, ~ stands for the spaces, quotes and opening brackets that may surround a value."""
+    return re.compile(pattern.replace("~", r"""[ \t"'(\[{$€£]*"""), re.IGNORECASE)
+
+
+NOT = r"(?:\b(?:not|cannot|never|neither|nor)|n't)"
+_DENIED_BEFORE = cue(
+    rf"(?:{NOT}(?: (?:be|equal|to|an?|the|really|actually|exactly|quite|very|option|choice))*"
+    rf"|{NOT} (?:think|believe|say)(?: that)? (?:it|this|that|the answer)(?:'s| is)(?: an?)?"
+    r"|\bnon-?|\b(?:rather than|instead of|as opposed to)(?: an?| the)?|≠|!=|\\neq?)~$"
+)
+_DENIED_AFTER = cue(
+    r"""^["')\]]*(?:\?\W*(?:no|nope)\b"""
+    r"|(?: (?:is|was|would be|seems)| ?[-:(—]) ?(?:also |clearly |an? |the )?"
+    r"(?:wrong|incorrect|a mistake|ruled out|not (?:right|correct|it|the (?:right |correct )?answer)"
+    r")\b|(?: isn't) (?:right|correct|it|the answer)\b| ?[❌✗✘])"
+)
+_ASKED = cue(r"^[^.!\n,;:—]{0,30}\?")
+_DOUBTED = cue(
+    r"\b(?:at first(?: glance)?,?|initially,?|tempt\w+|mistaken\w*|(?:common|wrong|incorrect) "
+    r"(?:answer|mistake)|(?:one|you|some|many|people) (?:might|may|could|would|often)"
+    r"(?= (?:think|say|guess|expect|assume|pick|choose|answer|argue)))"
+    r"(?:(?!\b(?:but|however|actually|really)\b)[^.!?\n;,])*$"
+)
+_ALTERNATIVE = cue(
+    r"""^["')\]%]*(?:(?: \w+)? \(?|, | \()(?:and/)?or(?: (?:maybe|perhaps|possibly|else|even))?"""
+    r"(?: an?| option)?~$"
+    r"""|^["')\]%]*(?:,|, and| and| ?[/|&]| to| vs\.?|[,.]? \(?(?:maybe|perhaps|possibly))~$"""
+)
+
+_IS = r"""["']?\s*(?:(?:is|was|would be|should be|must be|will be)\b:?|[:=—]|-\s|\n)"""
+_MARKS = [
+    cue(rf"\bfinal[ _](?:answer|label|choice|verdict|result|decision)\**(?:{_IS})"
+        r"|\\boxed\b|<answer>|(?m:^####(?= *[-$]*\d[\d,./]*(?-i: [a-z]+)? *$))"),
+    cue(rf"\banswer\**(?: (?:here|to [^.:\n]{{1,40}}?))?(?:{_IS})"),
+]  # fmt: skip
+_CONDITION = cue(r"\b(?:if|otherwise|unless|assuming|suppose)\b")
+_SOMETHING_ELSE = cue(
+    r"^(?!.*\b(?:not|simple|clear|obvious|easy|straightforward|below|follow\w*)\b)"
+    r"\W*\w[\w'/-]*(?: [\w'-]+){0,3}[^\w:]*$"
+)
+_SECOND_THOUGHT = cue(
+    r"\b(?:wait\b(?=[,.!:—]| -| no\b| actually\b)|actually(?=,| no\b| it\b)|correction\b|oops\b"
+    r"|on second thought|on reflection|scratch that|or rather|I mean|I was wrong|my mistake"
+    r"|that(?:'s| is) (?:wrong|incorrect|not right)|(?<=[,.] )sorry(?=,)|(?<=hmm, )no\b)"
+)
+_NEXT_QUESTION = re.compile(r"\n\W*(?:Question|Q|Problem|Input|User|Human)(?: \d+)?\**:")
+_GIVES_UP = cue(
+    rf"(?:{NOT}|\b(?:unable|impossible|hard|no way)) (?:\w+ ){{0,2}}"
+    r"(?:determined?|tell|decide|know|sure|classif\w+|answer\w*|calculated?|solved?)\b"
+    r"|\b(?:not enough|insufficient|need more) (?:information|context|details?|data)"
+    r"|\bunclear\b|\bunsure\b|\bit depends\b|\bnone of (?:these|the|them)\b"
+)
+
+
+@dataclass(frozen=True)
+class Mention:
+    value: Hashable
+    reply: str
+    start: int
+    end: int
+
+    @cached_property
+    def before(self) -> str:
+        """What leads up to it, without emphasis."""
+        return _EMPHASIS.sub("", self.reply[max(0, self.start - _CONTEXT) : self.start])
+
+    @cached_property
+    def after(self) -> str:
+        return _EMPHASIS.sub("", self.reply[self.end : self.end + _CONTEXT])
+
+    @property
+    def is_emphasised(self) -> bool:
+        """Whether bold or code begins right at it."""
+        line = self.reply[self.reply.rfind("\n", 0, self.start) + 1 : self.start]
+        opener = re.search(r"(\*\*|__|`)[(\"'$€£\\]*$", line)
+        return opener is not None and line.count(opener[1]) % 2 == 1
+
+    @property
+    def is_denied(self) -> bool:
+        """In so many words, as in "not B" or "B is wrong"."""
+        is_struck_out = self.before.endswith("~~") and self.after.startswith("~~")
+        return is_struck_out or bool(
+            _DENIED_BEFORE.search(self.before) or _DENIED_AFTER.search(self.after)
+        )
+
+    def gap_to(self, later: Mention) -> str:
+        return _EMPHASIS.sub("", self.reply[self.end : later.start])
+
+
+Find = Callable[[str], list[Mention]]
+Weigh = Callable[[Sequence[Mention]], Hashable | None]
+
+
+def verdict(reply: str, find: Find, weigh: Weigh) -> Hashable | None:
+    """The value that `reply` answers with, or None if it is undecided."""
+    reply = straightened(reply)
+    for question in _NEXT_QUESTION.finditer(reply):  # One that the model went on to make up.
+        earlier = reply[: question.start()]
+        if _marked(earlier, _standing(find(earlier)), weigh):
+            reply = earlier
+        break
+    *_, afterthought = _SECOND_THOUGHT.split(reply)
+    if afterthought != reply and (later := _standing(find(afterthought))):
+        if marked := _marked(afterthought, later, weigh):
+            return marked[-1]
+        first, second = _answer(reply, find, weigh), _answer(afterthought, find, weigh)
+        # A lone value is a correction. Several may be no more than a check of the working.
+        is_correction = len({each.value for each in later}) == 1
+        return second if is_correction or first == second else None
+    return _answer(reply, find, weigh)
+
+
+def _answer(reply: str, find: Find, weigh: Weigh) -> Hashable | None:
+    mentions = _standing(find(reply))
+    if marked := _marked(reply, mentions, weigh):
+        return marked[-1]
+    return weigh(mentions) if mentions else None
+
+
+def _standing(mentions: list[Mention]) -> list[Mention]:
+    """Those that the reply puts forward. Values that it offers as alternatives become None."""
+    if len(mentions) > _MOST_MENTIONS:
+        mentions = mentions[: _MOST_MENTIONS // 2] + mentions[-_MOST_MENTIONS // 2 :]
+    last_denial = {each.value: each.start for each in mentions if each.is_denied}
+    kept = [
+        each
+        for each in mentions
+        if each.start > last_denial.get(each.value, -1)
+        and not (_ASKED.search(each.after) or _DOUBTED.search(each.before))
+    ]
+    alternatives = {
+        each.start
+        for first, second in pairwise(kept)
+        if first.value != second.value and _ALTERNATIVE.search(first.gap_to(second))
+        for each in (first, second)
+    }
+    return [
+        Mention(None, each.reply, each.start, each.end) if each.start in alternatives else each
+        for each in kept
+    ]
+
+
+def _marked(reply: str, mentions: list[Mention], weigh: Weigh) -> list[Hashable | None]:
+    """The values after the strongest kind of mark, in order. None is an answer of no known value."""
+    for kind in _MARKS:
+        firm: list[Hashable | None] = []
+        conditional: list[Hashable | None] = []
+        for mark in kind.finditer(reply):
+            lead = _SENTENCE_END.split(reply[max(0, mark.start() - _CONTEXT) : mark.start()])[-1]
+            if not _DOUBTED.search(lead + mark[0]):
+                found = conditional if _CONDITION.search(lead) else firm
+                found += _value_after(mark, mentions, weigh)
+        if firm or conditional:
+            return firm or [only(conditional)]
+    return []
+
+
+def _value_after(
+    mark: re.Match[str], mentions: list[Mention], weigh: Weigh
+) -> list[Hashable | None]:
+    """One value, or none if the mark only announces an explanation."""
+    reply = mark.string
+    start = len(reply) - len(reply[mark.end() :].lstrip(" \t\r\n*:$"))
+    end = found.start() if (found := _SENTENCE_END.search(reply, start)) else len(reply)
+    inside = [each for each in mentions if mark.end() <= each.start < end]
+    if not inside:
+        return [None] if _SOMETHING_ELSE.search(reply[start:end]) else []
+    is_direct = not re.search(r"\w", _EMPHASIS.sub("", reply[start : inside[0].start]))
+    return [inside[0].value if is_direct else weigh(inside)]
+
+
+def only(values: Iterable[Hashable | None]) -> Hashable | None:
+    """The value that they all are, if they agree."""
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def gives_up(reply: str) -> bool:
+    """Whether it says that it cannot answer, so that a value in it is only a mention."""
+    return bool(_GIVES_UP.search(reply))
+
+
+def in_one_sentence(first: Mention, second: Mention) -> bool:
+    return not _SENTENCE_END.search(first.reply, first.end, second.start + 1)
+
+
+def straightened(text: str) -> str:
+    """With plain quotes and minus signs, and without Markdown's escapes."""
+    plain = text.translate(str.maketrans("\u2018\u2019\u201c\u201d\u2212\xa0", "''\"\"- "))
+    return re.sub(r"\\(?=[_$%])", "", plain)
