@@ -114,8 +114,8 @@ def dask(session: nox.Session) -> None:
 
 @nox.session(tags=WAITING)
 def browser(session: nox.Session) -> None:
-    """The report in a browser. Needs chromium on PATH."""
-    _install(session, *STANDARD)
+    """The report in a browser, and the command as a process. Needs chromium on PATH."""
+    _install(session, *STANDARD, "llm[openai]")
     session.install("playwright")
     _pytest(session, "tests/cli/real")
 

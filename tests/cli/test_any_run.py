@@ -34,7 +34,7 @@ def test_status_lists_a_folder_of_runs_though_one_is_damaged(cli, loop, tmp_path
     listed, runs = cli("status", tmp_path), cli("status", tmp_path, "--json").json["runs"]
 
     header, broken, looped, tuned = (" ".join(row.split()) for row in listed.out.splitlines())
-    assert (listed.status, header) == (0, "Run Kind Status Best Spent Why")
+    assert (listed.status, header) == (0, "Run Kind Status Best Test Spent Why")
     assert broken == f"broken unreadable {runs[0]['error']}"
     assert looped.startswith("loop loop finished none 6 evaluations, 60 tokens, $1.50, ")
     assert tuned.startswith("tuning evolution finished 0.2400 8 evaluations, ")

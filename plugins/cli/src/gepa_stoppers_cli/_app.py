@@ -96,6 +96,37 @@ def check(file: File, stops: Stops = None, sets: Sets = None) -> None:
     exit_with(checking.check, file, stops or [], sets or [])
 
 
+@app.command("eval")
+def eval_(
+    file: File,
+    data: Annotated[
+        Path | None,
+        typer.Option("--data", metavar="FILE", help="The examples, in place of the testset."),
+    ] = None,
+    texts: Annotated[
+        list[Path] | None,
+        typer.Option("--text", metavar="FILE", help="Another text to score. May be repeated."),
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--vs",
+            metavar="KEY=VALUE",
+            help="Score the last text again with this setting, as in task.model=NAME. "
+            "May be repeated.",
+        ),
+    ] = None,
+    stops: Stops = None,
+    sets: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare the seed, the best, other texts and other models, evolving nothing."""
+    from ._commands import evaluating
+
+    flags = changes or [], stops or [], sets or []
+    exit_with(evaluating.evaluate, file, data, texts or [], *flags, as_json)
+
+
 @app.command("list")
 def list_(
     name: Annotated[
@@ -143,11 +174,14 @@ def export(
     component: Annotated[
         str | None, typer.Argument(metavar="[COMPONENT]", help="Needed if there are several.")
     ] = None,
+    anyway: Annotated[
+        bool, typer.Option("--anyway", help="Even if the test shows it to be worse than the seed.")
+    ] = False,
 ) -> None:
-    """Print the best text exactly, and nothing else."""
+    """Print the best text exactly as it was scored, and nothing else."""
     from ._commands import recorded
 
-    exit_with(recorded.export, run, component)
+    exit_with(recorded.export, run, component, anyway)
 
 
 @app.command()

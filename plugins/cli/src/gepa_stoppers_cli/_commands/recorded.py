@@ -6,7 +6,15 @@ import sys
 import textwrap
 from pathlib import Path
 
-from gepa_stoppers import ConfigurationError, EvolutionError, RecordedRun, read_run, request_stop
+from gepa_stoppers import (
+    ConfigurationError,
+    EvolutionError,
+    EvolutionResult,
+    HeldOutTest,
+    RecordedRun,
+    read_run,
+    request_stop,
+)
 
 from .._exit import Status
 from .._formatting import reserved, score, spend
@@ -39,13 +47,13 @@ def _runs_under(folder: Path) -> list[Path]:
 
 def _list_runs(run_dirs: list[Path], as_json: bool) -> None:
     entries: list[dict[str, object]] = []
-    rows = [("Run", "Kind", "Status", "Best", "Spent", "Why")]
+    rows = [("Run", "Kind", "Status", "Best", "Test", "Spent", "Why")]
     for run_dir in run_dirs:
         try:
             run = read_run(run_dir)
         except (EvolutionError, OSError) as error:
             entries.append({"name": run_dir.name, "status": "unreadable", "error": str(error)})
-            rows.append((run_dir.name, "", "unreadable", "", "", str(error)))
+            rows.append((run_dir.name, "", "unreadable", "", "", "", str(error)))
         else:
             entries.append({"name": run_dir.name, **_as_json(run)})
             rows.append((run_dir.name, *_as_row(run)))
@@ -66,11 +74,16 @@ def _as_json(run: RecordedRun) -> dict[str, object]:
     }
 
 
-def _as_row(run: RecordedRun) -> tuple[str, str, str, str, str]:
+def _as_row(run: RecordedRun) -> tuple[str, ...]:
     result = run.result
     spent = spend(result) + (f" ({amount} more reserved)" if (amount := reserved(result)) else "")
     why = textwrap.shorten(result.explanation, 200, placeholder=" ...")
-    return run.kind, run.status, score(result.final_score), spent, why
+    tested = score(test.best_score) if (test := _test_of(run)) else ""
+    return run.kind, run.status, score(result.final_score), tested, spent, why
+
+
+def _test_of(run: RecordedRun) -> HeldOutTest | None:
+    return run.result.test if isinstance(run.result, EvolutionResult) else None
 
 
 def _show_run(run: RecordedRun) -> None:
@@ -92,17 +105,28 @@ def _limits(run: RecordedRun) -> list[str]:
     return [lag, *lines] if lines and (lag := limits_lag(run)) else lines
 
 
-def export(path: Path, component: str | None) -> Status:
+def export(path: Path, component: str | None, anyway: bool) -> Status:
     run = read_run(run_dir := enter_recorded(path)["run_dir"])
     if run.best is None:
         raise ConfigurationError(f"the {run.kind} in {run_dir} has scored no text")
-    texts = run.best.components
+    texts = run.best_as_scored
     if component is None and len(texts) > 1:
         raise ConfigurationError(f"name one of the components: {', '.join(texts)}")
     if component is not None and component not in texts:
         raise ConfigurationError(
             f"there is no component {component!r}. {suggest(component, texts)}"
         )
+    if (test := _test_of(run)) and test.gain < 0:
+        best, seed = (
+            score(test.best_score, test.seed_score),
+            score(test.seed_score, test.best_score),
+        )
+        worse = f"the best scored {best} on the test, and the seed {seed}"
+        if test.high < 0 and not anyway:
+            raise EvolutionError(
+                f"{worse}, which is more than noise explains. Keep the seed, or give --anyway."
+            )
+        note(f"Warning: {worse}.", "yellow")
     if run.status != "finished":
         note(f"The run's status is {run.status}. This is its best text so far.")
     text = texts[next(iter(texts)) if component is None else component]

@@ -1,0 +1,1 @@
+"""`eval`: scores texts side by side, and evolves nothing."""

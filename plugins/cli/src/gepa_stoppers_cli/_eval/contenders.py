@@ -1,0 +1,178 @@
+"""What `eval` compares, and on which examples. All of it is checked before anything is spent."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gepa_stoppers import (
+    ConfigurationError,
+    RecordedRun,
+    fingerprint,
+    preflight,
+    read_run,
+    scored_pairs,
+)
+
+from .._formatting import counted
+from .._input.datasets import load_dataset
+from .._input.documents import parse_json, reading
+from .._input.job import Job
+from .._input.names import suggest
+from .._input.tasks import load_task
+from .._terminal import note
+from .request import Request
+from .scoring import Contender, Scored
+
+_FIRST_FORMAT_OF_TODAYS_SCORERS = 4
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A text, and the task that is to score it."""
+
+    name: str
+    components: dict[str, str]
+    task: Any
+    table: object
+    """The run file's `task`."""
+    change: str | None = None
+    """The `--vs` flag, which may change what the task's `depends_on` leaves out."""
+
+    def keys(self, examples: Iterable[object]) -> list[str]:
+        """One for each pair. An example that is repeated is meant to be scored again."""
+        scored_by = fingerprint(getattr(self.task, "depends_on", None) or self.table)
+        own = fingerprint([scored_by, self.change, _as_scored(self.task, self.components)])
+        return [fingerprint([own, *each]) for each in _numbered(map(fingerprint, examples))]
+
+
+def line_up(job: Job, request: Request) -> tuple[list[Any], list[Contender]]:
+    """The examples, and the contenders, with the scores that the evolution has paid for."""
+    given = None if request.data is None else load_dataset(request.data, job.columns)
+    if given is None and "testset" not in job.sets:
+        raise ConfigurationError("the run file has no testset. Add one, or give --data FILE.")
+    seed, run = (
+        Entry("seed", dict(job.task.components), job.task, job.settings["task"]),
+        _recorded(job),
+    )
+    paid, mismatch = _paid_by_the_evolution(job, seed, run, request.edited_at)
+    # A task may learn its labels from the examples, so it sees those that the evolution did.
+    everything = [*(each for examples in job.sets.values() for each in examples), *(given or ())]
+    config = job.config.model_copy(update={"run_dir": None})
+    preflight(job.task, everything, config=config)
+
+    entries = [seed]
+    if run and run.best and run.best.components.keys() == seed.components.keys():
+        entries.append(replace(seed, name="best", components=run.best.components))
+    for name, path in request.texts.items():
+        entries.append(replace(seed, name=name, components=_read(path, seed)))
+    last = entries[-1]
+    for flag, changed_table in request.changes.items():
+        entries.append(entry := _changed(last, flag, changed_table))
+        preflight(entry.task, everything, config=config)
+
+    examples = _examples(job, given)
+    if mismatch:
+        note(f"The evolution's own scores are not used: {mismatch}")
+    contenders = [Contender(it.name, it.task, it.components, it.keys(examples)) for it in entries]
+    for contender in contenders:
+        contender.scores = {row: paid[key] for row, key in enumerate(contender.keys) if key in paid}
+    return examples, contenders
+
+
+def _recorded(job: Job) -> RecordedRun | None:
+    run_dir = job.config.run_dir
+    return read_run(run_dir) if run_dir and any(run_dir.glob("journal.jsonl")) else None
+
+
+def _paid_by_the_evolution(
+    job: Job, seed: Entry, run: RecordedRun | None, edited_at: float
+) -> tuple[dict[str, Scored], str | None]:
+    """Its scores by their keys, or else why they are not this task's."""
+    if run is None or not run.attempts:
+        return {}, None
+    if run.format_version < _FIRST_FORMAT_OF_TODAYS_SCORERS and hasattr(job.task, "use_format"):
+        return {}, "an earlier release made them, and may have scored in another way."
+    if not getattr(job.task, "depends_on", None) and edited_at > run.attempts[0].timestamp():
+        return {}, "the task's settings may have changed since, and it has no depends_on to tell."
+    try:
+        pairs = scored_pairs(job.task, **job.sets, config=job.config)
+    except ConfigurationError as error:
+        return {}, str(error).partition(" Restore the ")[0]
+    by_text: dict[str, list[Any]] = {}
+    for pair in pairs:
+        by_text.setdefault(fingerprint(pair.components), []).append(pair)
+    paid = {}
+    for group in by_text.values():
+        keys = replace(seed, components=group[0].components).keys(it.example for it in group)
+        paid |= {key: Scored(it.score, it.cost) for key, it in zip(keys, group, strict=True)}
+    return paid, None
+
+
+def _examples(job: Job, given: list[Any] | None) -> list[Any]:
+    """The testset is used as the test uses it: without what the search may have seen."""
+    input_of = getattr(job.task, "input_of", lambda example: example)
+    searched = (*job.sets["trainset"], *job.sets.get("valset", ()))
+    seen = {fingerprint(input_of(example)) for example in searched}
+    examples = given or job.sets["testset"]
+    unseen = [example for example in examples if fingerprint(input_of(example)) not in seen]
+    if overlap := len(examples) - len(unseen):
+        shared = f"{counted(overlap, 'example')} that the trainset or the valset also has"
+        if given:
+            note(f"The data has {shared}, and so flatters an evolved text.")
+        elif unseen:
+            note(f"Leaving out {shared}.")
+        else:
+            raise ConfigurationError(f"testset: it has only {shared}")
+    return given or unseen
+
+
+def _read(path: Path, seed: Entry) -> dict[str, str]:
+    """With several components, the file is a JSON object of those that differ from the seed."""
+    with reading(path):
+        content = path.read_text(encoding="utf-8-sig")
+        if len(seed.components) == 1:
+            texts: Any = dict.fromkeys(seed.components, content.removesuffix("\n"))
+        elif not (
+            path.suffix.lower() == ".json"
+            and isinstance(texts := parse_json(content), dict)
+            and all(isinstance(text, str) for text in texts.values())
+        ):
+            names = ", ".join(seed.components)
+            raise ValueError(f"should be a .json file of texts by their component: {names}")
+        for name in texts.keys() - seed.components.keys():
+            raise ValueError(f"there is no component {name!r}. {suggest(name, seed.components)}")
+    # What the task adds to a text is in `export`'s output already.
+    sent = _as_scored(seed.task, seed.components)
+    added = {name: sent[name].removeprefix(text) for name, text in seed.components.items()}
+    return seed.components | {name: text.removesuffix(added[name]) for name, text in texts.items()}
+
+
+def _changed(entry: Entry, flag: str, table: object) -> Entry:
+    if table == entry.table:
+        return replace(entry, name=flag)
+    before = fingerprint(getattr(entry.task, "depends_on", None))
+    task = load_task(table)
+    if fingerprint(getattr(entry.task, "depends_on", None)) != before:
+        raise ConfigurationError(
+            f"--vs {flag}: making that task changed the first one too. "
+            "Give each task a model of its own, in place of a global setting."
+        )
+    seed = getattr(task, "components", None)
+    components = entry.components if seed == entry.task.components else dict(seed or {})
+    return Entry(flag, components, task, table, flag)
+
+
+def _as_scored(task: Any, components: dict[str, str]) -> dict[str, str]:
+    return dict(getattr(task, "as_scored", dict)(components))
+
+
+def _numbered(values: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Each, and how often it has come before."""
+    counts: Counter[str] = Counter()
+    for value in values:
+        yield value, counts[value]
+        counts[value] += 1
