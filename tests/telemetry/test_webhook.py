@@ -90,13 +90,14 @@ async def test_a_failure_is_posted_without_its_text(receiver):
     assert SECRET not in json.dumps(receiver.events)
 
 
-async def test_a_second_run_at_once_is_refused_and_the_first_goes_on(receiver):
-    webhook = patient(receiver)
-    async with Supervisor(observers=webhook) as run:
-        with pytest.raises(ConfigurationError, match="in use by another run"):
-            await loop(webhook)
+async def test_one_object_serves_two_runs_at_once(receiver):
+    webhook = patient(receiver, events=["new_best", "end"])
+    async with Supervisor(observers=webhook, labels={"tenant": "acme"}) as run:
+        await loop(webhook, [0.5])
         await run.record(score=1)
-    assert receiver.names == ["start", "new_best", "end"]
+    seen = [(each["sequence"], each["totals"]["best_score"]) for each in receiver.events]
+    assert seen == [(1, 0.5), (2, 0.5), (1, 1), (2, 1)]
+    assert receiver.events[-1]["run"]["labels"] == {"tenant": "acme"}
 
 
 @pytest.mark.parametrize("trouble", [408, 503, DISCONNECT, HANG])

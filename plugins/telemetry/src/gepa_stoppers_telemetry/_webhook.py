@@ -30,7 +30,6 @@ from ._bodies import Format
 from ._endpoint import Endpoint
 from ._facts import Facts
 from ._outbox import Delivery, Outbox
-from ._slot import Slot
 
 _Share = Annotated[Number, Field(gt=0, le=1)]
 _Event = Literal["start", "warning", "iteration", "new_best", "end"]
@@ -90,11 +89,11 @@ class WebhookObserver:
         self._events = events
         self._name = name
         self._flush_timeout = flush_timeout
-        self._slot: Slot[_Feed] = Slot("webhook")
+        self._feeds: dict[Run, _Feed] = {}
 
     async def on_run_start(self, run: Run) -> None:
         events = self._events or ({"warning"} if run.kind == _REQUEST else _USUAL_EVENTS)
-        feed = self._slot.fill(run, lambda: _Feed(run.kind, self._name, events, self._new_outbox))
+        feed = self._feeds[run] = _Feed(run, self._name, events, self._new_outbox)
         if "start" in events:
             state = run.state
             feed.post("start", "resumed" if state.total_evaluations else "started", state)
@@ -122,8 +121,8 @@ class WebhookObserver:
                 warn=warn,
             )
 
-    async def on_iteration(self, record: Record, state: StopperState) -> None:
-        if (feed := self._slot.current) is None:
+    async def on_iteration(self, run: Run, record: Record, state: StopperState) -> None:
+        if (feed := self._feeds.get(run)) is None:
             return
         number, own = record.iteration_number, facts.iteration(record)
         if "iteration" in feed.events:
@@ -131,8 +130,8 @@ class WebhookObserver:
         if "new_best" in feed.events and record.accepted:
             feed.post("new_best", f"improved at iteration {number:,}", state, iteration=own)
 
-    def on_run_end(self, result: Result) -> None:
-        if (feed := self._slot.empty(result)) is None:
+    def on_run_end(self, run: Run, result: Result) -> None:
+        if (feed := self._feeds.pop(run, None)) is None:
             return
         deadline = time.monotonic() + self._flush_timeout
         if feed.alerts:
@@ -166,13 +165,15 @@ class _Feed:
     """One run's events."""
 
     def __init__(
-        self, kind: str, name: str | None, events: Collection[str], new_outbox: Callable[[], Outbox]
+        self, run: Run, name: str | None, events: Collection[str], new_outbox: Callable[[], Outbox]
     ) -> None:
         self.alerts: Alerts | None = None
         self.events = events
         self._lock = threading.Lock()
-        self._run = {"id": uuid.uuid4().hex, "kind": kind, "name": name}
-        self._subject = name or f"The {kind}"
+        self._run: Facts = {"id": uuid.uuid4().hex, "kind": run.kind, "name": name}
+        if run.labels:
+            self._run["labels"] = dict(run.labels)
+        self._subject = name or f"The {run.kind}"
         self._new_outbox = new_outbox
         self._outboxes = [new_outbox()]
         self._posted = 0
