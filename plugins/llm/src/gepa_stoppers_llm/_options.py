@@ -12,6 +12,7 @@ from ._warnings import Warnings
 
 _warnings = Warnings()
 LETTERS = ascii_uppercase
+_MOST_MARKERS = 200
 _MARKER = r"(?P<opens>\(?)(?P<letter>[A-Za-z])(?P<closes>[.):])\s+"
 
 
@@ -22,7 +23,7 @@ def with_letters(options: Iterable[str]) -> str:
 def lettered_options(question: str) -> dict[str, str]:
     """Each option's text by its capital letter. They may be on lines of their own, or run on."""
     for place in (r"(?m)^[ \t*-]*", r"(?<!\S)"):
-        markers = list(re.finditer(place + _MARKER, question))
+        markers = list(re.finditer(place + _MARKER, question))[-_MOST_MARKERS:]
         runs = [_run(markers[n:]) for n, each in enumerate(markers) if each["letter"] in "Aa"]
         if len(run := max(reversed(runs), key=len, default=[])) > 1:
             ends = [each.start() for each in run[1:]] + [len(question)]

@@ -29,8 +29,8 @@ def baseline_warning(trials: Sequence[Trial], cases: Sequence[Case]) -> str | No
         return None
     told = f"The seed scored {how} on {count:,} example{'s' * (count > 1)}, so check the scorer."
     pairs = zip(trials, cases, strict=True)
-    misses = [(str(t.output), case) for t, case in pairs if t.score < 1 and t.output is not None]
-    if not misses:
+    misses = [(str(t.output), case) for t, case in pairs if t.score < 1 and t.feedback is not None]
+    if not misses:  # The run keeps no examples, so none may be logged.
         return told
     output, case = misses[0]
     wanted = "" if case.expected is None else f" where {_brief(case.expected)} was expected"

@@ -4,73 +4,89 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from .._options import LETTERS, lettered_options
-from .text import Case, Match, essence, is_same, whole
-from .verdicts import NOT, Mention, cue, gives_up, only, straightened, verdict
+from .text import Case, Match, essence, unwrappings, whole
+from .verdicts import NOT, SO, Mention, cue, gives_up, only, verdict
 
 _USUAL_LETTERS = LETTERS[:10].lower()
 _FOR_BOOLEANS = {"yes": "true", "no": "false"}
-# Where these choices are ordinary words: the article, the pronoun, and "no doubt".
-_PROSE = {
-    "a": r"(?!'| (?!(?:is|was|because|since|as|or|and|seems|fits|would)\b)[*\"]*[a-z\d])",
+_OPPOSITES = ("not ", "non ", "no ", "non", "un", "in", "ir")
+# These choices are also words: "a metal", "I think", "no doubt". Each may precede only a link.
+_LINK = r"(?:is|was|would|seems|fits|because|since|as|or|and)\b"
+_UNLESS_PROSE = {
+    "a": rf"(?!'| (?!{_LINK})[*\"]*[a-z\d])",
     "i": r"(?!'| (?!(?:is|because|since|or|and)\b)[a-z])",
-    "no": r"(?! (?!(?:it|the|this|that|there|i|he|she|they|is|because|since|as|or|and)\b)[a-z])",
+    "no": rf"(?! (?!{_LINK}|(?:it|the|this|that|there|i|he|she|they)\b)[a-z])",
 }
 
-_CLAUSE = (
-    r"(?:(?!\b(?:but|so|because|since|therefore|thus|hence|which|and (?:so|it|this|is|should))\b"
-    r"|\" | - )[^.,;:!?\n—])*"
+# Cues that set a mention aside.
+_CLAUSE_END = r"""\b(?:but|so|because|since|therefore|thus|hence|which)\b|" | - |[.,;:!?\n—]"""
+_CLAUSE = rf"(?:(?!{_CLAUSE_END}).)*"
+_NEW_SUBJECT = r"(?<!that )\b(?:(?:it|this|label|intent)(?:'s| is)|and (?:it|th\w+|is|reads)\b)"
+_NEGATED = cue(
+    rf"(?:(?<!\w that has )(?<!\w that did )(?<!who has )(?<!who did ){NOT}(?! only| just)"
+    r"|\b(?:no(?= \w)|without)(?! a doubt| doubt| question)"
+    r"|\b(?:nothing|little to|none|than|unlike|unrelated|instead of|as opposed to|hardly|far from|except"
+    r"|exclud\w+|eliminat\w+|rul\w+ out|avoid|lacks?|despite|mention(?:s|ed|ing)?)"
+    rf")\b(?:(?!{_CLAUSE_END}|{_NEW_SUBJECT}).)*$"
 )
-_SET_ASIDE_BEFORE = cue(
-    rf"(?:(?<!\w that has)(?<!\w that did)(?<!who has)(?<!who did){NOT}(?! only| just| doubt)"
-    r"|\b(?:no(?= \w)(?! doubt| question)|nothing|none|without(?! a doubt| doubt)|than|unlike|unrelated"
-    r"|instead of|as opposed to|hardly|far from|except|exclud\w+|eliminat\w+|rul\w+ out|avoid"
-    r"|(?:al)?though|while|despite|even if|whether|mention(?:s|ed|ing)?|unlikely|doubt (?:it|th\w+))"
-    rf"\b){_CLAUSE}$"
-    r"|\b(?:(?:an)?other|second(?:ary)?|alternat\w+|runner.up|rejected|next best|not)"
-    r"(?:[ _]\w+){0,2}\"?(?::| is| was| would be)~$|\b(?:over|anything but|less|no)[ ]~$"
+_DISBELIEVED = cue(
+    rf"(?:{NOT}(?: \w+)? (?:think|say|believe|sure|certain|convinced|mean|feel|seem|look)"
+    rf"|\b(?:(?:al)?though|while|even if|whether|unlikely|(?<!no )(?<!a )doubt))\b{_CLAUSE}$"
 )
-_SET_ASIDE_AFTER = cue(
-    r"""^["')\]]*(?:(?: \w+)? (?:(?:is|was|does|did|would|can|has|seems?|are) ?(?:not|n't|nothing)"""
-    r"|can't|won't|(?:is|seems|would be) (?:\w+ )?(?:unlikely|irrelevant|unrelated|tempting|less|too"
-    r"|only|secondary|excluded|eliminated|false|a distractor|mentioned)|can be (?:ruled|excl|elim)\w+)\b"
-    r"""|\s?[-:=—]\s?["']?(?:no|not|false|0%?)(?![\w.])|-free\b)"""
+_IN_PASSING = cue(
+    r"\b(?:(?:an)?other|second(?:ary)?|alternat\w+|runner.up|rejected|next best)"
+    r"(?:[ _]\w+){0,2}[\"']?(?::| is| was| would be)~$"
+    r"|\b(?:over|less(?: about)?|some|few|uses|includes?|considered|such as|touch\w* on"
+    r"|(?:similar|close|compared) to|different from|confused with) ~$"
+)
+_DISMISSED = cue(
+    r"""^["')\]]*(?:(?: \w+)? (?:"""
+    r"(?:is|was|does|did|would|can|has|seems?|are) ?(?:not?|n't|nothing)"
+    r"|can't|won't|can be (?:ruled|excl|elim)\w+"
+    r"|(?:is|seems|would be) (?:\w+ )?(?:unlikely|irrelevant|unrelated|tempting|less|too|only"
+    r"|secondary|excluded|eliminated|false|out|distractor|mentioned))\b"
+    r"""|\s?[-:=—]\s?["']?(?:not\b|(?:no|false|0%?)(?! ?\w|\.\d))|-free\b)"""
 )
 _CONCEDED = cue(r"^[^.!?\n]*(?:\b(?:but|however|yet)\b|\. (?:But|However)\b)")
 
-_THE = (
-    r"(?: (?:an?|the|option|choice|letter|clearly|definitely|most likely|likely|probably|really))*"
+# Cues that put a mention forward.
+_FILLER = r"(?: (?:an?|the|option|choice|letter|clearly|definitely|most|likely|probably|really))*~$"
+_NAME_IS = (
+    r"\b(?:label|category|class|classification|intent|verdict|choice|option|result|conclusion"
+    r"|prediction|decision|sentiment|match|fit|guess)(?: here| (?:for|of) [^.:\n]{1,30})?\"?"
+    r"(?::\s*| =| is:?\s*| would be)"
 )
 _STATED_BEFORE = cue(
-    r"(?:\b(?:label|category|class|classification|intent|verdict|choice|option|result|conclusion"
-    r"|prediction|decision|sentiment|match|fit|guess)(?: here| for [^.:\n]{1,30})?\"?"
-    r"(?::\s*| =| is:?\s*| would be)|<(?:label|category|intent|choice)>\s*"
-    r"|\bI(?:'d|'ll| would| will)? (?:choose|chose|pick|select|go with|say|vote)(?: it's| it is)?"
-    rf"|\b(?:classif|categori[sz]|label|tag|mark)\w*(?: \w+){{0,3}} (?:as|under):?\s*){_THE}~$"
+    rf"(?:{_NAME_IS}|<(?:label|category|intent|choice)>\s*"
+    r"|\bI(?:'d|'ll|'m| would| will| am)? (?:choose|chose|pick|select|go(?:ing)? with|say"
+    r"|vote|settle on|call (?:it|this))(?: it's| it is)?"
+    rf"|\b(?:classif|categori[sz]|label|tag|mark)\w*(?: \w+){{0,3}} (?:as|under):?\s*){_FILLER}"
 )
 _STATED_AFTER = cue(
-    r"""^["')\]]*(?: (?:is|seems|would be) (?:the )?(?:correct|right|best|answer|closest"""
-    r"|most \w+)\b| fits (?:it )?b(?:est|etter)\b| ?[-:(—] ?(?:correct|true|yes)\b| ?[✅✓✔])"
+    r"""^["')\]]*(?: (?:is|seems|would be) (?:the )?(?:correct|right|best|answer|closest)\b"""
+    r"| fits (?:it )?b(?:est|etter)\b| ?[-:(—] ?(?:correct|true|yes)\b| ?[✅✓✔])"
 )
+_STATES_ANOTHER = cue(rf"{_NAME_IS}~(?!clear|obvious|simple)\w+[\"']?[.,;\n]")
 _STARTS_A_LINE = cue(r"(?:^|\n)[ \t#>•-]*(?:option )?~$")
 _ENDS_A_LINE = cue(r"""^["')\]}.!, \t]*(?:\n|$)""")
-_IS_A_FIELD = cue(r"""(?:^|[\n{,]|[.!] )[\w "#-]{1,30}:\s*~$""")
+_STARTS_A_FIELD = cue(r"""(?:^|[\n{,]|[.!] )[\w "#-]{1,30}(?:\([^()]*\))?:\s*~$""")
 _ENDS_A_FIELD = cue(r"""^(?:"[,}]|[")\]]*(?:[.!]|[ \t]*(?:\n|$)| \())""")
 _STARTS_A_SENTENCE = cue(r"(?:^|\n|[.!?] )[ \t#>•-]*(?:\d\. )?(?:option )?~$")
 _STANDS_APART = cue(r"""^["'\]]*(?:[.,!:;)]| ?[-—\u2013(]| because\b| since\b|[ \t]*(?:\n|$))""")
-_CONCLUDED = cue(
-    rf"\b(?:so|therefore|thus|hence|overall|ultimately|on balance|leaves|in (?:short|the end))\b"
-    rf",?{_CLAUSE}$"
-)
+_CONCLUDED = cue(rf"{SO},?{_CLAUSE}$")
 _ASSERTED = cue(
-    r"(?:(?<!because )(?<!since )(?<!as )\b(?:it|this|that|review|ticket|message|issue|query|request"
-    r"|tone|text|one)(?:'s| is| was| must be| has to be)(?: about| an? (?:case|matter) of)?"
+    r"(?:(?<!because )(?<!since )(?<!as )\b(?:it|this|that|this \w+)"
+    r"(?:'s| is| was| must be| has to be)(?: about| an? (?:case|matter) of)?"
     r"|\b(?:belongs?|go(?:es)?|falls?|route\w*|sen[dt]|assign\w*|file)(?: \w+){0,2}"
-    rf" (?:to|under|in|with)|=|→|->){_THE}~$"
+    rf" (?:to|under|in|with)|=|→|->){_FILLER}"
 )
-_SUGGESTED = cue(rf"\b(?:looks|sounds|seems|appears)(?: like| to be)?(?: about)?{_THE}~$")
+_SUGGESTED = cue(
+    rf"\b(?:(?:looks|sounds|seems|appears|reads)(?: like| as| to be)?|the \w+(?: \w+)? is){_FILLER}"
+)
 
 
 class Choice(Match):
@@ -85,13 +101,12 @@ class Choice(Match):
     def accepts(self, output: str, case: Case) -> bool | None:
         right = set(map(label_of, case.answers))
         names = self._names(case.question, right)
-        if chosen := [choice for name, choice in names.items() if is_same(output, name)]:
-            return chosen[0] in map(names.get, right)
-        choice = verdict(output, lambda text: _mentions(text, names), _weigh)
+        choice: Hashable | None = next((names[a] for a in unwrappings(output) if a in names), None)
+        choice = choice or verdict(output, lambda text: _mentions(text, names), _weigh)
         return None if choice is None else choice in map(names.get, right)
 
     def _names(self, question: str, right: set[str]) -> dict[str, str]:
-        """Each choice, under each name that a reply may give it."""
+        """The choice that each name stands for. An option has two: its letter and its text."""
         options = {k.lower(): label_of(text) for k, text in lettered_options(question).items()}
         names = {text: letter for letter, text in options.items()} | {k: k for k in options}
         if right <= names.keys():
@@ -99,9 +114,8 @@ class Choice(Match):
         labels = self._labels | right
         if not right.isdisjoint(_USUAL_LETTERS):
             labels |= set(_USUAL_LETTERS)
-        return {label: label for label in labels} | (
-            _FOR_BOOLEANS if labels == {"true", "false"} else {}
-        )
+        synonyms = _FOR_BOOLEANS if labels <= {"true", "false"} else {}
+        return {label: label for label in labels} | synonyms
 
 
 def label_of(answer: str) -> str:
@@ -115,26 +129,27 @@ def label_of(answer: str) -> str:
 @lru_cache(maxsize=16)
 def _pattern(names: frozenset[str]) -> re.Pattern[str]:
     def spelling(name: str) -> str:
+        unless_prose = _UNLESS_PROSE.get(name, "")
         if len(name) == 1 and name in LETTERS.lower():
             # A small letter is prose or a variable, unless it is in brackets or follows a mark.
-            small = rf"{name}(?=\))|(?:(?<=: )|(?<=is )|(?<=\*)|(?<=ption )){name}(?![ ]?[\w=+])"
-            return whole(rf"(?<![°/.]){name.upper()}{_PROSE.get(name, '')}(?!\.\w)|{small}", name)
+            small = rf"{name}(?=\))|(?:(?<=: )|(?<=is )|(?<=\*)|(?<=ption )){name}(?! ?[\w=+])"
+            return whole(rf"(?<![°.]){name.upper()}{unless_prose}(?!\.\w)|{small}", name)
         words = r"[\s_-]+".join(map(re.escape, name.split(" ")))
-        return f"(?i:{whole(words, name)}{_PROSE.get(name, '')})"
+        return f"(?i:{whole(words, name)}{unless_prose})"
 
     return re.compile("|".join(map(spelling, sorted(filter(None, names), key=len, reverse=True))))
 
 
 def _mentions(text: str, names: dict[str, str]) -> list[Mention]:
+    """Denied ones are kept, since a denial also takes back what went before."""
     mentions: list[Mention] = []
     for found in _pattern(frozenset(names)).finditer(text):
-        name = label_of(straightened(found[0]))
-        mention = Mention(names.get(name), text, *found.span())
+        mention = Mention(names.get(label_of(found[0])), text, *found.span())
         if mentions and re.fullmatch(r"[).:]? [-(\"]? ?", gap := mentions[-1].gap_to(mention)):
             if mentions[-1].value == mention.value:  # A letter and its text, as in "B) Iron".
-                mention = Mention(mention.value, text, mentions.pop().start, mention.end)
+                mention = replace(mention, start=mentions.pop().start)
             elif gap == ") ":  # One option's letter with another's text.
-                mention = Mention(None, text, mentions.pop().start, mention.end)
+                mention = replace(mention, value=None, start=mentions.pop().start)
         mentions.append(_as_opposite(mention, names) or mention)
     return [each for each in mentions if each.is_denied or not _is_set_aside(each)]
 
@@ -142,18 +157,21 @@ def _mentions(text: str, names: dict[str, str]) -> list[Mention]:
 def _as_opposite(mention: Mention, names: dict[str, str]) -> Mention | None:
     """Where "not spam" is a label, "this isn't spam" chooses it."""
     lead = mention.reply[max(0, mention.start - 20) : mention.start]
-    denial = re.search(r"(?i)(?:\bnot|n't) (?:an? )?\**$", lead)
-    for prefix in ("not ", "non ", "no ", "non", "un", "in", "ir") if denial else ():
-        if denial and (opposite := names.get(f"{prefix}{mention.value}")):
-            return Mention(opposite, mention.reply, mention.start - len(denial[0]), mention.end)
+    if denial := re.search(r"(?i)(?:\bnot|n't)\** (?:an? )?\**$", lead):
+        for prefix in _OPPOSITES:
+            if opposite := names.get(f"{prefix}{mention.value}"):
+                return replace(mention, value=opposite, start=mention.start - len(denial[0]))
     return None
 
 
 def _is_set_aside(mention: Mention) -> bool:
-    if _SET_ASIDE_BEFORE.search(mention.before) or _SET_ASIDE_AFTER.search(mention.after):
+    if any(each.search(mention.before) for each in (_NEGATED, _DISBELIEVED, _IN_PASSING)):
         return True
-    is_firm = any(claims(mention) for claims in (_is_stated, _is_a_field, _opens, _is_asserted))
-    return bool(_CONCEDED.search(mention.after)) and not (is_firm or "answer" in mention.before)
+    if _CONCEDED.search(mention.after) and "answer" not in mention.before.lower():
+        firm = (_is_stated, _is_a_field, _opens, _is_asserted)
+        if not any(claims(mention) for claims in firm):
+            return True
+    return bool(_DISMISSED.search(mention.after))
 
 
 def _is_stated(mention: Mention) -> bool:
@@ -161,32 +179,32 @@ def _is_stated(mention: Mention) -> bool:
 
 
 def _is_a_line(mention: Mention) -> bool:
-    return bool(_STARTS_A_LINE.search(mention.before) and _ENDS_A_LINE.search(mention.after))
+    return mention.is_between(_STARTS_A_LINE, _ENDS_A_LINE)
 
 
 def _is_a_field(mention: Mention) -> bool:
-    return bool(_IS_A_FIELD.search(mention.before) and _ENDS_A_FIELD.search(mention.after))
-
-
-def _opens(mention: Mention) -> bool:
-    return bool(_STARTS_A_SENTENCE.search(mention.before) and _STANDS_APART.search(mention.after))
+    return mention.is_between(_STARTS_A_FIELD, _ENDS_A_FIELD)
 
 
 def _is_concluded(mention: Mention) -> bool:
-    return bool(_CONCLUDED.search(mention.before) and _ENDS_A_LINE.search(mention.after))
+    return mention.is_between(_CONCLUDED, _ENDS_A_LINE)
+
+
+def _opens(mention: Mention) -> bool:
+    return mention.is_between(_STARTS_A_SENTENCE, _STANDS_APART)
 
 
 def _is_asserted(mention: Mention) -> bool:
     return bool(_ASSERTED.search(mention.before))
 
 
+def _is_put_forward(mention: Mention) -> bool:
+    return _is_asserted(mention) or bool(_SUGGESTED.search(mention.before))
+
+
 def _stands_out(mention: Mention) -> bool:
     """It is in bold or code, or is spelled as only a label would be."""
     return mention.is_emphasised or "_" in mention.reply[mention.start : mention.end]
-
-
-def _is_put_forward(mention: Mention) -> bool:
-    return _is_asserted(mention) or bool(_SUGGESTED.search(mention.before))
 
 
 _CLAIMS: list[Callable[[Mention], bool]] = [
@@ -206,4 +224,6 @@ def _weigh(mentions: Sequence[Mention]) -> Hashable | None:
     for claims in _CLAIMS:
         if (choice := only(each.value for each in mentions if claims(each))) is not None:
             return choice
-    return None if gives_up(mentions[0].reply) else only(each.value for each in mentions)
+    if gives_up(reply := mentions[0].reply) or _STATES_ANOTHER.search(reply):
+        return None
+    return only(each.value for each in mentions)

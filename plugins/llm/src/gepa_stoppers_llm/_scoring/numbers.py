@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from fractions import Fraction
 from functools import partial
 
 from gepa_stoppers import ConfigurationError
 
 from .text import Case, Match
-from .verdicts import Mention, cue, gives_up, in_one_sentence, only, straightened, verdict
+from .verdicts import SO, Mention, cue, gives_up, in_one_sentence, only, straightened, verdict
 
 _NUMBER = re.compile(
     r"""(?<![A-Za-z\d.])  # Not the 2 of H2O, nor the dash of 10-12.
@@ -21,10 +21,10 @@ _NUMBER = re.compile(
         | (?: (?:\d{1,3}(?:,\d{3}){1,30}(?!\d) | \d{1,100}) (?:\.\d{1,100})? | \.\d{1,100} )
           (?:[eE][-+]?\d{1,3}(?!\d))?
     )
-    (?:[ ](?P<scale>hundred|thousand|million|billion)\b)?""",
+    (?P<scale>[ ](?:hundred|thousand|million|billion)\b|k\b)?""",
     re.VERBOSE,
 )
-_SCALES = {None: 1, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_SCALES = {"": 1, "hundred": 100, "k": 10**3, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 # How LaTeX and typesetting write parts of a number, and what each means.
 _SPELLINGS = {
     r"(?<=\d)(?=\\[dt]?frac|[½¼¾])": " ",
@@ -33,11 +33,13 @@ _SPELLINGS = {
     "¼": "1/4",
     "¾": "3/4",
     r"(?<=\d)(?:\{,\}|,?\\[,!]|[\N{THIN SPACE}\N{NARROW NO-BREAK SPACE}])(?=\d{3})": ",",
+    r"(?<=\d) (?=000\b)": ",",
     r"\N{EN DASH}": "-",
     r"(?<=\d) ?(?:[x*\N{MULTIPLICATION SIGN}]|\\times) ?10\^\{?(-?\d+)\}?": r"e\1",
     r"(?<=[^\d)])\^\{?-?\d+|\.{3}": " ",  # An exponent of a unit is not the answer.
-    r"(?im)\bstep \d+|^[ #*]*\d{1,2}[.)](?=\** \S.*\n+(?:.*\n+)*?[ #*]*\d{1,2}[.)]|\** .*\d)": " ",
 }
+_STEP = re.compile(r"\bstep \d+", re.IGNORECASE)
+_LIST_ITEM = re.compile(r"^[ #*]*\d{1,2}[.)](?=\** \S)", re.MULTILINE)
 _UNITS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
     "sixteen seventeen eighteen nineteen"
@@ -45,27 +47,39 @@ _UNITS = (
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(_UNITS.split())}
 _WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
+_WORD = "|".join(_WORDS)
 _IN_WORDS = re.compile(
-    rf"\b(?:(?P<tens>{_TENS.replace(' ', '|')})[- ])?(?P<last>{'|'.join(_WORDS)})\b(?!-)"
-    r"(?<!\bone)|(?:^|(?<=is )|(?<=: )|(?<=\*))(?P<one>one)(?=\W*$)"
-    rf"|\b(?P<with_one>{_TENS.replace(' ', '|')})[- ]one\b",
-    re.IGNORECASE,
+    rf"\b(?:{_WORD})(?:[- ](?:(?<=d )and )?(?:{_WORD}|hundred|thousand))*\b(?!-)", re.IGNORECASE
 )
+_ONE_AS_A_NUMBER = cue(r"(?:^|\b(?:is|only|just|exactly)|:)\W*one\b(?! of)")
 
 _OPERATOR = cue(
     r"^[%)}]*(?: ?[a-z/]+){0,2} ?(?:[-+/^:÷·\N{MULTIPLICATION SIGN}]|x|\\(?:times|div|cdot)|times"
     r"|plus|minus|divided by|\}\{)~$|^ ? ?$"
 )
-_EQUALS = cue(r"^[%)}]*(?: [a-z/]+){0,3}\)? ?(?:[=≈]|\\approx|equals)~(?:\\boxed~)?$")
-_IN_A_FORMULA = cue(r"(?:√|\\?sqrt|\\?log|±|\\pm|[<>≤≥]|(?:more|less|fewer|greater) than)~$")
+_EQUALS = cue(r"^[%)}]*(?: [a-z/]+){0,3}\)? ?(?:[=≈]|\\approx|equals)~$")
+_IN_A_FORMULA = cue(
+    r"(?:√|\\?sqrt|\\?log|±|\\pm|[<≤≥]|(?<=\w )>|(?:more|less|fewer|greater) than|at most)~$"
+)
 _TIMES_A_SYMBOL = cue(r"^ ?(?:π|\\pi|√|\\sqrt)|^[²³]")
+_NOTHING = cue(r"^\W*$")
 _ALONE = cue(
     r"^[%$]?(?: [a-z]+){0,2}(?:[.!]?[ \t]*(?:\n|$)|[.!] |,? (?:because|since)\b| [-—(] ?[a-z])"
 )
-_CHECK = cue(r"\b(?:check\w*|verif\w+|confirm\w*|note|proof)\b[^\n]*$|\([^()]*[a-z][^()]*$")
+_ASIDE_BEFORE = cue(
+    r"\b(?:check\w*|verif\w+|confirm\w*|note|proof|source|let me know)\b[^\n]*$"
+    r"|\b(?:started|began|originally|initially|earlier|recall|remember)\b[^.,\n]*$"
+    r"|\([^()]*[a-z][^()]*$"
+    r"|\b(?:confidence|certainty)\W*(?:\w+\W*)?$|\w \[$"
+    r"|\w,? (?:because|since|if|than)\b[^.,\n]*$"
+)
+_ASIDE_AFTER = cue(r"^% (?:sure|certain|confiden)|^ (?:decimal|significant)|^(?: \w+)? if\b")
+_STATED = cue(r"\b(?:result|solution|correct value)(?: is|:)~$")
+_CONCLUDED = cue(rf"{SO}[^.\n]*$")
 _SETTING = cue(
-    r"\b(?:in|for|after|over|per|across|from|on|among|between|during|within|into|each|all|with"
-    r"|out of|(?<!total )(?<!sum )(?<!average )(?<!profit )of)(?: the| those| these| her| his)?~$"
+    r"\b(?:in|for|over|per|across|from|on|among|between|during|within|into|each|every|all|with"
+    r"|about|after(?: \w+ing)?|(?<!total )(?<!sum )(?<!average )(?<!profit )of)"
+    r"(?: the| those| these| her| his)?~$"
 )
 
 
@@ -98,20 +112,31 @@ def _expected_number(answer: str) -> Hashable | None:
 
 
 def _respelled(text: str) -> str:
-    text = straightened(text)
+    """With each number in plain digits, and without those that only count steps."""
+    text = _STEP.sub(" ", straightened(text))
+    if len(_LIST_ITEM.findall(text)) > 1:
+        text = _LIST_ITEM.sub(" ", text)
     for spelling, meaning in _SPELLINGS.items():
         text = re.sub(spelling, meaning, text)
     return text if re.search(r"\d", text) else _IN_WORDS.sub(_in_digits, text)
 
 
 def _in_digits(found: re.Match[str]) -> str:
-    return str(sum(_WORDS[word] for word in re.split("[- ]", found[0].lower())))
+    if found[0].lower() == "one" and not _ONE_AS_A_NUMBER.search(found.string):
+        return found[0]
+    thousands = rest = 0
+    for word in re.split("[- ]", found[0].lower()):
+        if word == "thousand":
+            thousands, rest = rest * 1000, 0
+        else:
+            rest = rest * 100 if word == "hundred" else rest + _WORDS.get(word, 0)
+    return str(thousands + rest)
 
 
 def _numbers(text: str) -> list[Mention]:
     def value(found: re.Match[str]) -> Fraction:
         size = int(found["whole"] or 0) + Fraction(found["value"].replace(",", ""))
-        return size * _SCALES[found["scale"]] * (-1 if found["sign"] else 1)
+        return size * _SCALES[(found["scale"] or "").strip()] * (-1 if found["sign"] else 1)
 
     return [Mention(value(found), text, *found.span()) for found in _NUMBER.finditer(text)]
 
@@ -121,9 +146,7 @@ def _mentions(text: str) -> list[Mention]:
     mentions: list[Mention] = []
     for number in _numbers(text):
         start, value = number.start, number.value
-        if _IN_A_FORMULA.search(number.before[-20:].removesuffix("<answer>")):
-            value = None
-        if _TIMES_A_SYMBOL.search(number.after):
+        if _IN_A_FORMULA.search(number.before) or _TIMES_A_SYMBOL.search(number.after):
             value = None
         if mentions and _EQUALS.search(gap := mentions[-1].gap_to(number)):
             start = mentions.pop().start
@@ -134,16 +157,34 @@ def _mentions(text: str) -> list[Mention]:
 
 
 def _weigh(given: set[Hashable], mentions: Sequence[Mention]) -> Hashable | None:
-    """The number that a reply opens with, or else the one that its last sentence is about."""
-    if gives_up(mentions[0].reply[mentions[0].start - len(mentions[0].before) :]):
+    """The number that a reply opens with or singles out, or else that of its last sentence.
+
+    `given` are the question's numbers, which a reply is likely to repeat.
+    """
+    first = mentions[0]
+    if gives_up(first.before + first.reply[first.start :]):
         return None
-    if not re.search(r"\w", mentions[0].before) and _ALONE.search(mentions[0].after):
-        if "=" not in mentions[0].reply[mentions[0].start : mentions[0].end]:
-            return mentions[0].value
-    mentions = [each for each in mentions if not _CHECK.search(each.before)] or mentions
+    if first.is_between(_NOTHING, _ALONE) and not first.is_a_calculation:
+        return first.value
+    mentions = _preferably(mentions, lambda each: not _is_an_aside(each))
     last = [each for each in mentions if in_one_sentence(each, mentions[-1])]
-    if emphasised := [each for each in last if each.is_emphasised]:
-        return only(each.value for each in emphasised)
-    last = [each for each in last if each.value not in given] or last
-    last = [each for each in last if not _SETTING.search(each.before)] or last
-    return only(each.value for each in last)
+    concluded = [each for each in last if _CONCLUDED.search(each.before)]
+    singled_out = {a.value for a in mentions if a.is_emphasised or _STATED.search(a.before)} - given
+    if len(singled_out) == 1 and not concluded:
+        return singled_out.pop()
+    last = _preferably(last, lambda each: each.is_emphasised)
+    last = _preferably(last, lambda each: each in concluded)
+    if last[-1].is_a_calculation:
+        return last[-1].value
+    last = _preferably(last, lambda each: each.value not in given)
+    last = _preferably(last, lambda each: not _SETTING.search(each.before))
+    is_an_echo = last[0].value in given and _SETTING.search(last[0].before)
+    return None if is_an_echo else only(each.value for each in last)
+
+
+def _preferably(mentions: Sequence[Mention], wanted: Callable[[Mention], bool]) -> list[Mention]:
+    return list(filter(wanted, mentions)) or list(mentions)
+
+
+def _is_an_aside(mention: Mention) -> bool:
+    return bool(_ASIDE_BEFORE.search(mention.before) or _ASIDE_AFTER.search(mention.after))

@@ -84,13 +84,14 @@ class Contains(Match):
     needs_whole_reply = False
 
     def accepts(self, output: str, case: Case) -> bool:
-        text = _folded(output)
-        return any(
-            not (mention.is_denied or _EITHER.search(mention.before))
-            for answer in [*case.answers, as_text(case.expected)]
-            for found in re.finditer(whole(re.escape(essence(answer)), essence(answer)), text)
-            for mention in [Mention(answer, text, *found.span())]
+        text = " ".join(_folded(output).split())
+        answers = (" ".join(essence(a).split()) for a in [*case.answers, as_text(case.expected)])
+        mentions = (
+            Mention(answer, text, *found.span())
+            for answer in answers
+            for found in re.finditer(whole(re.escape(answer), answer), text)
         )
+        return any(not (each.is_denied or _EITHER.search(each.before)) for each in mentions)
 
 
 class Regex(Match):
@@ -120,7 +121,7 @@ class Regex(Match):
 
 def is_same(output: str, answer: str) -> bool:
     """But for case, and for emphasis, quotes and end punctuation around the output."""
-    return essence(answer) in _unwrappings(_folded(output))
+    return essence(answer) in unwrappings(output)
 
 
 def essence(answer: str) -> str:
@@ -137,7 +138,8 @@ def whole(pattern: str, text: str) -> str:
     if re.match(r"[-.]?\d", text):
         before += r"(?<![-\d\u2013^])(?<!\d[,/:])(?<!-[$€£])(?<![^\w.]\.)(?<!\d\.)(?<!^\.)"
     if re.search(r"\d$", text):
-        after = rf"(?!{_SPACED}|[-.,/:^\u2013]\d)"
+        # A unit may follow, as in 40kg, but not the rest of 5th, 5k or 5e3.
+        after = r"(?![-.,/:^\u2013]?\d|(?:st|nd|rd|th|[a-z])(?![a-z]))"
     elif re.search(rf"{_SPACED}$", text):
         after = rf"(?!{_SPACED}|[-_]{_SPACED}|'t\b|[+#](?!\w))"
     elif text.endswith("+"):
@@ -145,7 +147,9 @@ def whole(pattern: str, text: str) -> str:
     return f"{before}(?:{pattern}){after}"
 
 
-def _unwrappings(text: str) -> Iterator[str]:
+def unwrappings(output: str) -> Iterator[str]:
+    """In lower case, and then without each layer of emphasis, quotes or end punctuation in turn."""
+    text = _folded(output)
     for _ in range(_MOST_WRAPPINGS):
         yield text
         if not (wrapped := _WRAPPED.fullmatch(text)):

@@ -13,49 +13,56 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 _CONTEXT = 160
-_MOST_MENTIONS = 300
-_EMPHASIS = re.compile(r"[*`]|(?<![^\W_])_+|_+(?![^\W_])|\\text\w*|\\[()\[\]]")
+# These two keep a model that repeats itself without end from taking long to score.
+_READ_AT_EACH_END = 5000
+_RUN = re.compile(r"([\W_])\1{4,}")
+_EMPHASIS = re.compile(r"[*`]|(?<![^\W_])_+|_+(?![^\W_])|\\(?:text\w*|boxed)|\\[()\[\]]")
 _SENTENCE_END = re.compile(r"[.!?]+[*`\"')]*(?:\s|$)|\n|。")
 
 
 def cue(pattern: str) -> re.Pattern[str]:
-    """In `pattern`, ~ stands for the spaces, quotes and opening brackets that may surround a value."""
+    """In `pattern`, ~ stands for any spaces, quotes and opening brackets before a value."""
     return re.compile(pattern.replace("~", r"""[ \t"'(\[{$€£]*"""), re.IGNORECASE)
 
 
 NOT = r"(?:\b(?:not|cannot|never|neither|nor)|n't)"
+SO = r"\b(?:so|therefore|thus|hence|overall|ultimately|on balance|leav(?:es|ing)|in short)\b"
 _DENIED_BEFORE = cue(
     rf"(?:{NOT}(?: (?:be|equal|to|an?|the|really|actually|exactly|quite|very|option|choice))*"
     rf"|{NOT} (?:think|believe|say)(?: that)? (?:it|this|that|the answer)(?:'s| is)(?: an?)?"
-    r"|\bnon-?|\b(?:rather than|instead of|as opposed to)(?: an?| the)?|≠|!=|\\neq?)~$"
+    r"|\bnon-?|\b(?:rather than|instead of|as opposed to|anything but)(?: an?| the)?"
+    r"|(?:^|[\n.,{] ?)\W?(?:not|wrong|incorrect)\W?:|≠|!=|\\neq?)~$"
 )
 _DENIED_AFTER = cue(
     r"""^["')\]]*(?:\?\W*(?:no|nope)\b"""
-    r"|(?: (?:is|was|would be|seems)| ?[-:(—]) ?(?:also |clearly |an? |the )?"
-    r"(?:wrong|incorrect|a mistake|ruled out|not (?:right|correct|it|the (?:right |correct )?answer)"
-    r")\b|(?: isn't) (?:right|correct|it|the answer)\b| ?[❌✗✘])"
+    r"| at first\b|(?:(?:, which)? (?:is|was|would be|seems)| ?[-:(—]) ?"
+    r"(?:also |clearly |an? |the )?(?:wrong|incorrect|mistake|ruled out)\b"
+    r"|(?: is not| isn't| ?[-:(—] ?not) (?:right|correct|it|the answer)\b| ?[❌✗✘])"
 )
 _ASKED = cue(r"^[^.!\n,;:—]{0,30}\?")
 _DOUBTED = cue(
     r"\b(?:at first(?: glance)?,?|initially,?|tempt\w+|mistaken\w*|(?:common|wrong|incorrect) "
-    r"(?:answer|mistake)|(?:one|you|some|many|people) (?:might|may|could|would|often)"
-    r"(?= (?:think|say|guess|expect|assume|pick|choose|answer|argue)))"
+    r"(?:answer|mistake)|(?:wrong|incorrect|mistake) to"
+    r"|(?:(?:one|you) (?:might|may|could)|(?:some|many|people)(?: might| may| would| often)?)"
+    r"(?= (?:think|say|guess|expect|assume|pick|choose|answer|argue|call|label|classify)\b))"
     r"(?:(?!\b(?:but|however|actually|really)\b)[^.!?\n;,])*$"
 )
+_OR = cue(r"^ n?or~$")
 _ALTERNATIVE = cue(
-    r"""^["')\]%]*(?:(?: \w+)? \(?|, | \()(?:and/)?or(?: (?:maybe|perhaps|possibly|else|even))?"""
+    r"""^["')\]}%$]*(?:(?: \w+)? \(?|, | \()(?:and/)?or(?: (?:maybe|perhaps|possibly|else|even))?"""
     r"(?: an?| option)?~$"
     r"""|^["')\]%]*(?:,|, and| and| ?[/|&]| to| vs\.?|[,.]? \(?(?:maybe|perhaps|possibly))~$"""
+    r"|^ if [^.\n]*\b(?:and|or|else|otherwise)~$"
 )
 
 _IS = r"""["']?\s*(?:(?:is|was|would be|should be|must be|will be)\b:?|[:=—]|-\s|\n)"""
 _MARKS = [
-    cue(rf"\bfinal[ _](?:answer|label|choice|verdict|result|decision)\**(?:{_IS})"
+    cue(rf"\b(?:final|short)[ _](?:answer|label|choice|verdict|result|decision)\**(?:{_IS})"
         r"|\\boxed\b|<answer>|(?m:^####(?= *[-$]*\d[\d,./]*(?-i: [a-z]+)? *$))"),
     cue(rf"\banswer\**(?: (?:here|to [^.:\n]{{1,40}}?))?(?:{_IS})"),
 ]  # fmt: skip
@@ -69,11 +76,14 @@ _SECOND_THOUGHT = cue(
     r"|on second thought|on reflection|scratch that|or rather|I mean|I was wrong|my mistake"
     r"|that(?:'s| is) (?:wrong|incorrect|not right)|(?<=[,.] )sorry(?=,)|(?<=hmm, )no\b)"
 )
-_NEXT_QUESTION = re.compile(r"\n\W*(?:Question|Q|Problem|Input|User|Human)(?: \d+)?\**:")
+_CORRECTS_TO = cue(
+    r"^(?:\W|\b(?:no|actually|wait|sorry|I|meant?|it|that|this|s|is|should|must|be|make|think)\b)*$"
+)
+_NEXT_QUESTION = re.compile(r"\n[ *#]*(?:Question|Q|Problem|Input|User|Human)(?: \d+)?\**:")
 _GIVES_UP = cue(
     rf"(?:{NOT}|\b(?:unable|impossible|hard|no way)) (?:\w+ ){{0,2}}"
     r"(?:determined?|tell|decide|know|sure|classif\w+|answer\w*|calculated?|solved?)\b"
-    r"|\b(?:not enough|insufficient|need more) (?:information|context|details?|data)"
+    r"|\b(?:not enough|insufficient|needs? more) (?:information|context|details?|data)"
     r"|\bunclear\b|\bunsure\b|\bit depends\b|\bnone of (?:these|the|them)\b"
 )
 
@@ -109,6 +119,13 @@ class Mention:
             _DENIED_BEFORE.search(self.before) or _DENIED_AFTER.search(self.after)
         )
 
+    @property
+    def is_a_calculation(self) -> bool:
+        return "=" in self.reply[self.start : self.end]
+
+    def is_between(self, before: re.Pattern[str], after: re.Pattern[str]) -> bool:
+        return bool(before.search(self.before) and after.search(self.after))
+
     def gap_to(self, later: Mention) -> str:
         return _EMPHASIS.sub("", self.reply[self.end : later.start])
 
@@ -119,21 +136,21 @@ Weigh = Callable[[Sequence[Mention]], Hashable | None]
 
 def verdict(reply: str, find: Find, weigh: Weigh) -> Hashable | None:
     """The value that `reply` answers with, or None if it is undecided."""
-    reply = straightened(reply)
-    for question in _NEXT_QUESTION.finditer(reply):  # One that the model went on to make up.
-        earlier = reply[: question.start()]
-        if _marked(earlier, _standing(find(earlier)), weigh):
-            reply = earlier
-        break
-    *_, afterthought = _SECOND_THOUGHT.split(reply)
-    if afterthought != reply and (later := _standing(find(afterthought))):
-        if marked := _marked(afterthought, later, weigh):
-            return marked[-1]
-        first, second = _answer(reply, find, weigh), _answer(afterthought, find, weigh)
-        # A lone value is a correction. Several may be no more than a check of the working.
-        is_correction = len({each.value for each in later}) == 1
-        return second if is_correction or first == second else None
-    return _answer(reply, find, weigh)
+    if len(reply) > 2 * _READ_AT_EACH_END:
+        reply = f"{reply[:_READ_AT_EACH_END]}\n{reply[-_READ_AT_EACH_END:]}"
+    reply = _RUN.sub(r"\1" * 4, straightened(reply))
+    own, *made_up = _NEXT_QUESTION.split(reply, maxsplit=1)
+    if made_up and _marked(own, _standing(find(own)), weigh):
+        reply = own
+    answer, afterthought = _answer(reply, find, weigh), _SECOND_THOUGHT.split(reply)[-1]
+    if afterthought == reply or not (later := _standing(find(afterthought))):
+        return answer
+    if marked := _marked(afterthought, later, weigh):
+        return marked[-1]
+    is_retracted = answer is None or _CORRECTS_TO.search(later[0].before)
+    if is_retracted and later[0].value == weigh(later):
+        return later[0].value
+    return answer if answer in (weigh(later), later[-1].value) else None
 
 
 def _answer(reply: str, find: Find, weigh: Weigh) -> Hashable | None:
@@ -145,9 +162,9 @@ def _answer(reply: str, find: Find, weigh: Weigh) -> Hashable | None:
 
 def _standing(mentions: list[Mention]) -> list[Mention]:
     """Those that the reply puts forward. Values that it offers as alternatives become None."""
-    if len(mentions) > _MOST_MENTIONS:
-        mentions = mentions[: _MOST_MENTIONS // 2] + mentions[-_MOST_MENTIONS // 2 :]
-    last_denial = {each.value: each.start for each in mentions if each.is_denied}
+    denied = [each for each in mentions if each.is_denied]
+    denied += [b for a, b in pairwise(mentions) if a.is_denied and _OR.search(a.gap_to(b))]
+    last_denial = {each.value: each.start for each in sorted(denied, key=lambda each: each.start)}
     kept = [
         each
         for each in mentions
@@ -158,16 +175,14 @@ def _standing(mentions: list[Mention]) -> list[Mention]:
         each.start
         for first, second in pairwise(kept)
         if first.value != second.value and _ALTERNATIVE.search(first.gap_to(second))
+        if not second.is_a_calculation
         for each in (first, second)
     }
-    return [
-        Mention(None, each.reply, each.start, each.end) if each.start in alternatives else each
-        for each in kept
-    ]
+    return [replace(each, value=None) if each.start in alternatives else each for each in kept]
 
 
 def _marked(reply: str, mentions: list[Mention], weigh: Weigh) -> list[Hashable | None]:
-    """The values after the strongest kind of mark, in order. None is an answer of no known value."""
+    """The values after the strongest kind of mark, in order. None is an unknown answer."""
     for kind in _MARKS:
         firm: list[Hashable | None] = []
         conditional: list[Hashable | None] = []
