@@ -52,7 +52,7 @@ def test_a_live_run_has_not_spent_what_it_has_reserved(cli, tmp_path):
 def test_the_report_puts_a_lost_call_under_its_model(cli, tmp_path):
     record_calls(tmp_path, [REPORTED, ESTIMATED, make_record(input_tokens=1, cost=0.125)])
     report = page(cli, tmp_path)
-    assert "large 2 15 $0.75 $0.25 estimated a-model 1 1 $0.125 Attempts" in report
+    assert "large 2 15 $0.75 $0.25 estimated a-model 1 1 $0.125 The dearest" in report
     assert "$0.875 ($0.625 reported, $0.25 estimated)" in report
 
 

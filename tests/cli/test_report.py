@@ -23,9 +23,11 @@ class Report:
         self.source = write_report(run_dir).read_text(encoding="utf-8")
         charts = map(ElementTree.fromstring, re.findall("<svg.*?</svg>", self.source, re.DOTALL))
         self.charts = {chart.get("aria-label"): chart for chart in charts}
-        prose = re.sub(r"<(style|svg).*?</\1>", "", self.source, flags=re.DOTALL)
+        prose = re.sub(r"<(style|svg|script).*?</\1>", "", self.source, flags=re.DOTALL)
         prose = re.sub(r"</?(bdi|code|b)>", "", prose)
         self.text = " ".join(html.unescape(re.sub("<[^>]*>", " ", prose)).split())
+        links, places = (set(re.findall(f'{it}([^"]+)"', prose)) for it in ('href="#', ' id="'))
+        assert links <= places
 
     def dots(self, chart, kind):
         return self.charts[chart].findall(f".//g[@class='dots {kind}']/circle")
@@ -150,8 +152,8 @@ def test_a_merge_has_both_parents_in_the_lineage(tmp_path):
     record_merge(tmp_path)
     report, best = Report(tmp_path), read_run(tmp_path).best
     assert re.search(rf"#{best.iteration} merges #\d+ and #\d+", report.text)
-    assert "changes first of seed" in report.text
-    assert "changes second of seed" in report.text
+    assert "changes first of the seed" in report.text
+    assert "changes second of the seed" in report.text
     assert len(report.dots(TREE, "merge")) == 1
     assert len(report.charts[TREE].findall(".//g[@class='lines best']/path")) == 4
 
@@ -213,7 +215,7 @@ def test_characters_that_a_page_cannot_hold_are_spelled_out(tmp_path):
     record_run(tmp_path, {"caf\udce9": "half \ud83d, nul \0, escape \x1b, whole 😀"})
     text = Report(tmp_path).text
     assert r"half \ud83d, nul ␀, escape ␛, whole 😀" in text
-    assert r"changes caf\udce9 of seed" in text
+    assert r"changes caf\udce9 of the seed" in text
 
 
 def test_a_folder_with_no_run_is_refused(tmp_path):

@@ -1,18 +1,19 @@
 """The report's examples, iterations and spend, and figures that could mislead."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
 
-from gepa_stoppers import ModelCall, RecordedExample, Supervisor, Trial, read_run
+from gepa_stoppers import Evaluation, ModelCall, RecordedExample, Supervisor, Trial, read_run
 from gepa_stoppers_cli._formatting import score
 from gepa_stoppers_cli._report.diff import compare
 from gepa_stoppers_cli._report.encoding import ByteAllowance
-from gepa_stoppers_cli._report.examples import judge, pass_mark
+from gepa_stoppers_cli._report.examples import Examples
 from gepa_stoppers_cli._report.page import render
 from gepa_stoppers_cli._summary import figures, limits_lag
-from tests.cli.recorded_runs import record_loop, record_quiz, record_run
+from tests.cli.recorded_runs import priced, record_adaptive, record_loop, record_quiz, record_run
 from tests.cli.test_report import BY_ITERATION, Report, marked
 
 
@@ -40,7 +41,7 @@ def test_examples_are_counted_and_shown_with_both_answers(quiz):
     assert "Validation All 5 Got worse 1 Still wrong 1 Fixed 2 Already right 1" in text
     assert "Test All 2 Got worse 0 Still wrong 2 Fixed 0" in text
     assert (
-        "3 broken Got worse 1 → 0 input broken expected BROKEN "
+        "3 broken expected: BROKEN Got worse 1 → 0 input broken expected BROKEN "
         "The seed scored 1 output seed answers broken feedback worth 1.0 "
         "The best scored 0 output better answers broken feedback worth 0.0"
     ) in text
@@ -58,9 +59,10 @@ def test_each_iteration_has_its_text_its_score_and_its_spend(quiz):
 @pytest.mark.parametrize(
     ("perfect", "pairs", "mark", "verdicts"),
     [
-        (None, [(0, 0), (0, 0.5)], 1, ["wrong", "wrong"]),
-        (None, [(-3, -1), (-5, -2), (-1, -1)], -1, ["fixed", "wrong", "right"]),
-        (10, [(9, 8), (8, 9), (9, 12), (10, None)], 10, ["worse", "wrong", "fixed", "unscored"]),
+        (None, [(0, 0), (0, 1), (1, 1)], 1, ["wrong", "fixed", "right"]),
+        (None, [(0, 0), (0, 0.5)], 1, ["same", "better"]),
+        (None, [(-3, -1), (-5, -2), (-1, -1)], -1, ["better", "better", "right"]),
+        (10, [(9, 8), (8, 9), (9, 12), (10, None)], 10, ["worse", "better", "better", "unscored"]),
     ],
 )
 def test_what_counts_as_right(quiz, perfect, pairs, mark, verdicts):
@@ -68,9 +70,76 @@ def test_what_counts_as_right(quiz, perfect, pairs, mark, verdicts):
         RecordedExample("valset", {}, *(None if each is None else Trial({}, each) for each in pair))
         for pair in pairs
     ]
-    run = replace(read_run(quiz), examples=examples, perfect_score=perfect)
-    assert pass_mark(run)[0] == mark
-    assert [each.verdict for each in sorted(judge(run), key=lambda each: each.number)] == verdicts
+    shown = Examples(replace(read_run(quiz), examples=examples, perfect_score=perfect))
+    assert shown.top_score == mark
+    assert [each.verdict for each in sorted(shown.judged, key=lambda it: it.number)] == verdicts
+
+
+@pytest.fixture(scope="module")
+def adaptive(tmp_path_factory):
+    record_adaptive(run_dir := tmp_path_factory.mktemp("adaptive"))
+    return Report(run_dir)
+
+
+def test_a_row_shows_what_an_example_asks_and_a_failure_is_not_a_lower_score(adaptive):
+    assert "Validation All 24 Got worse 0 Unchanged 0 Failed 1 Improved 23" in adaptive.text
+    assert "8 Where is order 7? id: 7 · expected: returns Failed" in adaptive.text
+    assert "The best failed, which counts as 0 feedback Failed: TimeoutError" in adaptive.text
+
+
+def test_a_scorers_own_verdict_of_failure_is_a_score(tmp_path):
+    record_run(tmp_path, evaluate=lambda *_: Evaluation(0, feedback="Failed: too long"))
+    assert "Still wrong 2 Fixed 0" in Report(tmp_path).text
+
+
+def test_each_label_has_a_score_and_undecided_replies_are_counted(adaptive):
+    assert "Label Examples Seed Best shipping 6 0.100 0.500 returns 6 0.200 0.600" in adaptive.text
+    assert "Of 36 examples, the scorer could not decide 1 of the seed's replies" in adaptive.text
+    assert "Improved undecided" in adaptive.text
+
+
+def test_the_lineage_and_the_iterations_agree_on_parents_and_link_to_them(adaptive):
+    named = r"#(\d+) \(not validated, and descended from #?([\w ]+?) \)"
+    of_iterations = set(re.findall(f"From {named}", adaptive.text))
+    assert set(re.findall(f"changes prompt of {named}", adaptive.text)) == of_iterations != set()
+    candidates = re.search('id="candidates".*?</table>', adaptive.source, re.DOTALL)[0]
+    assert candidates.count('<td><a href="#iteration-') == candidates.count("<tr>") - 1
+
+
+def columns_and_total(report):
+    """Evaluations, tokens and cost, as the table of iterations prints them."""
+    figure = r"<span>\$?([\d,.]+)</span>"
+    found = re.findall(rf"{figure * 3}</(?:summary|div)>", report.source)
+    *rows, total = ([float(cell.replace(",", "")) for cell in row] for row in found)
+    return [sum(column) for column in zip(*rows, strict=True)], pytest.approx(total, abs=1e-9)
+
+
+def test_the_baseline_the_tests_and_the_iterations_add_up_to_the_total(quiz, adaptive):
+    for report in Report(quiz), adaptive:
+        sums, total = columns_and_total(report)
+        assert sums == total
+    for row in (
+        "The baseline: the seed on the valset 0.4 5 50 $0.00625",
+        "The test of the seed \N{EN DASH} 2 20 $0.0025 1 Found a new best 0.6 5 50 $0.00625",
+        "The test of the best \N{EN DASH} 2 20 $0.0025 Total 19 190 $0.02375",
+    ):
+        assert row in Report(quiz).text
+
+
+def test_they_add_up_when_some_are_not_listed_and_one_is_cut_short(tmp_path, monkeypatch):
+    monkeypatch.setattr("gepa_stoppers_cli._report.iterations._MOST_LISTED", 2)
+    record_run(tmp_path, evaluate=priced, max_iterations=9, stop_callbacks={"max_evaluations": 13})
+    sums, total = columns_and_total(report := Report(tmp_path))
+    assert sums == total == [13, 13_000, 3.25]
+    assert "Work that was cut short \N{EN DASH} 1 1,000 $0.25 3 other iterations" in report.text
+
+
+def test_two_sentences_have_a_space_between_them(tmp_path):
+    record_quiz(tmp_path)
+    run = read_run(tmp_path)
+    result = replace(run.result, test=None, test_skipped="the run has not finished")
+    page = render(replace(run, result=result), "run").decode()
+    assert "has not finished. The same examples" in " ".join(page.split())
 
 
 def test_a_run_that_kept_no_examples_says_so(tmp_path):
@@ -92,10 +161,10 @@ def test_a_loop_shows_its_spend_by_model_by_attempt_and_over_time(tmp_path):
     for expected in (
         "resumed 1 time ",
         "large 2 200 $0.50 small 1 100 $0.25 Model not recorded \N{EN DASH} 7 $0.125",
-        "used again 7 times, which saved 514 tokens and $1.50",
         "3 evaluations, 207 tokens, $0.625",
+        "s 3 results, which saved 207 tokens and $0.625",
         "1 evaluation, 100 tokens, $0.25",
-        "Ran nothing new",
+        "Ran nothing new 4 results, which saved 307 tokens and $0.875",
     ):
         assert expected in report.text
     assert report.dots("Tokens over time", "sample")[-1].findtext("title") == "307 tokens"
@@ -106,7 +175,7 @@ def test_a_model_with_no_price_is_not_shown_as_free(tmp_path):
         for model, cost in ("priced", 0.5), ("local", None):
             with (call := ModelCall()).reserve(tokens=10, cost=cost):
                 call.charge(tokens=10, cost=cost, model=model)
-    assert "priced 1 10 $0.50 local 1 10 unknown Attempts" in Report(tmp_path).text
+    assert "priced 1 10 $0.50 local 1 10 unknown The dearest" in Report(tmp_path).text
 
 
 def test_an_interruption_is_marked_and_an_idle_rerun_is_no_resume(tmp_path):

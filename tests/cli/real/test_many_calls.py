@@ -1,11 +1,13 @@
-"""`calls` on a long run. With `-s`, this prints the peak memory of each form."""
+"""`calls` and the report on a long run. With `-s`, this prints their memory and size."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
 from gepa_stoppers.testing import make_record
+from gepa_stoppers_cli._report import write_report
 from tests.cli.helpers import COMMAND
 from tests.cli.recorded_runs import record_calls
 
@@ -41,3 +43,17 @@ def test_ten_times_the_calls_take_at_most_twice_the_memory(runs, form):
         assert (status, rows) == (0, count)
     print(f"\ncalls {' '.join(form)}: ru_maxrss by number of calls: {peaks}")
     assert peaks[100_000] <= 2 * peaks[10_000]
+
+
+def test_the_report_can_be_mailed_and_says_what_it_left_out(runs, browser):
+    path = write_report(runs[100_000])
+    print(f"\nreport: {path.stat().st_size:,} bytes")
+    assert path.stat().st_size < 10_000_000
+    with browser.new_page(offline=True) as page:
+        page.goto(path.as_uri())
+        left_out = page.inner_text("#calls .left-out")
+        assert re.search(r"lists 10,000 of 100,000 .* out 90,000 .* cost \$0.09\.", left_out)
+        page.get_by_role("button", name="Show more").click()
+        assert page.locator("#calls tbody tr").count() == 400
+        page.get_by_label("Find calls").fill("req_99999")
+        assert page.locator("#calls tbody td:first-child").all_inner_texts() == ["100,000"]

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from gepa_stoppers import Evaluation, EvolutionConfig, Task, evolve, run_sync
 from gepa_stoppers_cli._report import write_report
 from tests.cli.real.test_report_in_browser import assert_fits
-from tests.cli.recorded_runs import record_loop, record_quiz
+from tests.cli.recorded_runs import record_adaptive, record_agent, record_loop, record_quiz
 
 DEVICES = {
     "desktop": {"viewport": {"width": 1280, "height": 800}},
@@ -72,6 +72,51 @@ def test_reading_a_rejected_candidate(tmp_path, visit, device, script):
     row.get_by_role("link", name="#1").click()
     expect(page.get_by_role("link", name="the best text")).to_be_visible()
     assert page.get_by_role("button", name="Copy").is_visible() == script
+
+
+def test_sorting_graded_examples_and_following_a_candidate(tmp_path, visit, device):
+    record_adaptive(tmp_path)
+    page = visit(tmp_path, **device)
+    numbers = page.locator("#valset summary > :first-child")
+    for order, first in ("Highest score first", "2"), ("Lowest score first", "1"):
+        page.get_by_label("Order of the validation examples").select_option(label=order)
+        assert numbers.all_inner_texts()[::23] == [first, "8"]  # The eighth has no score.
+
+    page.click("#candidates summary")
+    assert_fits(page)
+    page.locator("#candidates a").first.click()
+    expect(page.get_by_role("link", name="the best text")).to_be_in_viewport()
+
+
+def test_sorting_and_filtering_calls(tmp_path, visit, device):
+    record_agent(tmp_path)
+    page = visit(tmp_path, **device)
+    calls = page.locator("#calls")
+    numbers, status = calls.locator("tbody td:first-child"), calls.locator("[aria-live]")
+    assert_fits(page)
+
+    for heading, first in ("Cost", "2"), ("Cost", "43"), ("Seconds", "46"), ("Model", "48"):
+        calls.get_by_role("button", name=heading).click()
+        assert numbers.first.inner_text() == first
+    calls.get_by_label("Model").select_option("large")
+    expect(status).to_have_text("2 of 48 listed calls match, and cost $0.595.")
+    calls.get_by_label("Outcome").select_option("lost")
+    assert numbers.all_inner_texts() == ["46"]
+
+    page.locator("#repeated").get_by_role("button", name="Show").click()
+    expect(status).to_have_text("41 of 48 listed calls match, and cost $0.40.")
+    page.locator("#failures tr", has_text="429").get_by_role("button").click()
+    assert numbers.all_inner_texts() == ["43", "44", "45"]
+    page.locator("#repeated").get_by_role("button", name="Show").click()
+    calls.get_by_label("Find calls").fill("Tenant=acme")
+    assert numbers.all_inner_texts() == ["1"]
+
+
+def test_calls_are_listed_without_the_script(tmp_path, visit):
+    record_agent(tmp_path)
+    page = visit(tmp_path, java_script_enabled=False)
+    assert page.locator("#calls tbody tr:visible").count() == 48
+    assert page.locator(":is(button, input, select):visible").count() == 0
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,9 @@ import itertools
 import pytest
 
 from gepa_stoppers import Evaluation, EvolutionError, Stopper
+from gepa_stoppers.testing import make_record
 from gepa_stoppers_cli._report import write_report
-from tests.cli.recorded_runs import by_length, priced, record_merge, record_run
+from tests.cli.recorded_runs import by_length, priced, record_calls, record_merge, record_run
 
 MARKUP = [
     "<script>document.title = 'ran'</script>",
@@ -45,6 +46,21 @@ def assert_fits(page):
         }).map(mark => mark.outerHTML)"""
     )
     assert not cut_off
+    lists = page.locator(".rows").evaluate_all(
+        "all => all.map(it => it.scrollWidth - it.clientWidth)"
+    )
+    assert not any(lists)
+    broken = page.evaluate(
+        """[...document.querySelectorAll('th, td, th button, td a')].flatMap(cell =>
+            [...cell.childNodes].filter(node => node instanceof Text).flatMap(node =>
+                [...node.data.matchAll(/[A-Za-z]{2,20}/g)].filter(word => {
+                    const range = new Range()
+                    range.setStart(node, word.index)
+                    range.setEnd(node, word.index + word[0].length)
+                    return !cell.matches('.said') && range.getClientRects().length > 1
+                }).map(word => word[0])))"""
+    )
+    assert not broken
 
 
 def assert_inert(page):
@@ -90,6 +106,24 @@ def test_markup_in_prompts_outputs_names_and_reasons_stays_text(tmp_path, open_r
         assert markup in page.inner_text(place)
     assert page.text_content("#progress .marker title") == f"{markup}: {markup}"
     assert markup[:25] in page.text_content("#progress .marker text")
+
+
+def test_markup_in_a_call_stays_text(tmp_path, open_report):
+    records = [
+        make_record(
+            model=markup, request_id=markup, fingerprint=markup, labels={markup: markup}, **ending
+        )
+        for markup in MARKUP
+        for ending in ({"cost": 1}, {"outcome": "failed"})
+    ]
+    record_calls(tmp_path, records)
+    page = open_report(tmp_path, 375)
+    assert_inert(page)
+    assert_fits(page)
+    for markup in MARKUP:
+        page.locator("#failures tr", has_text=markup).get_by_role("button").click()
+        assert f"{markup}={markup} · {markup}" in page.inner_text("#calls tbody")
+        assert page.locator("#calls tbody bdi").all_inner_texts() == [markup]
 
 
 def test_markup_in_an_error_stays_text(tmp_path, open_report):

@@ -10,8 +10,9 @@ from markupsafe import Markup
 
 from gepa_stoppers import Candidate, EvolutionResult, RecordedRun, Result, StopperState, StopReason
 
-from .._formatting import counted, dollars, duration
+from .._formatting import counted, duration
 from .lineage import Lineage
+from .money import dollars
 from .plot import Plot, Point, Scale
 from .spending import Attempt
 
@@ -43,14 +44,15 @@ def _counting(name: str, noun: str, of: Callable[[Totals], int]) -> _Measure:
     return _Measure(name, of, lambda at: counted(of(at), noun), whole=True)
 
 
-def _spends(result: Result) -> Iterator[_Measure]:
+def _spends(result: Result, unit: str) -> Iterator[_Measure]:
     if result.cost:
         yield _Measure(
             "Cost", lambda at: at.cost or 0, lambda at: dollars(at.cost or 0), prefix="$"
         )
     if result.total_tokens:
         yield _counting("Tokens", "token", lambda at: at.total_tokens)
-    yield _counting("Evaluations", "evaluation", lambda at: at.total_evaluations)
+    if result.total_evaluations:
+        yield _counting(f"{unit.capitalize()}s", unit, lambda at: at.total_evaluations)
 
 
 def _time(result: Result) -> _Measure:
@@ -67,9 +69,10 @@ class Charts:
     """Draws one run. Every chart along its course marks where it paused and where it stopped."""
 
     def __init__(
-        self, run: RecordedRun, pauses: list[Attempt], score: Callable[[float], str]
+        self, run: RecordedRun, pauses: list[Attempt], score: Callable[[float], str], unit: str
     ) -> None:
         self._run, self._pauses, self._score = run, pauses, score
+        self._spends = list(_spends(run.result, unit))
 
     def by_iteration(self) -> list[Markup]:
         along, bests = _counting("Iteration", "iteration", _iterations), self._ever_best()
@@ -81,13 +84,13 @@ class Charts:
         result, bests = self._run.result, self._ever_best()
         return [
             self._climb(along, bests, [], _NARROW).svg(f"Best score against {along.name.lower()}")
-            for along in (*_spends(result), _time(result))
+            for along in (*self._spends, _time(result))
         ]
 
     def over_time(self) -> list[tuple[str, Markup]]:
         """Each kind of spend, with its name."""
         time, charts = _time(self._run.result), []
-        for spend in _spends(self._run.result):
+        for spend in self._spends:
             points = [
                 Point(time.of(at), spend.of(at), spend.spell(at), f"after {time.spell(at)}")
                 for at in self._run.timeline

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from gepa_stoppers import EvolutionResult, IterationRecord, RecordedRun, StopperState, Usage
+from gepa_stoppers import EvolutionResult, IterationRecord, RecordedRun, Stage, StopperState, Usage
 
 _MOST_LISTED = 2000
 _OUTCOMES = {
@@ -33,7 +33,6 @@ class Iteration(NamedTuple):
     """The iterations that made them, with 0 for the seed."""
     texts: dict[str, str]
     """What it proposed, or all of a merge's components. A merge that lost has none on record."""
-    spent: Usage
     after: StopperState
 
 
@@ -57,7 +56,6 @@ def iterations_of(run: RecordedRun) -> list[Iteration]:
         parents = [made_in[each] for each in record.parent_ids]
         if reason is None or record.candidate_id not in made_in:
             made_in[record.candidate_id] = number
-        before, after = run.states[number - 1 : number + 1]
         if record.evolved_component is None:
             texts = validated.get(record.candidate_id or "", {})
         else:
@@ -72,21 +70,24 @@ def iterations_of(run: RecordedRun) -> list[Iteration]:
                 score=None if reason in _UNSCORED else record.score,
                 parents=parents,
                 texts={name: text for name, text in texts.items() if text},
-                spent=_used(after) + -_used(before),
-                after=after,
+                after=run.states[number],
             )
         )
     return iterations
-
-
-def _used(state: StopperState) -> Usage:
-    return Usage(state.total_evaluations, state.total_tokens, state.cost)
 
 
 def most_wanted(iterations: list[Iteration]) -> list[Iteration]:
     """As many as a page lists: new bests before the others, and the latest of each first."""
     ranked = sorted(iterations, key=lambda each: (each.record.accepted, each.number), reverse=True)
     return ranked[:_MOST_LISTED]
+
+
+def stages_of(run: RecordedRun, listed: list[Iteration]) -> list[Stage]:
+    """They add up to the run's totals. The iterations that are not listed share one, unnumbered."""
+    numbers = {None, *(each.number for each in listed)}
+    others = [each.usage for each in run.stages if each.iteration not in numbers]
+    stages = [each for each in run.stages if each.iteration in numbers]
+    return [*stages, Stage("iteration", None, sum(others, Usage()))] if others else stages
 
 
 def outcomes_of(iterations: list[Iteration]) -> list[Outcome]:

@@ -11,6 +11,7 @@ class Lineage:
     def __init__(self, run: RecordedRun) -> None:
         assert run.best is not None
         self._by_id = {candidate.id: candidate for candidate in run.candidates}
+        self._by_iteration = {candidate.iteration: candidate for candidate in run.candidates}
         self.generations: dict[Candidate, int] = {}
         for candidate in run.candidates:  # Parents come before their children.
             older = (self.generations[parent] for parent in self.parents(candidate))
@@ -25,6 +26,11 @@ class Lineage:
 
     def parents(self, candidate: Candidate) -> list[Candidate]:
         return [self._by_id[parent_id] for parent_id in candidate.parent_ids]
+
+    def parents_of(self, iteration: int) -> list[int]:
+        """The iterations that made its candidate's parents. Empty if it was not validated."""
+        candidate = self._by_iteration.get(iteration)
+        return [parent.iteration for parent in self.parents(candidate)] if candidate else []
 
     def changed(self, candidate: Candidate) -> list[str]:
         """The components in which it differs from its first parent."""

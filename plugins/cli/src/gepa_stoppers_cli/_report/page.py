@@ -11,23 +11,24 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from gepa_stoppers import EvolutionResult, Limit, RecordedRun
+from gepa_stoppers import EvolutionResult, Limit, RecordedRun, StopReason
 
+from .._breakdown import is_undecided, scores_by_label, undecided
 from .._formatting import (
     ROUNDING_ERROR,
     cost_text,
     counted,
-    dollars,
     duration,
-    precise_dollars,
-    reserved,
 )
 from .._summary import UNTESTED, limits_lag, limits_shown, remarks_on, standing
-from . import examples, iterations, spending
+from . import iterations, spending
+from .calls import Calls
 from .charts import Charts
 from .diff import compare
 from .encoding import ByteAllowance, encoded, is_altered
+from .examples import Examples
 from .lineage import Lineage
+from .money import dollars, respelled
 from .scores import Scores
 
 _MOST_BYTES = 9_500_000
@@ -37,23 +38,33 @@ _MOST_STEPS = 25
 
 def render(run: RecordedRun, name: str) -> bytes:
     """The page is measured without its long lists, which then share the room that is left."""
-    page, context = _environment().get_template("report.html"), _context(run, name)
-    bare = page.render(context, step_diffs={}, proposals={}, example_rows={})
+    page, context = _environment().get_template("report.html"), _context(respelled(run), name)
+    bare = page.render(context, step_diffs={}, proposals={}, example_rows={}, call_rows={})
     lists = _long_lists(context, ByteAllowance(_MOST_BYTES - len(encoded(bare))))
     return encoded(page.render(context, **lists))
 
 
 def _long_lists(context: dict[str, Any], budget: ByteAllowance) -> dict[str, object]:
-    """Diffs get up to a tenth. Texts and examples each get half of the rest, or what is unused."""
+    """An evolution's calls get up to a quarter, and its diffs a tenth of what is left.
+
+    Texts and examples each get half of the rest, or what the other does not use.
+    """
     macros: Any = _environment().get_template("rows.html").make_module(context)
     diffs = ((step, macros.step_diff(step)) for step in reversed(context["steps"]))
     texts = ((each.number, macros.proposal(each)) for each in context["iterations"])
-    rows = [(each.key, macros.example_row(each)) for each in context["examples"]]
+    calls = ((each.number, macros.call_row(each)) for each in context["calls"].most_wanted())
+    rows = [(each.key, macros.example_row(each)) for each in context["examples"].judged]
 
+    call_rows = budget.take(calls, sparing=budget.left * 3 // 4 if context["evolution"] else 0)
     step_diffs = budget.take(diffs, sparing=budget.left * 9 // 10)
     for_examples = min(budget.left // 2, sum(len(encoded(row)) for _, row in rows))
     proposals = budget.take(texts, sparing=for_examples)
-    return {"step_diffs": step_diffs, "proposals": proposals, "example_rows": budget.take(rows)}
+    return {
+        "call_rows": call_rows,
+        "step_diffs": step_diffs,
+        "proposals": proposals,
+        "example_rows": budget.take(rows),
+    }
 
 
 @functools.cache
@@ -71,19 +82,22 @@ def _environment() -> jinja2.Environment:
         gain=Scores.gain,
         grouped="{:,}".format,
         counted=counted,
+        percent=lambda share: f"{share:.0%}" if 0.01 <= share <= 0.99 else f"{100 * share:.3g}%",
+        http_error=lambda status: f"HTTP {status}" if status and status >= 400 else "",
         dollars=dollars,
-        precise_dollars=precise_dollars,
-        precise_cost=functools.partial(cost_text, spell=precise_dollars),
-        reserved=reserved,
+        cost_text=functools.partial(cost_text, spell=dollars),
         duration=duration,
         standing=standing,
     )
-    environment.tests.update(altered=is_altered, money=lambda amount: amount > ROUNDING_ERROR)
+    environment.tests.update(
+        undecided=is_undecided,
+        altered=is_altered,
+        money=lambda amount: amount > ROUNDING_ERROR,
+    )
     script = (resources.files(__package__) / "templates/report.js").read_text(encoding="utf-8")
     environment.globals.update(
         remarks_on=remarks_on,
         untested=UNTESTED,
-        verdicts=examples.VERDICTS,
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -95,13 +109,18 @@ def _context(run: RecordedRun, name: str) -> dict[str, Any]:
     evolution = run.result if isinstance(run.result, EvolutionResult) else None
     lineage = Lineage(run) if run.best and run.states else None
     history = iterations.iterations_of(run)
+    listed = iterations.most_wanted(history)
+    calls = Calls(run)
+    unit = _unit(run, calls)
     attempts = spending.attempts_of(run)
     pauses = spending.pauses(attempts)
-    charts = Charts(run, pauses, scores.rounded)
+    charts = Charts(run, pauses, scores.rounded, unit)
     has_progress = lineage and run.result.total_iterations
     return {
         "name": name,
         "run": run,
+        "status": _status(run),
+        "unit": unit,
         "scores": scores,
         "compare": functools.cache(compare),  # The page is rendered twice.
         "result": run.result,
@@ -112,9 +131,14 @@ def _context(run: RecordedRun, name: str) -> dict[str, Any]:
         "models": spending.by_model(run),
         "attempts": attempts,
         "pauses": pauses,
-        "examples": examples.judge(run),
-        "pass_mark": examples.pass_mark(run),
-        "iterations": iterations.most_wanted(history),
+        "calls": calls,
+        "examples": Examples(run),
+        "labels": scores_by_label(run.examples),
+        "undecided": undecided(run.examples),
+        "history": {each.number: each for each in history},
+        "iterations": listed,
+        "listed": {each.number for each in listed},
+        "stages": iterations.stages_of(run, listed),
         "outcomes": iterations.outcomes_of(history),
         "lineage": lineage,
         "steps": lineage.line[1:][-_MOST_STEPS:] if lineage else [],
@@ -123,6 +147,20 @@ def _context(run: RecordedRun, name: str) -> dict[str, Any]:
         "family_tree": lineage and run.candidates[1:] and charts.family_tree(lineage),
         "over_time": not evolution and charts.over_time(),
     }
+
+
+def _status(run: RecordedRun) -> str:
+    """A stopper is how a search is meant to end. A run with no score to show was cut off by it."""
+    result = run.result
+    is_cut_off = result.stop_reason is StopReason.STOPPER_TRIGGERED and result.final_score is None
+    return "cut off" if run.status == "finished" and is_cut_off else run.status
+
+
+def _unit(run: RecordedRun, calls: Calls) -> str:
+    """What to call the run's evaluations."""
+    are_calls = bool(calls.sent) and run.result.total_evaluations in (0, len(calls.sent))
+    is_search = isinstance(run.result, EvolutionResult)
+    return "call" if run.kind == "command" or (are_calls and not is_search) else "evaluation"
 
 
 def _fired(limit: Limit, run: RecordedRun) -> bool:

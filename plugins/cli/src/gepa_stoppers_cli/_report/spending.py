@@ -29,6 +29,7 @@ class Attempt(NamedTuple):
     spent: Usage
     estimated: float
     seconds: float
+    reused: Usage
 
     @property
     def did_work(self) -> bool:
@@ -60,7 +61,9 @@ def by_model(run: RecordedRun) -> list[ModelSpend]:
 
 def attempts_of(run: RecordedRun) -> list[Attempt]:
     attempts: list[Attempt] = []
-    for started, result in zip(run.attempts, run.attempt_results, strict=True):
+    for started, result, reused in zip(
+        run.attempts, run.attempt_results, run.reused_by_attempt, strict=True
+    ):
         before = attempts[-1].result if attempts else Result()
         spent = Usage(
             result.total_evaluations - before.total_evaluations,
@@ -70,7 +73,7 @@ def attempts_of(run: RecordedRun) -> list[Attempt]:
         iterations = result.total_iterations - before.total_iterations
         seconds = result.elapsed_seconds - before.elapsed_seconds
         estimated = result.estimated_cost - before.estimated_cost
-        attempts.append(Attempt(started, result, iterations, spent, estimated, seconds))
+        attempts.append(Attempt(started, result, iterations, spent, estimated, seconds, reused))
     return attempts
 
 
