@@ -141,10 +141,13 @@ def kubernetes(session: nox.Session) -> None:
 
 @nox.session(tags=WAITING)
 def redis(session: nox.Session) -> None:
-    """The redis plugin against a real server. Needs micromamba."""
+    """The rules of budgets on each store, and the redis plugin's own tests. Needs micromamba."""
     _install(session, *STANDARD, "redis", "telemetry", "llm[openai]")
+    session.install("fastapi", "uvicorn")
     _install_programs(session, "redis-server", "libfaketime")
-    _pytest(session, "tests/redis/real")
+    session.env["TEST_STORES"] = "sqlite redis"
+    _pytest(session, "tests/budgets")
+    _pytest(session, "tests/budgets/real", "tests/redis/real")
 
 
 @nox.session(python=FRAMEWORKS_PYTHON, tags=WAITING)

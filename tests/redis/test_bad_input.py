@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from gepa_stoppers import ConfigurationError, StopperError, Supervisor, build_policy
+from gepa_stoppers import ConfigurationError, StopperError, build_policy
 from gepa_stoppers_redis import RedisBudgetStopper, RedisFlagStopper
-from tests.redis.helpers import PASSWORD, spend, whole_chain
+from tests.budgets.helpers import PASSWORD, spend, whole_chain
 
 
 @pytest.fixture
@@ -23,24 +23,6 @@ def endpoint(monkeypatch):
 def policy(request):
     limit = {"evaluations": 5} if request.param == "redis_budget" else {}
     return lambda **options: {request.param: {"name": "team", **limit, **options}}
-
-
-@pytest.mark.parametrize(
-    ("options", "problem"),
-    [
-        ({"lease": 0.5}, "lease: should be greater than or equal to 1"),
-        ({"name": "${NO_SUCH_TEAM}"}, r"name: the environment variable NO_SUCH_TEAM is not set"),
-        ({"evaluations": 0}, "evaluations: should be greater than 0"),
-        ({"tokens": True}, "tokens: should be a number"),
-        ({"cost": float("nan")}, "cost: should be a finite number"),
-        ({"cost": -1}, "cost: should be greater than 0"),
-        ({"name": "", "cost": 1}, "name: .* at least 1 character"),
-        ({"cost": 1, "patience": "soon"}, "patience: should be a number of seconds"),
-    ],
-)
-def test_bad_options_are_refused(endpoint, options, problem):
-    with pytest.raises(ConfigurationError, match=problem):
-        build_policy({"redis_budget": {"name": "team", **options}})
 
 
 def test_there_is_no_default_server(monkeypatch, policy):
@@ -62,7 +44,9 @@ def test_there_is_no_default_server(monkeypatch, policy):
     ],
 )
 def test_a_malformed_url_is_refused_without_quoting_it(policy, url):
-    with pytest.raises(ConfigurationError, match="percent-encoded password") as caught:
+    with pytest.raises(
+        ConfigurationError, match=r"percent-encoded password|should begin with redis://"
+    ) as caught:
         build_policy(policy(url=url))
     assert "quince" not in whole_chain(caught.value)
 
@@ -82,18 +66,6 @@ def test_a_new_stopper_connects_to_nothing_and_shows_no_password(endpoint):
         endpoint.accept()
 
 
-def test_a_shared_budget_cannot_be_one_condition_of_several(endpoint):
-    with pytest.raises(ConfigurationError, match="redis_budget"):
-        build_policy({"all": {"redis_budget": {"name": "team", "cost": 1}, "timeout": 5}})
-
-
-@pytest.mark.parametrize("meter", ["tokens", "cost"])
-def test_a_loop_must_supply_what_the_budget_limits(endpoint, meter):
-    supervisor = Supervisor({"redis_budget": {"name": "team", meter: 5}}, supplies=["score"])
-    with pytest.raises(ConfigurationError, match=f"needs {meter}"), supervisor:
-        pass
-
-
 @pytest.mark.anyio
 async def test_no_server_is_an_error_before_any_spending(endpoint, policy):
     with pytest.raises(StopperError, match=r"gave up .* Redis at 127\.0\.0\.1:\d+") as caught:
@@ -110,7 +82,7 @@ async def test_a_silent_server_does_not_delay_a_stop(endpoint, policy):
     assert [cause.name for cause in result.stopped_by] == ["timeout"]
     assert result.total_evaluations == 0
     assert time.monotonic() - started < 30
-    assert all(each.daemon for each in threading.enumerate() if "redis" in each.name)
+    assert all(each.daemon for each in threading.enumerate() if "store" in each.name)
 
 
 @pytest.mark.anyio
@@ -124,3 +96,8 @@ async def test_a_password_that_the_server_quotes_is_masked(endpoint, policy):
     with pytest.raises(ConfigurationError, match=r"AUTH .* \*\*\*") as caught:
         await spend(policy())
     assert PASSWORD not in whole_chain(caught.value)
+
+
+def test_a_flag_cannot_be_in_a_file(tmp_path):
+    with pytest.raises(ConfigurationError, match="a flag needs a Redis server"):
+        RedisFlagStopper("team", url=f"sqlite://{tmp_path}/flags")

@@ -1,112 +1,17 @@
-import json
-import os
-import shutil
-import signal
-import socket
-import subprocess
-import time
-from pathlib import Path
-
 import pytest
-import redis
 
-from tests.cli.conftest import cli  # noqa: F401
-from tests.redis.helpers import PASSWORD
-
-
-class RedisServer:
-    """Keeps its data in `folder`, so that it can be killed and started again."""
-
-    def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}"
-        self.client = redis.Redis.from_url(self.url, decode_responses=True)
-        self._folder = folder
-
-    def start(self, **environment):
-        self._process = subprocess.Popen(
-            [
-                "redis-server",
-                *("--bind", "127.0.0.1", "--port", str(self.port), "--requirepass", PASSWORD),
-                *("--dir", self._folder, "--appendonly", "yes", "--save", ""),
-                *("--masterauth", PASSWORD, "--repl-diskless-sync-delay", "0"),
-            ],
-            env=os.environ | environment,
-            stdout=subprocess.DEVNULL,
-        )
-        deadline = time.monotonic() + 30
-        while True:
-            try:
-                self.client.dbsize()
-                return
-            except redis.ConnectionError:
-                assert self._process.poll() is None
-                assert time.monotonic() < deadline
-                time.sleep(0.02)
-
-    def lose_data(self):
-        self.kill()
-        shutil.rmtree(self._folder / "appendonlydir")
-        self.start()
-
-    def set_clock(self, moment):
-        """The first time, this restarts the server under libfaketime."""
-        file = self._folder / "clock"
-        is_faked = file.exists()
-        file.with_name("next").write_text(f"@{moment}")
-        file.with_name("next").replace(file)
-        if not is_faked:
-            library = Path(shutil.which("faketime")).parent.parent / "lib/faketime"
-            self.kill()
-            self.start(
-                LD_PRELOAD=str(library / "libfaketimeMT.so.1"),
-                FAKETIME_TIMESTAMP_FILE=str(file),
-                FAKETIME_NO_CACHE="1",
-                DONT_FAKE_MONOTONIC="1",
-                TZ="UTC",
-            )
-
-    def freeze(self):
-        self._process.send_signal(signal.SIGSTOP)
-
-    def thaw(self):
-        self._process.send_signal(signal.SIGCONT)
-
-    def kill(self):
-        self._process.kill()
-        self._process.wait()
-        self.client.close()
-
-    def scripts_run(self):
-        return self.client.info("commandstats")["cmdstat_eval"]["calls"]
-
-    def total(self, meter):
-        return float(self.client.hget("gepa-stoppers:budget:team", meter) or 0)
-
-    def line(self):
-        """The dollars that each run in line wants."""
-        places = json.loads(self.client.hget("gepa-stoppers:details:team", "line") or "{}")
-        return [float(place["wants"]["cost"]) for place in places]
-
-    def end_leases(self):
-        """As if no run had been heard from for a long time."""
-        self.client.delete(*self.client.keys("gepa-stoppers:lease:*"))
+from tests.budgets.conftest import budget_command, cli  # noqa: F401
+from tests.redis.server import RedisServer, server  # noqa: F401
 
 
 @pytest.fixture
-def server(tmp_path_factory, monkeypatch):
-    server = RedisServer(tmp_path_factory.mktemp("redis"))
-    monkeypatch.setenv("REDIS_URL", server.url)
-    try:
-        server.start()
-        yield server
-    finally:
-        server.kill()
+def store(server, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("STORE_URL", server.url)
+    return server
 
 
 @pytest.fixture
-def replica(server, tmp_path_factory):
+def replica(server, tmp_path_factory):  # noqa: F811
     replica = RedisServer(tmp_path_factory.mktemp("replica"))
     try:
         replica.start()
@@ -114,15 +19,3 @@ def replica(server, tmp_path_factory):
         yield replica
     finally:
         replica.kill()
-
-
-@pytest.fixture
-def budget_command(server, cli):  # noqa: F811
-    """Runs `gepa-stoppers budget`, and gives what it printed, parsed if that is JSON."""
-
-    def run(line):
-        done = cli("budget", *line.split())
-        assert done.status == 0, done.err
-        return json.loads(done.out) if "--json" in line else done.out
-
-    return run

@@ -2,11 +2,11 @@ import contextlib
 import socket
 import threading
 
-from tests.redis.helpers import PASSWORD
+from tests.budgets.helpers import PASSWORD
 
 
 class Relay:
-    """Passes requests on to Redis, and can lose the reply to one or hold one back."""
+    """Passes requests on to Redis, and can lose the reply to a script or hold one back."""
 
     def __init__(self, server):
         self.next_fault = None
@@ -31,7 +31,9 @@ class Relay:
         with contextlib.suppress(OSError), client, upstream:
             threading.Thread(target=self._answer, args=[upstream, client], daemon=True).start()
             while request := client.recv(65536):
-                fault, self.next_fault = self.next_fault, None
+                fault = None
+                if b"EVAL" in request:
+                    fault, self.next_fault = self.next_fault, None
                 if fault:
                     client.shutdown(socket.SHUT_WR)
                 if fault == "hold request":

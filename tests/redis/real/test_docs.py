@@ -3,9 +3,9 @@ import shlex
 import pytest
 
 from gepa_stoppers import list_plugins
+from tests.budgets.helpers import spend
 from tests.guides import follow
 from tests.meter.provider import Provider
-from tests.redis.helpers import spend
 from tests.samples import ROOT, run_samples, samples
 from tests.telemetry.conftest import receiver  # noqa: F401
 

@@ -4,7 +4,7 @@ import pytest
 from gepa_stoppers import Supervisor
 from gepa_stoppers.testing import check_stopper
 from gepa_stoppers_redis import RedisFlagStopper
-from tests.redis.helpers import spend
+from tests.budgets.helpers import spend
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("server")]
 

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import time
 
 import anyio
@@ -6,7 +7,8 @@ import pytest
 
 from gepa_stoppers import EvolutionConfig, Supervisor, Task, evolve, report_usage
 from gepa_stoppers_redis import RedisBudgetStopper
-from tests.redis.helpers import PASSWORD, eventually, spend
+from tests.budgets.helpers import PASSWORD, eventually, spend
+from tests.budgets.real.test_processes import fleet, output_of  # noqa: F401
 from tests.redis.real.relay import Relay
 
 pytestmark = pytest.mark.anyio
@@ -25,7 +27,7 @@ async def test_a_claim_whose_reply_is_lost_is_charged_once(server, relay):
             async with run.work():
                 pass
     assert run.result.total_evaluations == server.total("evaluations") == 5
-    assert server.scripts_run() == 1 + 2 * 6
+    assert server.scripts_run() == 1 + 2 * 6 + 1
 
 
 async def test_a_request_that_arrives_late_undoes_nothing(server, relay):
@@ -51,7 +53,7 @@ async def test_a_claim_that_a_stop_cuts_off_is_given_back(server):
             async with run.work():
                 pytest.fail("the work was admitted")
         server.thaw()
-    assert (server.scripts_run(), server.total("evaluations")) == (3, 0)
+    assert (server.scripts_run(), server.total("evaluations")) == (4, 0)
 
 
 async def test_a_restart_is_waited_out_and_loses_no_usage(server):
@@ -137,3 +139,17 @@ async def test_without_redis_a_flag_interrupts_the_run(server):
     assert "gave up after 1 s" in run.result.explanation
     server.start()
     assert (await spend(policy)).total_evaluations == 100
+
+
+def test_a_hung_redis_gives_status_75_and_a_rerun_carries_on(server, fleet):  # noqa: F811
+    [process] = fleet.start(1, patience=1)
+    server.freeze()
+    assert json.loads(output_of(process, status=75))["total_evaluations"] == len(fleet.bill())
+    server.kill()
+    server.start()
+    assert json.loads(output_of(fleet.launch("job0")))["total_evaluations"] == len(fleet.bill())
+    assert len(fleet.bill()) in (999, 1000)  # The claim that was on its way may have been counted.
+    assert "budget" in output_of(fleet.launch("job0", command=["check", "run.toml"]))
+    output_of(fleet.launch("job0", command=["report", "run"]))
+    for written in (fleet.folder / "job0" / "run").iterdir():
+        assert PASSWORD.encode() not in written.read_bytes()

@@ -6,7 +6,7 @@ import pytest
 
 from gepa_stoppers import Usage
 from gepa_stoppers_redis import RedisBudgetStopper
-from tests.redis.helpers import costs, spend
+from tests.budgets.helpers import costs, spend
 from tests.samples import ROOT
 
 KEYS = json.loads((ROOT / "tests/released/fixtures/redis-keys.json").read_text())
@@ -17,8 +17,7 @@ CLAIM = (ROOT / "tests/redis/real/fixtures/claim-0.1.0.lua").read_text()
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_released_budget_is_shown_whole_and_carried_on(server, budget_command):
     server.set_clock("2026-12-30 12:00:00")
-    for key, fields in KEYS.items():
-        server.client.hset(key, mapping=fields)
+    server.load(KEYS)
 
     month = budget_command("show team --json")["this_period"]
     assert (month["spent"]["cost"], month["reserved"]["cost"]) == (2.5, 2)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import errno
 import json
 import os
 import sqlite3
 import tempfile
 import threading
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
@@ -24,7 +26,9 @@ from ._store import Store, Unavailable, local_file
 
 _VERSION = 1
 _SCHEMA = f"""
-CREATE TABLE hashes (key TEXT PRIMARY KEY, fields TEXT NOT NULL, expires REAL) WITHOUT ROWID;
+CREATE TABLE hashes (
+    key TEXT PRIMARY KEY, fields TEXT NOT NULL, expires REAL, checksum INTEGER NOT NULL
+) WITHOUT ROWID;
 CREATE INDEX expiring ON hashes (expires) WHERE expires IS NOT NULL;
 PRAGMA user_version = {_VERSION};
 PRAGMA journal_mode = WAL;
@@ -102,7 +106,7 @@ class SqliteStore(Store):
         with self._lock:
             try:
                 yield self._connect()
-            except (sqlite3.Error, OSError, ValueError, lua51.LuaError) as error:
+            except (sqlite3.Error, OSError) as error:
                 self._close()
                 raise self._explained(error) from None
 
@@ -115,27 +119,28 @@ class SqliteStore(Store):
             return self._connection
         self._close()
         if not found.st_size:  # SQLite would take it for a new file, in which nothing is spent.
-            raise ValueError("it is empty")
+            raise sqlite3.DatabaseError("it is empty")
         self._inode = found.st_ino
         self._connection = connection = sqlite3.connect(
             self._path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
         )
         connection.executescript(_SETTINGS)
-        if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise ValueError(verdict.splitlines()[-1])
         if connection.execute("PRAGMA user_version").fetchone()[0] != _VERSION:
+            self._close()
             raise ConfigurationError(f"{self.label} is from another program, or a later release")
+        _check(connection)
         return connection
 
-    def _explained(self, error: Exception) -> Exception:
-        code = getattr(error, "sqlite_errorname", "")
-        if code.startswith(_MAY_PASS):
-            return Unavailable(f"{self.label}: {error}")
-        if code.startswith(_DAMAGE) or not isinstance(error, sqlite3.Error | OSError):
+    def _explained(self, error: sqlite3.Error | OSError) -> Exception:
+        # An error that SQLite did not raise itself is about what it read.
+        code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
+        if isinstance(error, sqlite3.Error) and code.startswith(_DAMAGE):
             return ConfigurationError(
-                f"{self.label} is damaged ({str(error).splitlines()[0]}), so what has been spent "
-                "is unknown. Restore it, or delete it to count from zero."
+                f"{self.label} is damaged ({error}), so what has been spent is unknown. "
+                "Restore it, or delete it to count from zero."
             )
+        if code.startswith(_MAY_PASS) or getattr(error, "errno", None) == errno.ENOSPC:
+            return Unavailable(f"{self.label}: {error}")
         return ConfigurationError(f"{self.label} cannot be used: {error}")
 
     def _close(self) -> None:
@@ -164,10 +169,23 @@ def _create(path: Path) -> None:
             os.link(draft, path)
 
 
+def _check(connection: sqlite3.Connection) -> None:
+    """SQLite checks the file's structure, but would not notice a changed digit."""
+    if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+    for *row, checksum in connection.execute("SELECT * FROM hashes"):
+        if _checksum(*row) != checksum:
+            raise sqlite3.DatabaseError("a row does not match its checksum")
+
+
+def _checksum(key: str, fields: str, expires: float | None) -> int:
+    return zlib.crc32(f"{key} {fields} {expires and int(expires)}".encode())
+
+
 def _read(connection: sqlite3.Connection, keys: Sequence[str], now: float) -> dict[str, Any]:
     """A row for each key, even if it has no fields."""
     rows: dict[str, Any] = {key: {"fields": {}} for key in keys}
-    query = f"SELECT * FROM hashes WHERE key IN ({', '.join('?' * len(rows))})"
+    query = f"SELECT key, fields, expires FROM hashes WHERE key IN ({', '.join('?' * len(rows))})"
     for key, fields, expires in connection.execute(query, list(rows)):
         if expires is None or expires > now:
             rows[key] = {"fields": json.loads(fields), "expires": expires}
@@ -182,7 +200,8 @@ def _write(
         if fields == "{}":
             connection.execute("DELETE FROM hashes WHERE key = ?", [key])
         else:
-            connection.execute("REPLACE INTO hashes VALUES (?, ?, ?)", [key, fields, expires])
+            row = [key, fields, expires, _checksum(key, fields, expires)]
+            connection.execute("REPLACE INTO hashes VALUES (?, ?, ?, ?)", row)
 
 
 def _from_lua(value: Any) -> Any:

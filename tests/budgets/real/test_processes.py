@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.redis.helpers import PASSWORD
+from tests.budgets.helpers import PASSWORD
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -30,7 +30,7 @@ trainset = "train.json"
 run_dir = "run"
 task.use = "task.py:task"
 evolution = {{ max_iterations = 10000, max_concurrent_evals = 5 }}
-stop.redis_budget = {{ name = "team", evaluations = 1000, url = "{url}", patience = {patience} }}
+stop.budget = {{ name = "team", evaluations = 1000, url = "{url}", patience = {patience} }}
 """
 
 
@@ -69,9 +69,9 @@ class Fleet:
 
 
 @pytest.fixture
-def fleet(server, tmp_path):
+def fleet(store, tmp_path):
     with contextlib.ExitStack() as stack:
-        yield Fleet(tmp_path, server.url, stack)
+        yield Fleet(tmp_path, store.url, stack)
 
 
 def output_of(process, status=0):
@@ -81,14 +81,15 @@ def output_of(process, status=0):
     return output
 
 
-def test_eight_processes_run_exactly_the_budget(server, fleet):
+def test_eight_processes_run_exactly_the_budget(store, fleet):
     results = [json.loads(output_of(process)) for process in fleet.start(8)]
-    assert len(fleet.bill()) == server.total("evaluations") == 1000
+    assert len(fleet.bill()) == store.total("evaluations") == 1000
     assert sum(result["total_evaluations"] for result in results) == 1000
-    assert {result["stopped_by"][0]["name"] for result in results} == {"redis_budget"}
+    assert {result["stopped_by"][0]["name"] for result in results} == {"budget"}
 
 
-def test_killed_processes_never_take_the_fleet_past_the_budget(server, fleet):
+@pytest.mark.parametrize("store", ["redis"], indirect=True)  # It is slow.
+def test_killed_processes_never_take_the_fleet_past_the_budget(store, fleet):
     processes = fleet.start(8)
     for number, process in enumerate(processes[:3], 1):
         fleet.wait_until(lambda bill, due=150 * number: len(bill) >= due)
@@ -96,20 +97,6 @@ def test_killed_processes_never_take_the_fleet_past_the_budget(server, fleet):
         assert process.wait() < 0
     for process in [*processes[3:], fleet.launch("job0")]:
         output_of(process)
-    assert server.total("evaluations") == 1000
+    assert store.total("evaluations") == 1000
     # A victim may have claimed one evaluation for each of its five workers, and not begun it.
     assert 1000 - 3 * 5 <= len(fleet.bill()) <= 1000
-
-
-def test_a_hung_redis_gives_status_75_and_a_rerun_carries_on(server, fleet):
-    [process] = fleet.start(1, patience=1)
-    server.freeze()
-    assert json.loads(output_of(process, status=75))["total_evaluations"] == len(fleet.bill())
-    server.kill()
-    server.start()
-    assert json.loads(output_of(fleet.launch("job0")))["total_evaluations"] == len(fleet.bill())
-    assert len(fleet.bill()) in (999, 1000)  # The claim that was on its way may have been counted.
-    assert "redis_budget" in output_of(fleet.launch("job0", command=["check", "run.toml"]))
-    output_of(fleet.launch("job0", command=["report", "run"]))
-    for written in (fleet.folder / "job0" / "run").iterdir():
-        assert PASSWORD.encode() not in written.read_bytes()

@@ -9,6 +9,7 @@ import pytest
 
 from gepa_stoppers import Supervisor
 from gepa_stoppers_meter import meter
+from tests.budgets.helpers import TEAM
 from tests.meter.asking import asking
 from tests.meter.provider import Provider, Reply
 from tests.samples import ROOT
@@ -19,28 +20,28 @@ from gepa_stoppers import Supervisor
 from gepa_stoppers_meter import meter
 from tests.meter.asking import asking
 
-with meter(), Supervisor({"redis_budget": {"name": "team", "cost": 1}}) as run:
+with meter(), Supervisor({"budget": {"name": "team", "url": "${STORE_URL}", "cost": 1}}) as run:
     request = asking("messages", key=os.environ["ANTHROPIC_API_KEY"])
     request.post(httpx2, os.environ["ANTHROPIC_BASE_URL"]).raise_for_status()
     asking().post(httpx2, sys.argv[1]).raise_for_status()  # Round the proxy, with its own key.
 """
 
 
-def test_a_call_is_charged_once_when_exec_and_its_command_share_a_budget(server):
+def test_a_call_is_charged_once_when_exec_and_its_command_share_a_budget(store):
     with Provider() as provider:
-        stop = 'redis_budget={name = "team", cost = 1}'
+        stop = 'budget={name = "team", url = "${STORE_URL}", cost = 1}'
         command = [sys.executable, "-m", "gepa_stoppers_cli", "exec", "--stop", stop]
         command += ["--", sys.executable, "-c", PROGRAM, provider.url]
         subprocess.run(command, env=os.environ | provider.environment(), cwd=ROOT, check=True)
     assert provider.billed_calls == 2
-    assert server.total("cost") == pytest.approx(provider.cost)
+    assert store.total("cost") == pytest.approx(provider.cost)
 
 
-def test_a_cap_shrinks_to_what_a_shared_budget_has_left(server):
-    policy = {"redis_budget": {"name": "team", "tokens": 1000}}
+def test_a_cap_shrinks_to_what_a_shared_budget_has_left(store):
+    policy = {"budget": TEAM["budget"] | {"tokens": 1000}}
     with Provider() as provider, httpx2.Client() as client, meter(), Supervisor(policy) as run:
         provider.script(Reply("word " * 100))
         while True:
             asking(cap=None).post(client, provider.url)
-    assert run.stopped_by[0].name == "redis_budget"
-    assert 700 < server.total("tokens") == provider.tokens <= 1000
+    assert run.stopped_by[0].name == "budget"
+    assert 700 < store.total("tokens") == provider.tokens <= 1000

@@ -1,6 +1,6 @@
 """A process of model callers. Each line of input is a job, and each line of output its outcome.
 
-Run it with `python -m tests.redis.real.callers`.
+Run it with `python -m tests.budgets.real.callers`.
 """
 
 import asyncio
@@ -53,7 +53,7 @@ async def converse(client, job, rng, outcomes):
 
 
 async def run(client, job):
-    outcomes, budget = [], {"redis_budget": job["budget"]}
+    outcomes, budget = [], {"budget": job["budget"]}
     async with meter(lost_calls=job.get("lost_calls")), Supervisor(budget) as run:
         rngs = [random.Random(f"{job.get('seed')} {each}") for each in range(job.get("callers", 1))]
         callers = (converse(client, job, rng, outcomes) for rng in rngs)

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from gepa_stoppers import Supervisor
+from tests.budgets.helpers import TEAM, spend, wait_until
 from tests.meter.provider import Provider, Reply
-from tests.redis.helpers import spend, wait_until
 from tests.telemetry.conftest import receiver  # noqa: F401
 
 pytestmark = pytest.mark.timeout(600)
@@ -69,9 +69,9 @@ def kill(process):
 
 
 @pytest.fixture
-def fleet(server, house, receiver):  # noqa: F811
+def fleet(store, house, receiver):  # noqa: F811
     house(
-        '[stop]\nredis_budget = { name = "team", lease = 6 }\n'
+        '[stop]\nbudget = { name = "team", url = "${STORE_URL}", lease = 6 }\n'
         f'[observe]\nwebhook = {{ url = "{receiver.url}", events = ["warning"] }}'
     )
     with Provider() as provider, contextlib.ExitStack() as stack:
@@ -83,7 +83,7 @@ def test_eight_commands_share_a_monthly_limit(fleet, budget_command, receiver, k
     budget_command("set team --cost 1 --period month")
     provider, all_have_begun = fleet.provider, threading.Event()
     provider.script(Reply("word " * 200, gate=all_have_begun, delay=0.02))
-    greedy = ("--stop", 'redis_budget={name = "team", cost = 1000}')
+    greedy = ("--stop", 'budget={name = "team", url = "${STORE_URL}", cost = 1000}')
     processes = [
         *(fleet.launch(f"plain {n}", PLAIN, 400) for n in range(6)),
         fleet.launch("greedy", PLAIN, 400, *greedy),
@@ -105,10 +105,10 @@ def test_eight_commands_share_a_monthly_limit(fleet, budget_command, receiver, k
     assert len(spent) == 8
     # A killed call counts as the whole of its small cap, which is about twice what it was billed.
     assert provider.cost - 1e-9 <= sum(spent.values()) <= provider.cost + killed * 0.004 + 1e-9
-    [warning] = receiver.events
-    assert warning["limit"]["passed"] == 0.8
+    assert sorted(warning["limit"]["passed"] for warning in receiver.events) == [0.8, 1]
 
 
+@pytest.mark.parametrize("store", ["redis"], indirect=True)  # It is slow.
 def test_thirty_jobs_that_fit_all_get_their_answer(fleet, budget_command):
     """Each reserves $0.06 and is billed $0.01, so only eight fit at once."""
     budget_command("set team --cost 0.50")
@@ -126,15 +126,15 @@ def test_thirty_jobs_that_fit_all_get_their_answer(fleet, budget_command):
 
 
 @pytest.mark.anyio
-async def test_each_period_limit_and_endpoint_is_warned_once(server, budget_command, receiver):  # noqa: F811
+async def test_each_period_limit_and_endpoint_is_warned_once(store, budget_command, receiver):  # noqa: F811
     async def warnings_after(cost, url=receiver.url, **own):
-        policy = {"redis_budget": {"name": "team", **own}}
+        policy = {"budget": TEAM["budget"] | own}
         await spend(policy, most=1, cost=cost)
         async with Supervisor(policy, observers={"webhook": {"url": url, "flush_timeout": 4}}):
             pass
         return receiver.names.count("warning")
 
-    server.set_clock("2030-01-07 12:00:00")
+    store.set_clock("2030-01-07 12:00:00")
     budget_command("set team --cost 10 --period week")
     assert await warnings_after(7) == 0
     assert [await warnings_after(1), await warnings_after(1)] == [1, 1]
@@ -142,5 +142,5 @@ async def test_each_period_limit_and_endpoint_is_warned_once(server, budget_comm
     assert await warnings_after(0, url=f"{receiver.url}/other") == 2
     budget_command("set team --cost 11")
     assert await warnings_after(0) == 3
-    server.set_clock("2030-01-14 00:00:00")
+    store.set_clock("2030-01-14 00:00:00")
     assert [await warnings_after(0), await warnings_after(9)] == [3, 4]

@@ -1,15 +1,36 @@
+import os
 import time
 
 import anyio
 
 from gepa_stoppers import Supervisor, report_usage
+from gepa_stoppers_budgets import BudgetStopper
 
 PASSWORD = "quince-4471"
+TEAM = {"budget": {"name": "team", "url": "${STORE_URL}"}}
 
 
-async def spend(policy, *, most=100, reserve=None, **used):
+def team(name="team", **options):
+    """A budget in the store under test."""
+    return BudgetStopper(name, **{"url": os.environ["STORE_URL"]} | options)
+
+
+async def dollar(run):
+    async with run.work(cost=1):
+        report_usage(cost=1)
+
+
+def cost_of(use):
+    return use["spent"]["cost"], use["reserved"]["cost"]
+
+
+def lines(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+async def spend(policy, *, most=100, reserve=None, labels=None, **used):
     """The result of a loop of up to `most` evaluations, each of which reports `used`."""
-    async with Supervisor(policy) as run:
+    async with Supervisor(policy, labels=labels) as run:
         for _ in range(most):
             async with run.work(**(reserve or {})):
                 report_usage(**used)
@@ -39,3 +60,9 @@ def whole_chain(error):
     if error is None:
         return ""
     return f"{error!r} {whole_chain(error.__cause__)} {whole_chain(error.__context__)}"
+
+
+def spend_elsewhere(cost, **options):
+    with Supervisor(team(**options)) as run, run.work(cost=cost):
+        pass
+    return run.result

@@ -4,27 +4,22 @@ import anyio
 import pytest
 
 from gepa_stoppers import Supervisor, Usage, report_usage
-from gepa_stoppers_redis import RedisBudgetStopper
-from tests.redis.helpers import eventually, spend
+from tests.budgets import helpers
+from tests.budgets.helpers import eventually, spend
 
-pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("server")]
-
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("store")]
 
 
 def team(**options):
-    return RedisBudgetStopper("team", cost=10, **options)
+    return helpers.team(cost=10, **options)
 
 
 @pytest.fixture
-async def runs(server):
+async def runs(store):
     """Four runs' stoppers, for a test to claim from in an order of its choosing."""
     stoppers = [team() for _ in range(4)]
     for stopper in stoppers:
-        stopper._lease = 0.1  # The wait before a run may pass. Their leases in Redis stay long.
+        stopper._lease = 0.1  # The wait before a run may pass. Their leases in the store stay long.
         await stopper.setup()
         stopper._account.terms.lease = 3600
     yield stoppers
@@ -42,29 +37,29 @@ async def give_back(run, cost):
     assert await run.claim(Usage())
 
 
-async def test_a_later_claim_is_granted_only_if_there_is_room_for_both(server, runs):
+async def test_a_later_claim_is_granted_only_if_there_is_room_for_both(store, runs):
     holder, first, second, third = runs
     assert await claim(holder, 6)
     assert [await claim(first, 7), await claim(second, 4)] == [False, False]
     assert await third.claim(Usage(evaluations=1))
-    assert (server.line(), third.elsewhere()) == ([7, 4], Usage(3, 0, 6 + 7 + 4))
+    assert (store.line(), third.elsewhere()) == ([7, 4], Usage(3, 0, 6 + 7 + 4))
     await give_back(holder, 6)
     assert [await claim(third, 1), await claim(second, 4)] == [False, False]
     assert [await claim(second, 3), await claim(first, 7)] == [True, True]
-    assert server.line() == [1]
+    assert store.line() == [1]
 
 
 async def test_a_claim_that_can_never_fit_holds_nobody_up(runs):
     assert [await claim(runs[0], 11), await claim(runs[1], 10)] == [False, True]
 
 
-async def test_a_run_that_ends_leaves_the_line_at_once(server, runs):
+async def test_a_run_that_ends_leaves_the_line_at_once(store, runs):
     assert await claim(runs[0], 6)
     async with Supervisor(team()) as run, anyio.create_task_group() as tasks:
         tasks.start_soon(run.work(cost=7).__aenter__)
-        await eventually(server.line)
+        await eventually(store.line)
         tasks.cancel_scope.cancel()
-    assert server.line() == []
+    assert store.line() == []
 
 
 async def test_a_run_that_stops_asking_loses_its_place(runs):
@@ -73,7 +68,7 @@ async def test_a_run_that_stops_asking_loses_its_place(runs):
     assert (await spend(team(lease="1h"), most=1, reserve={"cost": 1})).cost == 1
 
 
-async def test_a_claim_from_inside_a_reservation_goes_before_those_who_wait_for_it(server):
+async def test_a_claim_from_inside_a_reservation_goes_before_those_who_wait_for_it(store):
     async with anyio.create_task_group() as tasks:
         holding, results = anyio.Event(), []
 
@@ -84,7 +79,7 @@ async def test_a_claim_from_inside_a_reservation_goes_before_those_who_wait_for_
         tasks.start_soon(large)
         async with Supervisor(team(lease="1h")) as run, run.work(cost=4):
             holding.set()
-            await eventually(server.line)
+            await eventually(store.line)
             report_usage(cost=0)
             async with run.work(evaluations=0, cost=2):
                 report_usage(cost=1)
@@ -120,7 +115,7 @@ async def test_a_call_that_thought_itself_alone_is_sized_again(runs):
     assert await claim(second, 5)
 
 
-async def test_a_run_with_its_own_work_in_flight_gets_room_that_others_free(server, runs):
+async def test_a_run_with_its_own_work_in_flight_gets_room_that_others_free(store, runs):
     assert await claim(runs[0], 6)
     async with Supervisor(team()) as run, anyio.create_task_group() as tasks:
         holding, done = anyio.Event(), anyio.Event()
@@ -131,7 +126,7 @@ async def test_a_run_with_its_own_work_in_flight_gets_room_that_others_free(serv
                 await done.wait()
 
         async def make_room():
-            await eventually(server.line)
+            await eventually(store.line)
             await give_back(runs[0], 6)
 
         tasks.start_soon(long_work)

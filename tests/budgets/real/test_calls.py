@@ -9,9 +9,10 @@ import threading
 
 import pytest
 
+from tests.budgets.helpers import costs, wait_until
+from tests.budgets.real.callers import LAST_WORD, WORD
+from tests.budgets.stores import DETAILS
 from tests.meter.provider import Provider, Reply
-from tests.redis.helpers import costs, wait_until
-from tests.redis.real.callers import LAST_WORD, WORD
 from tests.samples import ROOT
 
 PER_OUTPUT_TOKEN = 15e-6
@@ -19,7 +20,7 @@ PER_OUTPUT_TOKEN = 15e-6
 
 class Process:
     def __init__(self, stack):
-        command = [sys.executable, "-m", "tests.redis.real.callers"]
+        command = [sys.executable, "-m", "tests.budgets.real.callers"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, **pipes))
         self.is_busy = False
@@ -61,9 +62,9 @@ def provider():
 
 
 @pytest.fixture
-def begin(pool, server, provider):
+def begin(pool, store, provider):
     def begin(**job):
-        budget = {"name": "team", "url": server.url}
+        budget = {"name": "team", "url": store.url}
         return pool().begin({"url": provider.url, "budget": budget, **job})
 
     return begin
@@ -119,7 +120,7 @@ def test_any_traffic_stays_within_the_limit(
     outcomes = {outcome for run in runs for outcome in run["outcomes"]}
     assert "whole" in outcomes
     assert "passed off as whole" not in outcomes
-    assert {(*run["stopped_by"], run["interrupted"]) for run in runs} == {("redis_budget", False)}
+    assert {(*run["stopped_by"], run["interrupted"]) for run in runs} == {("budget", False)}
     assert provider.cost <= limit * (1 + 1e-9)
     reported, estimated, reserved = costs(use())
     assert (reported + estimated, estimated, reserved) == pytest.approx(
@@ -144,10 +145,10 @@ def test_an_outage_costs_a_teams_month_nothing(begin, provider, budget_command, 
 
 @pytest.mark.parametrize("lost_calls", ["estimate", "worst_case"])
 def test_a_killed_processs_calls_count_as_their_estimates(
-    begin, provider, server, budget_command, use, lost_calls
+    begin, provider, store, budget_command, use, lost_calls
 ):
     def holder():
-        holders = server.client.hget("gepa-stoppers:details:team", "holders")
+        holders = store.field(DETAILS, "holders")
         [holder] = json.loads(holders).values()
         return {part: int(holder[part]["tokens"]) for part in ("reserved", "spare")}
 
@@ -162,9 +163,9 @@ def test_a_killed_processs_calls_count_as_their_estimates(
     assert held == pytest.approx(3 * 64000 * PER_OUTPUT_TOKEN, rel=0.01)
     tokens = holder()
 
-    server.end_leases()
+    store.end_leases()
     reported, estimated, reserved = costs(after := use())
-    assert (reported, reserved, server.total("cost")) == (0, 0, pytest.approx(estimated))
+    assert (reported, reserved, store.total("cost")) == (0, 0, pytest.approx(estimated))
     assert after["estimated"]["tokens"] == tokens["reserved"] - tokens["spare"]
     if lost_calls == "estimate":
         assert 3 * 1024 * PER_OUTPUT_TOKEN < estimated < held / 3
@@ -172,7 +173,7 @@ def test_a_killed_processs_calls_count_as_their_estimates(
         assert estimated == pytest.approx(held)
 
 
-def test_a_large_call_is_not_starved_by_small_ones(begin, provider, server, budget_command):
+def test_a_large_call_is_not_starved_by_small_ones(begin, provider, store, budget_command):
     budget_command("set team --cost 1")
     gates, large_was_sent = [], threading.Event()
 
@@ -187,15 +188,15 @@ def test_a_large_call_is_not_starved_by_small_ones(begin, provider, server, budg
     wait_until(lambda: len(gates) == 3)
     messages = [{"role": "user", "content": "x" * 1000}]
     large = begin(request={"cap": 4000, "messages": messages * 285}, calls=1)
-    wait_until(server.line)
-    [wanted] = server.line()
+    wait_until(store.line)
+    [wanted] = store.line()
     assert 1 - 2 * 0.06 < wanted < 1
 
     # These two come back for more, and there is room for them but for the large call's place.
     gates[0].set()
-    wait_until(lambda: len(server.line()) == 2)
+    wait_until(lambda: len(store.line()) == 2)
     gates[1].set()
-    wait_until(lambda: large_was_sent.is_set() or len(server.line()) == 3)
+    wait_until(lambda: large_was_sent.is_set() or len(store.line()) == 3)
     gates[2].set()
     large_was_sent.wait()
     assert len(provider.requests[3].raw) > 10_000

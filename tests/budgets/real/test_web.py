@@ -1,0 +1,89 @@
+"""FastAPI under uvicorn, with a run for each request, against the provider's own bill."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from collections import Counter, defaultdict
+
+import httpx2
+import psutil
+import pytest
+
+from tests.budgets.helpers import costs
+from tests.meter.provider import Provider, Reply
+from tests.samples import ROOT
+
+WORDS = {"a": 10, "b": 25, "c": 40, "d": 55, "small": 70, "nobody": 85}
+"""Each sender's replies have a length of their own, so a call that is misplaced shows."""
+
+
+@contextlib.contextmanager
+def service(provider):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-m", "tests.budgets.real.service", str(listener.fileno())]
+        env = os.environ | provider.environment()
+        with subprocess.Popen(command, cwd=ROOT, env=env, pass_fds=[listener.fileno()]) as process:
+            try:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}", psutil.Process(process.pid)
+            finally:
+                process.terminate()
+
+
+def keep_bills(provider):
+    """What the provider's bill grows by after it chooses a reply is that sender's."""
+    marks = []
+
+    def respond(request):
+        marks.append((sender := request.body["messages"][0]["content"], provider.cost))
+        return Reply("word " * WORDS[sender], delay=0.05)
+
+    def bills():
+        totals, ends = defaultdict(float), [cost for _, cost in marks[1:]] + [provider.cost]
+        for (sender, before), after in zip(marks, ends, strict=True):
+            totals[sender] += after - before
+        return totals
+
+    provider.respond = respond
+    return bills
+
+
+async def traffic(url, rounds):
+    """Ten callers of each tenant at once, and five outside. Counts each sender's statuses."""
+    statuses = defaultdict(Counter)
+
+    async def caller(sender, number):
+        for turn in range(rounds):
+            path = (
+                "/outside" if sender == "nobody" else ("/whole", "/streamed")[(number + turn) % 2]
+            )
+            headers = {"x-tenant": "a" if sender == "nobody" else sender}
+            response = await client.get(url + path, params={"sender": sender}, headers=headers)
+            assert response.status_code != 200 or response.text.count("word") == WORDS[sender]
+            statuses[sender][response.status_code] += 1
+
+    async with httpx2.AsyncClient(timeout=None, trust_env=False) as client:
+        callers = [(each, n) for each in WORDS for n in range(5 if each == "nobody" else 10)]
+        await asyncio.gather(*(caller(*each) for each in callers))
+    return statuses
+
+
+def test_each_tenant_is_charged_its_own_bill(store, budget_command):
+    with Provider() as provider:
+        bills = keep_bills(provider)
+        with service(provider) as (url, process):
+            statuses = asyncio.run(traffic(url, rounds=3))
+            assert process.num_threads() < 20
+
+    assert set(statuses.pop("small")) == {200, 429}
+    assert statuses == {each: {200: 30} for each in "abcd"} | {"nobody": {200: 15}}
+    billed = bills()
+    assert billed.pop("nobody") > 0
+    assert 0.008 < billed["small"] <= 0.01
+    parts = budget_command("show team --json")["parts"]
+    charged = {part["value"]: costs(part["this_period"]) for part in parts}
+    assert charged == {each: pytest.approx((cost, 0, 0)) for each, cost in billed.items()}
+    kept = {f"{kind}:team:per:tenant={each}" for kind in ("budget", "details") for each in billed}
+    assert set(store.keys()) == kept
