@@ -1,5 +1,6 @@
 import importlib
 import pkgutil
+import subprocess
 import sys
 import tomllib
 
@@ -35,7 +36,7 @@ def import_without(framework, extra, monkeypatch):
 def test_a_missing_extra_gives_the_install_command(extra, framework, monkeypatch):
     message = import_without(framework, extra, monkeypatch)
 
-    assert f"pip install 'gepa-stoppers-bridges[{extra}]'" in message
+    assert f" 'gepa-stoppers-bridges[{extra}]'" in message
     assert ("Python 3.12" in message) == ("python_version" in " ".join(extras()[extra]))
 
 
@@ -43,7 +44,14 @@ def test_each_public_module_has_an_extra_of_its_name():
     modules = {each.name for each in pkgutil.iter_modules(gepa_stoppers_bridges.__path__)}
     public = {name.replace("_", "-") for name in modules if not name.startswith("_")}
 
-    assert public == extras().keys() == FRAMEWORKS.keys()
+    assert public == extras().keys() - {"scorers"} == FRAMEWORKS.keys()
+
+
+def test_the_hints_that_every_run_loads_import_no_framework():
+    script = "import sys, gepa_stoppers_bridges._task_hints; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+    assert not {*FRAMEWORKS.values(), "gepa_stoppers_meter"}.intersection(imported)
 
 
 def extras():

@@ -49,6 +49,19 @@ class Model(BaseLlm):
         yield LlmResponse(content=types.Content(role="model", parts=[part]), usage_metadata=usage)
 
 
+class Critic(BaseLlm):
+    model: str = "home-made"
+    reply: str
+    requests: Any
+
+    async def generate_content_async(self, llm_request, stream=False):
+        self.requests.append(llm_request)
+        usage = types.GenerateContentResponseUsageMetadata(
+            prompt_token_count=90, candidates_token_count=10, total_token_count=100
+        )
+        yield LlmResponse(content=types.ModelContent(self.reply), usage_metadata=usage)
+
+
 def look_up(word: str) -> dict:
     """Looks a word up."""
     return {"found": word}

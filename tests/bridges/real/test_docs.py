@@ -56,7 +56,7 @@ def test_the_migration_page(tmp_path):
     output = run_samples("docs/migration.md", tmp_path, prelude=MIGRATION, env=ENV)
 
     assert output.splitlines()[-2:] == [
-        "MaxEvaluationsStopper: 10 of 10 evaluations used",
+        "MaxEvaluationsStopper: 9 of 9 evaluations used",
         "has_tool_call: finish was called",
     ]
 
@@ -89,7 +89,7 @@ def test_the_dspy_page(tmp_path, provider):
     )
 
     assert done.returncode == 0, done.stderr
-    assert output.count("score_threshold: ") == 2
+    assert output.count("score_threshold: ") == output.count("perfect") == 1
     assert {"Choose billing or shipping.", "0% to 100%"} <= set(output.splitlines())
     assert "Choose billing or shipping." in done.stdout
     for saved in ("optimized.json", "best.json", "evolved.json"):

@@ -138,7 +138,8 @@ def test_the_metric_is_called_once_for_each_evaluation(record_property):
         return metric(gold, pred)
 
     train, val, optimizer = examples("train", 6), examples("val", 6), "evolve"
-    result = run(task_of(metric=counted), train, val, {"max_evaluations": 60}, max_iterations=99)
+    budget = {"max_evaluations": 60}
+    result = run(task_of(metric=counted), train, val, budget, search="gepa", max_iterations=99)
     optimizer = "dspy.GEPA"
     dspy.GEPA(counted, reflection_lm=lm(), max_metric_calls=60).compile(
         Pipeline(), trainset=train, valset=val
@@ -166,7 +167,7 @@ class Judge(dspy.Module):
     ],
 )
 def test_a_metric_of_any_shape_scores(shape, score):
-    result = run(task_of(metric=shape), max_iterations=1)
+    result = run(task_of(metric=shape, perfect_score=None), max_iterations=1)
 
     assert (result.original_score, result.failed_evaluations) == (pytest.approx(score), 0)
     assert result.iteration_history[0].skip_reason != "reflection_error"
@@ -377,7 +378,7 @@ def uncopyable():
         (lambda: task_of(uncopyable()), "cannot copy"),
         (lambda: task_of(metric=lambda pred: 1), r"\(gold, pred\)"),
         (lambda: task_of(metric=async_metric), "plain function"),
-        (lambda: task_of(reflection_lm="openai/gpt-5-mini"), r"dspy\.LM, not str"),
+        (lambda: task_of(reflection_lm=print), r"dspy\.LM or a model's name, not builtin"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_call(attempt, message, provider):

@@ -1,14 +1,23 @@
 """`evolve` on what users of gepa, DSPy, Google ADK and gepa-adk already have."""
 
+import json
 import os
 import signal
+import textwrap
 import threading
+from contextlib import nullcontext
 
 import dspy
 import pytest
 from dspy.teleprompt.gepa.gepa_utils import DspyAdapter
 from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
+from gepa.core.adapter import EvaluationBatch
+from gepa_adk import CriticOutput
 from gepa_adk.adapters import stoppers
+from google.adk.agents import LlmAgent
+from google.adk.models.lite_llm import LiteLlm
+from google.adk.tools import AgentTool
+from google.genai.types import GenerateContentConfig
 
 from gepa_stoppers import (
     ConfigurationError,
@@ -16,19 +25,26 @@ from gepa_stoppers import (
     EvolutionConfig,
     EvolutionError,
     evolve,
+    report_usage,
     run_sync,
 )
+from gepa_stoppers_bridges.adk import AgentTask
+from gepa_stoppers_bridges.dspy import ProgramTask
 from gepa_stoppers_bridges.gepa import AdapterTask
 from gepa_stoppers_llm import generate_text
 from tests.bridges.real import optimizer_hosts as hosts
-from tests.bridges.real.adk_agent import EXAMPLES, Adk, Scorer
+from tests.bridges.real.adk_agent import EXAMPLES, Adk, Critic, Scorer, look_up
 from tests.bridges.real.helpers import names
 from tests.bridges.real.optimizer_hosts import ROWS, SEED, Adapter, Problem
 from tests.llm.helpers import scripted
+from tests.meter.provider import Reply
+
+ONCE = {"max_iterations": 1}
 
 
 def run(task, examples, policy=None, **settings):
-    config = EvolutionConfig(stop_callbacks=policy, **{"max_iterations": 6, **settings})
+    settings = {"search": "gepa", "max_iterations": 6, **settings}
+    config = EvolutionConfig(stop_callbacks=policy, **settings)
     return run_sync(evolve(task, examples, config=config))
 
 
@@ -79,7 +95,7 @@ def test_dspys_adapter_resumes_though_its_trajectories_are_not_json(tmp_path):
     assert (problem.evaluations, result.evolved_components) == (6, {"self": "level=2"})
 
 
-def test_an_adapter_is_called_serially_and_a_stop_starts_no_more():
+def test_a_stop_starts_no_other_batch():
     released, entered = threading.Event(), []
 
     class Hung(Problem):
@@ -87,12 +103,112 @@ def test_an_adapter_is_called_serially_and_a_stop_starts_no_more():
             entered.append(level)
             return released.wait(60)
 
-    result = run(adapter_task(Hung()), ROWS, {"timeout": 1})
+    result = run(adapter_task(Hung()), ROWS, {"timeout": 1}, max_concurrent_evals=2)
     released.set()
     threading.Event().wait(0.2)
 
-    assert (entered, names(result)) == ([1], ["timeout"])
+    assert (entered, names(result)) == ([1, 1], ["timeout"])
     assert result.elapsed_seconds < 30
+
+
+class Batches(Adapter):
+    """Scores each example as itself, in tenths, and says that a call costs 1."""
+
+    def __init__(self):
+        self.batches, self.records = [], []
+
+    def evaluate(self, batch, candidate, capture_traces=False):
+        self.batches.append(batch)
+        report_usage(cost=len(batch))
+        return EvaluationBatch(batch, [example / 10 for example in batch], batch)
+
+    def make_reflective_dataset(self, candidate, eval_batch, components_to_update):
+        return {"instruction": [{"Inputs": each} for each in eval_batch.trajectories]}
+
+    def propose_new_texts(self, candidate, reflective_dataset, components_to_update):
+        self.records += reflective_dataset["instruction"]
+        return {"instruction": "new"}
+
+
+def run_batches(examples, policy=None, **settings):
+    task = AdapterTask(adapter := Batches(), {"instruction": SEED})
+    return adapter, run(task, examples, policy, **settings)
+
+
+def test_an_adapter_gets_the_examples_that_run_at_once_as_one_batch():
+    adapter, result = run_batches(range(7), max_iterations=1, max_concurrent_evals=4)
+
+    assert adapter.batches[:2] == [[0, 1, 2, 3], [4, 5, 6]]
+    assert [each.seed.score for each in result.examples] == [n / 10 for n in range(7)]
+    assert sorted(each["Inputs"] for each in adapter.records) == sorted(adapter.batches[2])
+    assert result.cost == result.total_evaluations == 10
+
+
+def test_a_cost_limit_holds_though_one_evaluation_pays_for_a_batch():
+    adapter, result = run_batches([1] * 30, {"max_cost": 20.5})
+
+    assert max(map(len, adapter.batches)) == 5
+    assert (result.cost, names(result)) == (20, ["max_cost"])
+
+
+def test_an_example_that_fails_its_batch_fails_only_itself():
+    _, result = run_batches([1, 2, "three", 4], max_iterations=0)
+
+    assert [each.seed.score for each in result.examples] == [0.1, 0.2, 0, 0.4]
+    assert "TypeError" in result.last_failure
+
+
+def test_results_that_leave_an_example_out_are_not_given_to_its_neighbours():
+    class Dropping(Batches):
+        def evaluate(self, batch, candidate, capture_traces=False):
+            return super().evaluate([each for each in batch if each != 2], candidate)
+
+    result = run(AdapterTask(Dropping(), {"instruction": SEED}), [1, 2, 3], max_iterations=0)
+
+    assert [each.seed.score for each in result.examples] == [0.1, 0, 0.3]
+
+
+def test_an_adapter_is_not_asked_to_reflect_on_perfect_examples():
+    task = AdapterTask(adapter := Batches(), {"instruction": SEED})
+
+    result = run_sync(evolve(task, [10, 10, 10], [5, 5]))
+
+    assert (adapter.records, result.total_evaluations) == ([], 5)
+
+
+def test_a_reflection_model_may_have_litellms_name(provider):
+    provider.script(Reply("```\nlevel=7\n```"), Reply("<new_instruction>level=8</new_instruction>"))
+    adapter, name = Adapter(Problem()), "openai/gpt-6-luna"
+    adapter.propose_new_texts = None
+    program, metric, trainset = hosts.dspy_parts(Problem())
+
+    adapted = run(AdapterTask(adapter, {"instruction": SEED}, reflection_lm=name), ROWS, **ONCE)
+    with dspy.context(lm=hosts.dspy_lm(hosts.Engine())):
+        programmed = run(ProgramTask(program, metric, reflection_lm=name), trainset, **ONCE)
+
+    assert (adapted.final_score, programmed.final_score) == pytest.approx((0.7, 0.8))
+    assert [each.body["model"] for each in provider.requests] == ["gpt-6-luna"] * 2
+    assert adapted.cost > 0
+
+
+@pytest.mark.parametrize(
+    ("given", "line"),
+    [
+        (lambda: Adk().agent, "AgentTask(agent, scorer="),
+        (lambda: dspy.Predict("question -> answer"), "ProgramTask(program, metric, "),
+        (lambda: Adapter(Problem()), "AdapterTask(adapter, seed_candidate)"),
+        (lambda: DefaultAdapter(str), "AdapterTask(adapter, seed_candidate, reflection_lm="),
+    ],
+)
+def test_a_frameworks_own_object_is_refused_with_lines_that_make_a_task(given, line):
+    with pytest.raises(ConfigurationError) as raised:
+        run(own := given(), EXAMPLES)
+
+    code = textwrap.dedent(str(raised.value).split("\n\n", 1)[1].split("\n\nThe ")[0])
+    names = dict.fromkeys(("agent", "program", "adapter"), own)
+    exec(code, names := names | {"metric": lambda gold, pred: 1, "seed_candidate": {"a": "b"}})
+    assert line in code
+    assert names["task"].components
 
 
 def test_a_thread_safe_adapter_is_called_concurrently():
@@ -163,6 +279,113 @@ def test_an_adk_agent_takes_a_gepa_adk_scorer():
     assert {trial.feedback for trial in adk.trials} == {f"{row}: higher" for row in ROWS}
 
 
+GRADE = {"feedback": "Thin.", "actionable_guidance": "Cite it.", "dimension_scores": {"depth": 0.1}}
+GRADED = 'Thin.\nactionable_guidance: Cite it.\ndimension_scores: {"depth": 0.1}'
+
+
+def critic(reply, **options):
+    model = Critic(reply=reply, requests=[])
+    return LlmAgent(name="critic", model=model, instruction="Be strict.", **options)
+
+
+def test_all_that_a_gepa_adk_scorer_says_reaches_the_reflection():
+    scorer = Scorer()
+    scorer.score = lambda *_: (0.5, GRADE)
+
+    run((adk := Adk(scorer=scorer)).task, EXAMPLES, **ONCE)
+
+    assert {trial.feedback for trial in adk.trials} == {GRADED}
+
+
+@pytest.mark.parametrize(("schema", "form"), [(CriticOutput, "{}"), (None, "```json\n{}\n```")])
+def test_an_adk_agent_takes_a_critic_agent(schema, form):
+    judge = critic(form.format(json.dumps({"score": 0.25, **GRADE})), output_schema=schema)
+    adk = Adk(scorer=judge)
+
+    result = run(adk.task, EXAMPLES, **ONCE)
+
+    assert {(trial.score, trial.feedback) for trial in adk.trials} == {(0.25, GRADED)}
+    assert result.total_tokens == result.total_evaluations * (2 * 15 + 100)
+    asked = judge.model.requests[0].contents[0].parts[0].text
+    assert "<agent_output>\n1\n</agent_output>\n<expected_output>\n3\n" in asked
+    assert adk.task.perfect_score == (schema and 1)
+
+
+@pytest.mark.parametrize("reply", ["Quite good.", '{"feedback": "Fine."}', '{"score": "high"}'])
+def test_a_critic_that_gives_no_score_is_a_failure(reply):
+    with pytest.raises(EvolutionError, match=r"with a score|should be a number"):
+        run(Adk(scorer=critic(reply)).task, EXAMPLES)
+
+
+def test_an_adk_agent_takes_a_scorers_name():
+    result = run(Adk(scorer="number").task, [{"input": "a", "expected": "2.0"}])
+
+    assert (result.evolved_components, result.final_score) == ({"instruction": "level=2"}, 1)
+    assert result.total_iterations == 1
+    with pytest.raises(ConfigurationError, match="contains"):
+        Adk(scorer="exakt")
+    with pytest.raises(ConfigurationError, match="example 4 has none"):
+        run(Adk(scorer="exact").task, [*EXAMPLES, {"input": "d"}])
+
+
+def lite(name="openai/gpt-6-luna", **options):
+    return {"model": LiteLlm(name, **options)}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "what"),
+    [
+        (lite(), lite("openai/gpt-6.1-terra"), "model"),
+        (lite(), lite(temperature=0.5), "model"),
+        ({}, {"generate_content_config": GenerateContentConfig(temperature=1)}, "model"),
+        ({}, {"tools": [look_up, AgentTool(LlmAgent(name="aide", model="gemini-3"))]}, "model"),
+        ({}, {"tools": []}, "agent"),
+        ({}, {"scorer": "exact"}, "scorer"),
+        (lite(), lite(api_key="another", timeout=5), None),
+    ],
+)
+def test_an_adk_agents_scores_are_not_reused_for_another(tmp_path, provider, before, after, what):
+    def attempt(changes):
+        scorer = changes.get("scorer", "number")
+        agent = Adk().agent.clone(update={k: v for k, v in changes.items() if k != "scorer"})
+        task = AgentTask(agent, scorer=scorer, propose=lambda *_: "")
+        return run(task, EXAMPLES, max_iterations=0, run_dir=tmp_path)
+
+    attempt(before)
+
+    with pytest.raises(ConfigurationError, match=f"another {what}") if what else nullcontext():
+        assert attempt(after).total_evaluations == 3
+
+
+def test_a_folder_that_recorded_no_model_resumes(tmp_path):
+    class Silent(AgentTask):
+        depends_on = None
+
+    adk = Adk()
+    silent = Silent(adk.agent, scorer=lambda *_: 0.1, propose=adk.propose)
+    run(silent, EXAMPLES, max_iterations=0, run_dir=tmp_path)
+
+    result = run(adk.task, EXAMPLES, run_dir=tmp_path, **ONCE)
+
+    assert (result.total_evaluations, result.final_score) == (6, pytest.approx(0.2))
+
+
+def test_a_test_example_that_the_model_has_seen_under_another_id_is_left_out():
+    testset = [{"id": 9, "input": text, "expected": "3"} for text in "axy"]
+    program, metric, _ = hosts.dspy_parts(Problem())
+    [field] = program.predictors()[0].signature.input_fields
+    rows = [[{**row, field: row["input"]} for row in each] for each in (EXAMPLES, testset)]
+    config = EvolutionConfig(max_iterations=0)
+
+    with dspy.context(lm=(lm := hosts.dspy_lm(hosts.Engine()))):
+        for task in (Adk().task, ProgramTask(program, metric, reflection_lm=lm)):
+            assert (
+                run_sync(evolve(task, rows[0], testset=rows[1], config=config)).test.left_out == 1
+            )
+            task.use_format(3)
+            assert task.input_of(rows[1][0]) == rows[1][0]
+
+
 def test_an_adk_agents_scorer_may_call_a_model():
     critic = scripted("0.5", prices={"input": 1, "output": 1})
 
@@ -174,7 +397,7 @@ def test_an_adk_agents_scorer_may_call_a_model():
     assert (result.final_score, result.total_tokens) == (0.5, 6 * 15 + 3 * 100)
 
 
-@pytest.mark.parametrize("scorer", ["exact", lambda output: 1.0])
+@pytest.mark.parametrize("scorer", [3, lambda output: 1.0])
 def test_an_adk_agents_scorer_is_checked_at_once(scorer):
     with pytest.raises(ConfigurationError, match=r"a function of \(output, example\)"):
         Adk(scorer=scorer)

@@ -1,22 +1,30 @@
+"""A gepa adapter as a task for `evolve`."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from importlib.util import find_spec
 from typing import Any
 
-import anyio
+from gepa.core.adapter import EvaluationBatch
+from gepa.lm import LM
 from gepa.strategies.instruction_proposal import InstructionProposalSignature
 
-from gepa_stoppers import ConfigurationError, Evaluation, Trial, validated
+from gepa_stoppers import ConfigurationError, Evaluation, Number, Trial, validated
 
+from ._batcher import Batcher
 from ._meter import HostMeter
+
+_BY_EXAMPLE = ("outputs", "scores", "trajectories", "objective_scores")
+"""The fields of an `EvaluationBatch` that have an item for each example."""
 
 
 class AdapterTask:
     """A gepa adapter, as a task for `evolve`.
 
     Proposals come from the adapter's `propose_new_texts`, or else from gepa's own prompt and
-    `reflection_lm`. Examples go to the adapter one at a time, unless it is `thread_safe`.
+    `reflection_lm`. As under gepa, the adapter gets one batch at a time, which holds the examples
+    that are evaluated at once. One that is `thread_safe` gets each of them in a thread of its own.
     """
 
     @validated
@@ -25,7 +33,8 @@ class AdapterTask:
         adapter: Any,
         seed_candidate: Mapping[str, str],
         *,
-        reflection_lm: Callable[[Any], str] | None = None,
+        reflection_lm: Callable[[Any], str] | str | None = None,
+        perfect_score: Number | None = 1.0,
         thread_safe: bool = False,
     ) -> None:
         for method in ("evaluate", "make_reflective_dataset"):
@@ -35,16 +44,21 @@ class AdapterTask:
             raise ConfigurationError(
                 "AdapterTask: give reflection_lm or an adapter with propose_new_texts, but not both"
             )
+        if isinstance(reflection_lm, str) and not find_spec("litellm"):
+            raise ConfigurationError(
+                f"AdapterTask: gepa calls {reflection_lm} through LiteLLM: pip install litellm"
+            )
         self.components = dict(seed_candidate)
+        self.perfect_score = perfect_score
         self._adapter = adapter
         self._reflection_lm = reflection_lm
         self._meter = HostMeter()
-        # Waiting in a thread, an evaluation would outlive a stop, and then start and be paid for.
-        self._turn = nullcontext() if thread_safe else anyio.Lock()
+        self._batcher = None if thread_safe else Batcher(self._evaluate_batch)
 
-    async def evaluate(self, candidate: dict[str, str], example: Any) -> Any:
-        async with self._turn:
-            return await self._meter.call(self._evaluate, candidate, example, kind="gepa adapter")
+    async def evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
+        if self._batcher is not None:
+            return await self._batcher.evaluate(candidate, example)
+        return (await self._evaluate_batch(candidate, [example]))[0]
 
     def propose(self, component: str, candidate: dict[str, str], trials: list[Trial]) -> str:
         records = [record for trial in trials for record in (trial.trace or {}).get(component, ())]
@@ -55,20 +69,43 @@ class AdapterTask:
             return self._reflect(component, candidate, records)
 
     def _reflect(self, component: str, candidate: dict[str, str], records: list[Any]) -> str:
-        if self._reflection_lm is None:
+        if (lm := self._reflection_lm) is None:
             texts = self._adapter.propose_new_texts(candidate, {component: records}, [component])
             return str(texts.get(component, ""))
         inputs = {"current_instruction_doc": candidate[component], "dataset_with_feedback": records}
-        return InstructionProposalSignature.run(self._reflection_lm, inputs)["new_instruction"]  # type: ignore[arg-type]
+        reflect: Any = LM(lm) if isinstance(lm, str) else lm
+        return InstructionProposalSignature.run(reflect, inputs)["new_instruction"]
 
-    def _evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
+    async def _evaluate_batch(
+        self, candidate: dict[str, str], batch: list[Any]
+    ) -> list[Evaluation]:
+        def evaluate() -> list[Evaluation]:
+            results = self._adapter.evaluate(batch, candidate, capture_traces=True)
+            return [self._evaluation(candidate, each) for each in _split(results, len(batch))]
+
+        answers: list[Evaluation] = await self._meter.call(evaluate, kind="gepa adapter")
+        return answers
+
+    def _evaluation(self, candidate: dict[str, str], result: Any) -> Evaluation:
         """Trajectories need not survive JSON, so the records are made from them at once."""
-        batch = self._adapter.evaluate([example], candidate, capture_traces=True)
         records, feedback = {}, None
         for component in candidate:  # Some adapters take only one.
             try:
-                made = self._adapter.make_reflective_dataset(candidate, batch, [component])
+                made = self._adapter.make_reflective_dataset(candidate, result, [component])
                 records[component] = list(made.get(component, ()))
             except Exception as error:  # DSPy's raises for a predictor that this example missed.
                 feedback = f"{type(error).__name__}: {error}"
-        return Evaluation(batch.scores[0], batch.outputs[0], feedback, records)
+        return Evaluation(result.scores[0], result.outputs[0], feedback, records)
+
+
+def _split(results: Any, count: int) -> list[Any]:
+    """A batch of one for each example."""
+    if count == 1:
+        return [results]
+    given = {name: items for name in _BY_EXAMPLE if (items := getattr(results, name, None))}
+    if any(len(items) != count for items in given.values()):  # DSPy's leaves out what failed.
+        raise ValueError("the adapter's results can't be matched to its examples")
+    rows: list[Any] = [
+        {name: [items[row]] for name, items in given.items()} for row in range(count)
+    ]
+    return [EvaluationBatch(**row) for row in rows]

@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import aclosing, suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from gepa_stoppers import ConfigurationError, Evaluation, Trial, report_usage
+from gepa_stoppers import ConfigurationError, Evaluation, Trial, as_evaluation, report_usage
 
 from ._extras import needs_extra
-from ._meter import HostMeter, Prices, name_of
+from ._inputs import KnowsInputs
+from ._meter import HostMeter, Prices
 
 with needs_extra("adk"):
     from google.adk.agents import LlmAgent
-    from google.adk.events import Event
-    from google.adk.runners import InMemoryRunner
-    from google.genai.types import Content, Part
 
-    from ._adk_calls import ADK_CALLS
+    from ._adk.calls import ADK_CALLS
+    from ._adk.identity import definition_of, llm_agents, model_name, models_of
+    from ._adk.running import answer_in, ask, tool_calls_in
+    from ._adk.scoring import as_scorer
 
 __all__ = ["AgentTask"]
 
-_NAME = "gepa_stoppers"
 
-
-class AgentTask:
+class AgentTask(KnowsInputs):
     """Evolves an `LlmAgent`'s instruction. The agent itself is left as it was.
 
     An example is a mapping with `input`, and maybe `expected` and the session's `state`. `scorer`
-    is a function of `(output, example)` or a gepa-adk `Scorer`. `propose` is as in any `Task`.
+    is the name of a built-in one, a critic agent, a gepa-adk `Scorer`, or a function of
+    `(output, example)`. `propose` is as in any `Task`.
     """
 
     def __init__(
@@ -45,64 +42,56 @@ class AgentTask:
         if not (isinstance(agent, LlmAgent) and isinstance(agent.instruction, str)):
             raise ConfigurationError("AgentTask: agent is an LlmAgent whose instruction is text")
         if not callable(propose):
-            raise ConfigurationError("AgentTask: propose is a function, as in any Task")
+            raise ConfigurationError(
+                'AgentTask: propose is a function, such as Proposer("openai/gpt-4.1")'
+            )
         self.components = {"instruction": agent.instruction}
         self._meter = HostMeter(prices, "AgentTask")
         self.propose = _MeteredProposer(propose, self._meter)
         self._agent = agent
-        self._scorer = _scoring_function(scorer)
+        self._scorer = as_scorer(scorer)
+        self.perfect_score = self._scorer.perfect_score
+
+    @property
+    def depends_on(self) -> Mapping[str, object]:
+        """Read as a run starts, since the agent may have changed since the task was made."""
+        return {
+            "model": models_of(self._agent),
+            "agent": definition_of(self._with_instruction("")),
+            "scorer": self._scorer.identity,
+        }
 
     def preflight(self, examples: Sequence[object], needs: Collection[str]) -> None:
         """Refuse, before anything is spent, an example or a model that could not work."""
         for example in examples:
-            if not (isinstance(example, Mapping) and isinstance(example.get("input"), str)):
-                raise ConfigurationError("AgentTask: each example is a mapping with an input text")
+            self._inputs(example)
+        self._scorer.prepare(examples)
         if "cost" in needs:
-            self._meter.require_price(name_of(self._agent.canonical_model))
+            critics = llm_agents(self._scorer.critic) if self._scorer.critic else ()
+            for agent in (self._agent, *critics):
+                self._meter.require_price(model_name(agent))
 
     async def evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
         report_usage(tokens=0, cost=0)  # An evaluation that a callback answers is free, not unseen.
+        agent = self._with_instruction(candidate["instruction"])
         with self._meter, ADK_CALLS.using(self._meter):
-            events = await self._run(candidate["instruction"], example)
-            output = _answer(events)
-            given = await self._meter.call(self._scorer, output, example, kind="scorer")
-        scored = given if isinstance(given, Evaluation) else Evaluation(given)
+            events = await ask(agent, *self._inputs(example))
+            output = answer_in(events)
+            given = await self._meter.call(self._scorer.score, output, example, kind="scorer")
+        scored = as_evaluation(given)
         return replace(
             scored,
             output=output if scored.output is None else scored.output,
-            trace=_trace(events) if scored.trace is None else scored.trace,
+            trace=tool_calls_in(events) if scored.trace is None else scored.trace,
         )
 
-    async def _run(self, instruction: str, example: Any) -> list[Event]:
-        agent = self._agent.clone(update={"instruction": instruction})
-        # The runner is not closed, as that would close toolsets which other evaluations are using.
-        runner = InMemoryRunner(agent, app_name=_NAME)
-        session = await runner.session_service.create_session(
-            app_name=_NAME, user_id=_NAME, state=example.get("state")
-        )
-        message = Content(role="user", parts=[Part(text=example["input"])])
-        events = runner.run_async(user_id=_NAME, session_id=session.id, new_message=message)
-        async with aclosing(events):
-            return [event async for event in events]
+    def _inputs(self, example: object) -> tuple[str, Any]:
+        if not (isinstance(example, Mapping) and isinstance(example.get("input"), str)):
+            raise ConfigurationError("AgentTask: each example is a mapping with an input text")
+        return example["input"], example.get("state")
 
-
-def _scoring_function(scorer: Any) -> Callable[[str, Any], Any]:
-    if hasattr(scorer, "async_score"):
-        return partial(_score_as_gepa_adk, scorer)
-    try:
-        # Some built-ins have no signature, and Python 3.14 evaluates the annotations in one.
-        with suppress(ValueError, NameError):
-            inspect.signature(scorer).bind("output", "example")
-    except TypeError:
-        raise ConfigurationError(
-            "AgentTask: scorer is a function of (output, example), or a gepa-adk Scorer"
-        ) from None
-    return cast(Callable[[str, Any], Any], scorer)
-
-
-async def _score_as_gepa_adk(scorer: Any, output: str, example: Any) -> Evaluation:
-    score, details = await scorer.async_score(example["input"], output, example.get("expected"))
-    return Evaluation(score, feedback=details.get("feedback"))
+    def _with_instruction(self, instruction: str) -> LlmAgent:
+        return self._agent.clone(update={"instruction": instruction})
 
 
 class _MeteredProposer:
@@ -118,21 +107,3 @@ class _MeteredProposer:
         with ADK_CALLS.using(self._meter):
             arguments = component, candidate, trials
             return await self._meter.call(self.__wrapped__, *arguments, kind="proposer")
-
-
-def _answer(events: list[Event]) -> str:
-    """ADK reports a model's failure as an event, which must not be scored as an empty answer."""
-    last = next((each for each in reversed(events) if each.content or each.error_code), None)
-    if last is not None and last.content is None:
-        raise RuntimeError(f"the agent failed: {last.error_code}: {last.error_message}")
-    parts = (last and last.content and last.content.parts) or ()
-    return "".join(part.text for part in parts if part.text and not part.thought)
-
-
-def _trace(events: list[Event]) -> list[dict[str, object]] | None:
-    results = {each.id: each.response for e in events for each in e.get_function_responses()}
-    return [
-        {"tool": call.name, "arguments": call.args, "result": results.get(call.id)}
-        for event in events
-        for call in event.get_function_calls()
-    ] or None

@@ -17,7 +17,7 @@ with needs_extra("gepa-adk", python="3.12"):
     from gepa_adk import EvolutionConfig, IterationRecord
     from gepa_adk.domain.stopper import StopperState
 
-    from ._adk_calls import ADK_CALLS
+    from ._adk.calls import ADK_CALLS
 
 __all__ = ["Bridge"]
 

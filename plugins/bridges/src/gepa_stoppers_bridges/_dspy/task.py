@@ -21,6 +21,7 @@ from gepa_stoppers import (
     validated,
 )
 
+from .._inputs import KnowsInputs
 from .._meter import HostMeter
 from .calls import DSPY_CALLS
 from .examples import as_example, check_example
@@ -32,10 +33,10 @@ from .trace import Call, Recorder, as_json, restore
 _log = logging.getLogger("gepa_stoppers.bridges")
 
 
-class ProgramTask:
+class ProgramTask(KnowsInputs):
     """Evolves the instruction of each predictor in a DSPy program, which is left as it was.
 
-        task = ProgramTask(program, metric, reflection_lm=dspy.LM("openai/gpt-6.1-terra"))
+        task = ProgramTask(program, metric, reflection_lm="openai/gpt-6.1-terra")
         result = run_sync(evolve(task, trainset))
         task.evolved_program(result).save("evolved.json")
 
@@ -56,9 +57,12 @@ class ProgramTask:
             raise ConfigurationError(
                 "ProgramTask: program is an instance of a dspy.Module that has a forward method"
             )
+        if isinstance(reflection_lm, str):
+            reflection_lm = dspy.LM(reflection_lm)
         if not isinstance(reflection_lm, dspy.BaseLM):
             raise ConfigurationError(
-                f"ProgramTask: reflection_lm is a dspy.LM, not {type(reflection_lm).__name__}"
+                "ProgramTask: reflection_lm is a dspy.LM or a model's name, "
+                f"not {type(reflection_lm).__name__}"
             )
         predictors = dict(program.named_predictors())
         if not predictors:
@@ -140,6 +144,10 @@ class ProgramTask:
         with self._meter, DSPY_CALLS.using(self._meter):
             described = [self._describe(trial, component, program) for trial in worst]
             return reflect(self._reflection_lm, component, signature, described)
+
+    def _inputs(self, example: object) -> object:
+        check_example(example, self._template)
+        return as_example(example, self._template).inputs()
 
     def _program(self, candidate: dict[str, str]) -> dspy.Module:
         """One candidate's examples share a copy, as under `dspy.Evaluate`. It may be large."""
