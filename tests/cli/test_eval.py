@@ -208,6 +208,12 @@ def test_other_data_may_repeat_an_example_or_share_it_with_the_search(evaluate, 
     assert "Leaving out 1 example" in evaluate.outcome.err
 
 
+def test_one_input_many_times_proves_no_gain(evaluate, project):
+    project.write("test.csv", numbers(*[15] * 12))
+    _, longer = evaluate(*LONGER)
+    assert longer["low"] < 0 < longer["gain"] == 1
+
+
 def test_a_text_of_several_components_is_json(evaluate, cli, project):
     project.append("run.toml", 'components = ["first", "second"]')
     given = project.write("texts.json", '{"second": "aaaa"}')

@@ -10,7 +10,7 @@ from typing import Any
 
 from gepa_stoppers import Result, StopReason, Supervisor, run_sync
 
-from .._eval.contenders import line_up
+from .._eval.contenders import inputs_of, line_up
 from .._eval.request import read_request
 from .._eval.scoring import Contender, score_all
 from .._eval.table import failures_in, rows_of, show_rows
@@ -43,7 +43,7 @@ def evaluate(
             run_sync(_supervised(job, contenders, examples, keeper))
         finally:
             if keeper.result is not None:
-                _report(job, contenders, keeper.result, answer)
+                _report(job, contenders, examples, keeper.result, answer)
     assert keeper.result is not None
     return _conclude(job, contenders, keeper.result)
 
@@ -65,12 +65,16 @@ async def _supervised(
 
 
 def _report(
-    job: Job, contenders: list[Contender], result: Result, answer: Callable[[object], None] | None
+    job: Job,
+    contenders: list[Contender],
+    examples: list[Any],
+    result: Result,
+    answer: Callable[[object], None] | None,
 ) -> None:
     perfect_score = job.config.perfect_score
     if perfect_score is None:
         perfect_score = getattr(job.task, "perfect_score", None)
-    rows = rows_of(contenders, perfect_score)
+    rows = rows_of(contenders, inputs_of(job.task, examples), perfect_score)
     if answer is not None:
         answer({"rows": rows, "result": as_dict(result)})
         return

@@ -47,7 +47,7 @@ def _runs_under(folder: Path) -> list[Path]:
 
 def _list_runs(run_dirs: list[Path], as_json: bool) -> None:
     entries: list[dict[str, object]] = []
-    rows = [("Run", "Kind", "Status", "Best", "Test", "Spent", "Why")]
+    rows: list[tuple[str, ...]] = [("Run", "Kind", "Status", "Best", "Test", "Spent", "Why")]
     for run_dir in run_dirs:
         try:
             run = read_run(run_dir)

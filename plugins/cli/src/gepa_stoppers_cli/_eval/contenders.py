@@ -11,6 +11,7 @@ from typing import Any
 from gepa_stoppers import (
     ConfigurationError,
     RecordedRun,
+    ScoredPair,
     fingerprint,
     preflight,
     read_run,
@@ -54,10 +55,8 @@ def line_up(job: Job, request: Request) -> tuple[list[Any], list[Contender]]:
     given = None if request.data is None else load_dataset(request.data, job.columns)
     if given is None and "testset" not in job.sets:
         raise ConfigurationError("the run file has no testset. Add one, or give --data FILE.")
-    seed, run = (
-        Entry("seed", dict(job.task.components), job.task, job.settings["task"]),
-        _recorded(job),
-    )
+    seed = Entry("seed", _components_of(job.task), job.task, job.settings["task"])
+    run = _recorded(job)
     paid, mismatch = _paid_by_the_evolution(job, seed, run, request.edited_at)
     # A task may learn its labels from the examples, so it sees those that the evolution did.
     everything = [*(each for examples in job.sets.values() for each in examples), *(given or ())]
@@ -83,6 +82,12 @@ def line_up(job: Job, request: Request) -> tuple[list[Any], list[Contender]]:
     return examples, contenders
 
 
+def inputs_of(task: object, examples: Iterable[object]) -> list[str]:
+    """The same for two examples if the model would see the same."""
+    input_of = getattr(task, "input_of", lambda example: example)
+    return [fingerprint(input_of(example)) for example in examples]
+
+
 def _recorded(job: Job) -> RecordedRun | None:
     run_dir = job.config.run_dir
     return read_run(run_dir) if run_dir and any(run_dir.glob("journal.jsonl")) else None
@@ -102,10 +107,10 @@ def _paid_by_the_evolution(
         pairs = scored_pairs(job.task, **job.sets, config=job.config)
     except ConfigurationError as error:
         return {}, str(error).partition(" Restore the ")[0]
-    by_text: dict[str, list[Any]] = {}
+    by_text: dict[str, list[ScoredPair]] = {}
     for pair in pairs:
         by_text.setdefault(fingerprint(pair.components), []).append(pair)
-    paid = {}
+    paid: dict[str, Scored] = {}
     for group in by_text.values():
         keys = replace(seed, components=group[0].components).keys(it.example for it in group)
         paid |= {key: Scored(it.score, it.cost) for key, it in zip(keys, group, strict=True)}
@@ -114,11 +119,10 @@ def _paid_by_the_evolution(
 
 def _examples(job: Job, given: list[Any] | None) -> list[Any]:
     """The testset is used as the test uses it: without what the search may have seen."""
-    input_of = getattr(job.task, "input_of", lambda example: example)
-    searched = (*job.sets["trainset"], *job.sets.get("valset", ()))
-    seen = {fingerprint(input_of(example)) for example in searched}
+    seen = set(inputs_of(job.task, [*job.sets["trainset"], *job.sets.get("valset", ())]))
     examples = given or job.sets["testset"]
-    unseen = [example for example in examples if fingerprint(input_of(example)) not in seen]
+    inputs = inputs_of(job.task, examples)
+    unseen = [each for each, sent in zip(examples, inputs, strict=True) if sent not in seen]
     if overlap := len(examples) - len(unseen):
         shared = f"{counted(overlap, 'example')} that the trainset or the valset also has"
         if given:
@@ -161,9 +165,14 @@ def _changed(entry: Entry, flag: str, table: object) -> Entry:
             f"--vs {flag}: making that task changed the first one too. "
             "Give each task a model of its own, in place of a global setting."
         )
-    seed = getattr(task, "components", None)
-    components = entry.components if seed == entry.task.components else dict(seed or {})
+    seed = _components_of(task)  # If the setting is the seed itself, that is the text to score.
+    components = entry.components if seed == _components_of(entry.task) else seed
     return Entry(flag, components, task, table, flag)
+
+
+def _components_of(task: object) -> dict[str, str]:
+    """Empty for something that is no task, which `preflight` then explains."""
+    return dict(getattr(task, "components", ()))
 
 
 def _as_scored(task: Any, components: dict[str, str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gepa_stoppers import Gain, compare
@@ -14,9 +14,12 @@ from .._terminal import columns, one_line, show
 from .scoring import Contender
 
 
-def rows_of(contenders: Sequence[Contender], perfect_score: float | None) -> list[dict[str, Any]]:
+def rows_of(
+    contenders: Sequence[Contender], inputs: Sequence[str], perfect_score: float | None
+) -> list[dict[str, Any]]:
+    """`inputs` has a value for each example, which is the same for the same input."""
     first, *others = contenders
-    return [_row(first), *(_row(each) | _gain(first, each, perfect_score) for each in others)]
+    return [_row(first), *(_row(it) | _gain(first, it, inputs, perfect_score) for it in others)]
 
 
 def _has_a_score(contender: Contender) -> bool:
@@ -30,7 +33,7 @@ def _row(contender: Contender) -> dict[str, Any]:
     costs = [each.cost for each in scored if each.cost is not None]
     return {
         "name": contender.name,
-        "score": statistics.fmean(it.score for it in scored) if _has_a_score(contender) else None,
+        "score": _mean(contender, contender.scores) if _has_a_score(contender) else None,
         "cost": math.fsum(costs) if len(costs) == len(scored) else None,
         "examples": len(scored),
         "failed": len(contender.failures),
@@ -39,14 +42,26 @@ def _row(contender: Contender) -> dict[str, Any]:
     }
 
 
-def _gain(first: Contender, other: Contender, perfect_score: float | None) -> dict[str, Any]:
+def _gain(
+    first: Contender, other: Contender, inputs: Sequence[str], perfect_score: float | None
+) -> dict[str, Any]:
     shared = sorted(first.scores.keys() & other.scores.keys())
     if not (shared and _has_a_score(first) and _has_a_score(other)):
         return dict.fromkeys(Gain._fields)
     if first.keys == other.keys:  # The same text, scored once.
         return dict.fromkeys(Gain._fields, 0.0)
-    before, after = ([each.scores[row].score for row in shared] for each in (first, other))
-    return compare(before, after, perfect_score)._asdict()
+    twins: dict[str, list[int]] = {}
+    for row in shared:
+        twins.setdefault(inputs[row], []).append(row)
+    # As in the test, examples with the same input are one piece of evidence.
+    before, after = ([_mean(each, rows) for rows in twins.values()] for each in (first, other))
+    _, low, high = compare(before, after, perfect_score)
+    gain = _mean(other, shared) - _mean(first, shared)
+    return Gain(gain, min(low, gain), max(high, gain))._asdict()
+
+
+def _mean(contender: Contender, rows: Iterable[int]) -> float:
+    return statistics.mean(contender.scores[row].score for row in rows)
 
 
 def show_rows(rows: Sequence[dict[str, Any]]) -> None:
