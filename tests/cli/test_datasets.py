@@ -193,3 +193,18 @@ def test_what_a_csv_writer_wrote_is_read_back(rows, separator):
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator="\n").writerows([("p", "q"), *rows])
     assert parse_table(text.getvalue()) == [{"p": p, "q": q} for p, q in rows]
+
+
+@pytest.mark.parametrize("text", ["a;1\nb;2\n", "Input;Expected\na;1\nb;2\n"])
+def test_columns_name_those_of_a_table_with_no_header(tmp_path, text):
+    (file := tmp_path / "data.csv").write_text(text)
+    examples = load_dataset(file, ["Input", "expected"])
+    assert examples == [{"input": "a", "expected": "1"}, {"input": "b", "expected": "2"}]
+    with pytest.raises(ConfigurationError, match="has 2 cells, but the run file's columns name 3"):
+        load_dataset(file, ["a", "b", "c"])
+
+
+def test_a_first_row_that_cannot_be_a_header_suggests_columns(tmp_path):
+    (file := tmp_path / "data.csv").write_text("2 + 2,4,4\n1 + 2,3,5\n")
+    with pytest.raises(ConfigurationError, match="header is missing, name the columns"):
+        load_dataset(file)

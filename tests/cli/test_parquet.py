@@ -24,6 +24,9 @@ COLUMNS = {
     "struct": (pa.array([{"day": datetime.date(2024, 3, 1)}]), {"day": "2024-03-01"}),
     "duration": (pa.array([60 * 10**9 + 1], pa.duration("ns")), 60.0),
     "price": (pa.array([decimal.Decimal("1.50")]), "1.50"),
+    "zero": (pa.array([decimal.Decimal(0)], pa.decimal128(18, 8)), "0.00000000"),
+    "float32": (pa.array([{"a": [0.1]}], pa.struct({"a": pa.list_(pa.float32())})), {"a": [0.1]}),
+    "moments": (pa.array([[1]], pa.list_(pa.timestamp("ns"))), ["1970-01-01T00:00:00"]),
     "image": (pa.array([b"\xff\x00"]), "/wA="),
 }
 TABLE = pa.table({name: column for name, (column, _) in COLUMNS.items()})

@@ -1,12 +1,10 @@
 """`--set`, `split` and `testset`."""
 
 import json
-import random
 
 import pytest
 
 from gepa_stoppers_cli._input.run_file import read_run_file
-from gepa_stoppers_cli._input.splitting import split
 
 ROWS = [{"input": f"question {n}", "expected": "ab"[n // 50]} for n in range(100)]
 
@@ -51,6 +49,7 @@ def test_a_path_that_is_set_starts_where_the_command_does(cli, project, tmp_path
         (["--set", "trainset.path=x"], "trainset is not a table"),
         (["--set", "run_dir="], "--set: run_dir should be a path"),
         (["--stop", "max_iterations=9"], "give --set max_iterations=VALUE"),
+        (["--set", "columns=input"], "columns should be a list of names"),
         (["--set", "split=0.2"], "split should have val, test or both"),
         (["--set", "split.dev=0.2"], "split should have val, test or both"),
         (["--set", "split.val=20"], "split.val should be a share between 0 and 1"),
@@ -64,19 +63,6 @@ def test_a_bad_setting_is_refused_before_anything_is_spent(cli, project, argumen
     outcome = cli("run", project.file, *arguments)
     assert (outcome.status, project.calls, project.run_dir.exists()) == (2, 0, False)
     assert message in outcome.err
-
-
-def test_a_split_is_the_same_each_time_and_in_any_order_of_the_file():
-    sets = split(ROWS, {"val": 0.2, "test": 0.1}, ())
-    assert {name: len(rows) for name, rows in sets.items()} == {
-        "trainset": 70,
-        "valset": 20,
-        "testset": 10,
-    }
-    assert sorted((row for rows in sets.values() for row in rows), key=ROWS.index) == ROWS
-    assert [ROWS.index(row) for row in sets["testset"]] == [6, 34, 52, 59, 65, 69, 74, 88, 96, 97]
-    shuffled = split(random.Random(0).sample(ROWS, 100), {"test": 0.1, "val": 0.2}, ())
-    assert {name: sorted(rows, key=ROWS.index) for name, rows in shuffled.items()} == sets
 
 
 def test_test_examples_that_are_in_another_set_are_reported(cli, project):

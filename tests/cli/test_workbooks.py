@@ -122,3 +122,15 @@ def test_a_file_with_the_wrong_ending_is_told_so(load, tmp_path):
     (tmp_path / "data.xlsx").write_text("input,expected\na,x\n")
     with pytest.raises(ConfigurationError, match=r"is not an \.xlsx workbook"):
         load_dataset(tmp_path / "data.xlsx")
+
+
+def test_strict_open_xml_is_read(load):
+    strict = [
+        (f"schemas.openxmlformats.org/{part}/2006/", f"purl.oclc.org/ooxml/{part}/")
+        for part in ("spreadsheetml", "officeDocument", "drawingml")
+    ]
+    assert load(workbook(TABLE), strict) == EXAMPLES
+
+
+def test_an_emoji_may_be_escaped_in_two_halves(load):
+    assert load(workbook([["a"], ["_xD83D__xDE00_"]])) == [{"a": "\N{GRINNING FACE}"}]

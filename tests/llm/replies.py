@@ -15,7 +15,10 @@ TEAM_REPLIES = [
     ("Not shipping: billing.", "billing"),
     ("The billing team should take this. It is a payment problem, not a shipping one.", "billing"),
     ("Team: billing\n\nIt fits better than shipping.", "billing"),
-    ("**Category:** Shipping\n\n**Reason:** The billing was fine, but the box is late.", "shipping"),
+    (
+        "**Category:** Shipping\n\n**Reason:** The billing was fine, but the box is late.",
+        "shipping",
+    ),
     ('{"team": "billing", "reason": "nothing here concerns shipping"}', "billing"),
     ('```json\n{\n  "why": "sales promised it",\n  "label": "shipping"\n}\n```', "shipping"),
     ('{"billing": false, "shipping": true}', "shipping"),
@@ -37,7 +40,10 @@ TEAM_REPLIES = [
     ("1. Billing: about money\n2. Shipping: about parcels\n\nSo this is shipping.", "shipping"),
     ("The options are billing, shipping and sales. I pick sales.", "sales"),
     ("It's billing, because the shipping fee was charged twice.", "billing"),
-    ("This belongs to **shipping**. Billing would only apply if they were overcharged.", "shipping"),
+    (
+        "This belongs to **shipping**. Billing would only apply if they were overcharged.",
+        "shipping",
+    ),
     ("Primary category: billing\nSecondary category: shipping", "billing"),
     ("Neither billing nor shipping. This is sales.", "sales"),
     ("There's no doubt that this is billing.", "billing"),

@@ -48,7 +48,7 @@ async def test_an_instruction_is_evolved_and_every_call_is_counted(server):
 
     assert result.evolved_components == {"instruction": "Reverse it."}
     assert (result.original_score, result.final_score) == (0, 1)
-    assert result.iteration_history[-1].skip_reason == "minibatch_perfect"
+    assert result.total_iterations == 1
     assert (result.total_tokens, result.cost) == (server.tokens, pytest.approx(server.cost))
 
 
@@ -262,3 +262,30 @@ async def test_a_resume_is_refused_if_the_scores_would_differ(server, change, wh
         await resume(**change)
 
     assert server.billed_calls == len(EXAMPLES)
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        {"stdout": "a" * 5000, "error": "NameError: totl", "circles": list(range(5000))},
+        "line\n" * 900 + "NameError: totl\n" + "line\n" * 900,
+        [*["fine"] * 900, {"result": "NameError: totl"}, *["fine"] * 900],
+    ],
+    ids=["fields", "text", "list"],
+)
+async def test_an_error_in_the_middle_of_a_long_trace_reaches_the_reflection(server, trace):
+    await Proposer(server.model())("a", {"a": "Old."}, [Trial("case", 0, trace=trace)])
+
+    prompt = server.bodies[0]["messages"][0]["content"]
+    assert "NameError: totl" in prompt
+    assert len(prompt) < 3000
+
+
+async def test_a_text_that_grows_with_no_max_length_is_told_once_and_asked_to_stop(server, caplog):
+    proposer, long = Proposer(server.model()), "rule " * 1200
+
+    assert [proposer.check_proposal("Help.", text) for text in ("Hi.", long, long)] == [None] * 3
+    await proposer("a", {"a": long}, [])
+
+    assert caplog.text.count("6,000 characters, where the seed has 5") == 1
+    assert "long already" in server.bodies[0]["messages"][0]["content"]

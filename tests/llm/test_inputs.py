@@ -1,5 +1,7 @@
 """What an agent reads from an example, and who gets to see it."""
 
+import json
+
 import pytest
 
 from gepa_stoppers import ConfigurationError, EvolutionConfig, evolve, read_run
@@ -39,6 +41,79 @@ async def test_chat_messages_are_sent_as_messages(server):
     assert messages[2:] == [("user", "Hi"), ("assistant", "Hello"), ("user", "Bye")]
 
 
+TALK = [("user", "Capital of Peru?"), ("assistant", "Lima")]
+OPENAI = [{"role": role, "content": text} for role, text in TALK]
+
+
+@pytest.mark.parametrize(
+    ("example", "options"),
+    [
+        ({"messages": OPENAI}, {}),
+        (OPENAI, {}),
+        ({"input": json.dumps(OPENAI)}, {}),
+        ({"input": OPENAI, "expected": "Lima"}, {}),
+        ({"chat": OPENAI}, {"input_template": "Go on: {chat}"}),
+        ({"chat": OPENAI}, {"input_key": "chat", "expected_key": "chat.-1.content"}),
+        ({"input": [{"from": "human", "value": "Peru?"}, {"from": "gpt", "value": "Lima"}]}, {}),
+        ({"input": [OPENAI[0], {"role": "model", "parts": [{"text": "Lima"}]}]}, {}),
+    ],
+)
+async def test_a_chats_last_message_is_its_answer_and_is_never_sent(server, example, options):
+    server.script(Reply("Lima."))
+    agent = Agent(server.model(), "Help.", **options)
+
+    result = await evolve(agent, [example], config=EvolutionConfig(max_iterations=0))
+
+    assert result.original_score == 1
+    assert "Peru" in str(server.bodies)
+    assert "Lima" not in str(server.bodies)
+
+
+def read(examples, **options):
+    agent = Agent("test", "Help.", **options)
+    agent.preflight(examples, ())
+    return [agent.example_fields(each) for each in examples]
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "expected"),
+    [
+        ({"text": ["a", "b"]}, {"expected_key": "expected.text"}, ["a", "b"]),
+        ([{"text": "a"}, {"text": "b"}], {"expected_key": "expected.text"}, ["a", "b"]),
+        ('{"text": ["a", "b"]}', {"expected_key": "expected.text.1"}, "b"),
+        ('["a", "b"]', {}, ["a", "b"]),
+        ("['a', \"b's\"]", {}, ["a", "b's"]),
+        ("['a' 'b']", {}, ["a", "b"]),
+        ("[1, 2]", {}, "[1, 2]"),
+        ("a | b", {}, "a | b"),
+        ("a | b", {"answer_separator": "|"}, ["a", "b"]),
+        (True, {"labels": ["ham", "spam"]}, "spam"),
+    ],
+)
+def test_expected_answers_are_found_however_they_are_kept(value, options, expected):
+    assert read([{"input": "?", "expected": value}], **options)[0]["expected"] == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "answers", "expected", "is_told"),
+    [
+        (["x", "y", "z"], [0, "2"], ["A", "C"], False),
+        (["x", "y", "z"], [1, "3.0"], ["A", "C"], False),
+        (["x", "y", "z"], [1, 2], ["B", "C"], True),
+        ([2, 0, 1], [0, 1], [0, 1], False),
+        ([7, 0, 1], [0, 2], ["A", "C"], False),
+    ],
+)
+def test_numbers_that_index_the_options_become_letters(options, answers, expected, is_told, caplog):
+    examples = [{"input": "Pick.", "options": options, "expected": each} for each in answers]
+
+    fields = read(examples, options_key="options")
+
+    assert fields[0]["input"] == "Pick.\n\nA. {}\nB. {}\nC. {}".format(*options)
+    assert [each["expected"] for each in fields] == expected
+    assert ("taken to count from 0" in caplog.text) == is_told
+
+
 async def test_records_that_only_have_a_role_are_data(server):
     assert (await sent(server, {"input": [{"role": "cook"}]}))[-1][1] == '[{"role":"cook"}]'
 
@@ -50,6 +125,11 @@ async def test_records_that_only_have_a_role_are_data(server):
         ({"body": " "}, {"input_template": "Do {body}"}, "nothing in the columns"),
         ({"body": "a"}, {"input_template": "body"}, "names no column"),
         ({"input": "a"}, {"reflection_keys": ["note"]}, "no 'note'.*reflection_keys"),
+        ({"What is 2 + 2?": "What is 3 + 3?"}, {}, "the header may be missing"),
+        ({"q": {"a": "x"}}, {"input_key": "q", "expected_key": "q.a"}, "holds the expected answer"),
+        ({"input": OPENAI[1:]}, {}, "only the assistant's messages"),
+        ({"input": "a", "expected": -1}, {"labels": ["no", "yes"]}, "go from -1 to -1"),
+        ({"input": "a"}, {"options_key": "choices"}, "no 2 to 26 options in 'choices'"),
         ({"input": [{"role": "tool", "content": "1"}]}, {}, "not text from the system"),
         ({"input": [{"role": "user", "content": [{"image_url": "x"}]}]}, {}, "not text from"),
     ],

@@ -93,3 +93,18 @@ def test_bad_models(model, message):
 def test_bad_options(options, message):
     with pytest.raises(ConfigurationError, match=message):
         openai("gpt-4o-mini", **options)
+
+
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        ("openai/gpt-4.1", "openai-chat:gpt-4.1"),
+        ("gemini/gemini-2.5-flash", "google:gemini-2.5-flash"),
+        ("ollama_chat/llama3:8b", "ollama:llama3:8b"),
+        ("openrouter/openai/gpt-4.1", "openrouter:openai/gpt-4.1"),
+        ("openrouter:openai/gpt-4.1", "openrouter:openai/gpt-4.1"),
+        ("gateway/openai:gpt-4.1", "gateway/openai:gpt-4.1"),
+    ],
+)
+def test_litellms_names_are_understood(given, name):
+    assert Model(given).name == name

@@ -110,8 +110,8 @@ async def test_a_baseline_of_nothing_shows_an_output_and_its_answer(caplog, keep
     config = EvolutionConfig(max_iterations=0, keep_examples=keep_examples)
     await evolve(Agent(scripted("Up!\x1b"), "Label it."), EXAMPLES[:1], config=config)
 
-    assert "The seed scored 0 on all" in caplog.text
-    assert (r"'Up!\x1b', and its expected answer is 'up'" in caplog.text) == keep_examples
+    assert "The seed scored 0 on 1 example" in caplog.text
+    assert (r"'Up!\x1b' where 'up' was expected" in caplog.text) == keep_examples
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,10 @@ async def test_a_baseline_of_nothing_shows_an_output_and_its_answer(caplog, keep
         ("Answer {question} for {{ user }}", "Answer.", {}, "the seed's {question}, {{ user }}"),
         ("Answer {question}", "Answer {{question}}", {}, "the seed's {question}"),
         ("Answer {question}", "Do {question} {well}", {}, None),
+        ("Question: {question}", "Question:", {}, "the seed's {question}"),
+        ("Fix:\nimport os\n{code}", "Fix it.", {}, "the seed's {code}"),
+        ("total = 3\nprint(f'{totl}')", "total = 3\nprint(f'{total}')", {}, None),
+        ("const a = 1;\nlog(`${b}`);", "const a = 1;\nlog(`${a}`);", {}, None),
         ("Answer {question}", "Answer.", {"keep_placeholders": False}, None),
         (r'End on \boxed{x} or {"a": 1}', "End.", {}, None),
         ("Short.", "Rather long.", {"max_length": 10}, "12 characters, and max_length is 10"),

@@ -36,6 +36,14 @@ SHAPES = {
         'scorer = "json"',
         {ORDER["input"]: 'Here:\n```json\n{"name": "Ada", "order": {"tea": 2}}\n```'},
     ),
+    "no-header.csv": (
+        "Which is a metal?,Wood,Iron,1\nWhich is a liquid?,Milk,Sand,0\n",
+        'options_key = ["a", "b"]',
+        {
+            "Which is a metal?\n\nA. Wood\nB. Iron": "B) Iron",
+            "Which is a liquid?\n\nA. Milk\nB. Sand": "It is milk, not sand.",
+        },
+    ),
     "own.csv": ("input\nHi\n", 'scorer = "scoring.py:is_polite"', {"Hi": "Hello!"}),
 }
 
@@ -49,7 +57,8 @@ def test_right_answers_score_1(cli, server, tmp_path, name):  # noqa: F811
     (tmp_path / "scoring.py").write_text("def is_polite(output, example): return 'Hello' in output")
     (tmp_path / "run.toml").write_text(
         f'trainset = "{name}"\nevolution.max_iterations = 0\n'
-        '[task]\nuse = "gepa_stoppers_llm:Agent"\ninstruction_file = "prompt.md"\n'
+        + 'columns = ["input", "a", "b", "expected"]\n' * (name == "no-header.csv")
+        + '[task]\nuse = "gepa_stoppers_llm:Agent"\ninstruction_file = "prompt.md"\n'
         f'model = {{ name = "openai:local", base_url = "{server.base_url}", api_key = "{KEY}" }}\n'
         + options
     )

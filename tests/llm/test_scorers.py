@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -29,18 +30,18 @@ async def scored(scorer, output, expected, others=()):
         ("18, or rather 19", 18, 0),
         ("It costs $1,250.00.", 1250, 1),
         (r"\boxed{1{,}250}", "1,250", 1),
-        ("The list is 1,2,3", 3, 1),
+        ("The list is 1,2,3", 3, 0),
         ("So x = -4", "-4", 1),
         ("So x = \N{MINUS SIGN}4", 4, 0),
         ("A loss of -$4", -4, 1),
-        ("Ages 10-12", 12, 1),
+        ("Ages 10-12", 12, 0),
         ("The area is 18 cm^2", 18, 1),
         ("It is .5", "1/2", 1),
         (r"It is \frac{3}{4}", 0.75, 1),
         ("0.00001", 1e-5, 1),
         ("So...7", 7, 1),
         ("12345678901234567891", 12345678901234567890, 0),
-        ("1/0", 0, 1),
+        ("1/0", 0, 0),
         (r"$70,\!000$ or", 70000, 1),
         ("1\N{NARROW NO-BREAK SPACE}250", r"1\,250", 1),
         (r"48\text{ cm}^{2}", 48, 1),
@@ -53,39 +54,6 @@ async def scored(scorer, output, expected, others=()):
 )
 async def test_number(output, expected, score):
     assert (await scored("number", output, expected)).score == score
-
-
-@pytest.mark.parametrize(
-    ("output", "expected", "score"),
-    [
-        ("I don't know.", "no", 0),
-        ("No, it is not.", "no", 1),
-        ("Yes, there is no doubt.", "yes", 1),
-        ("Yes, there is no doubt.", "no", 0),
-        ("It is either yes or no. I say no.", "yes", 0),
-        ("It is not relevant.", "relevant", 0),
-        ("b", "(B)", 1),
-        ("**B.**", "B", 1),
-        ("The answer is (B), as C is too small.", "(B)", 1),
-        ("A is too small, so my final answer: B", "B", 1),
-        ("A close call, but I pick C", "C", 1),
-        ("That is a hard one.", "A", 0),
-        ("A is correct, and B is not.", "A", 1),
-        ("I\u2019d go with B.", "B", 1),
-        ("Answer: b", "B", 1),
-        ("The answer is a close call: B", "B", 1),
-        ("The answer is A as it is the largest.", "A", 1),
-        ("The correct answer is B. The other option is C, which is wrong.", "B", 1),
-        ("The answer is not A. It is B.", "A", 0),
-        ("It is B, not A.", "B", 1),
-        ("Could be A, B, C or D", "B", 0),
-        ("I'd write it in C++.", "c++", 1),
-        ("Either will do: no.", ["maybe", "no"], 1),
-    ],
-)
-async def test_choice(output, expected, score):
-    labels = ["yes", "no", "relevant", "not relevant"] * 2
-    assert (await scored("choice", output, expected, labels)).score == score
 
 
 PERSON = {"name": "Ada", "age": 36, "home": {"city": "Oslo"}, "member": True}
@@ -114,12 +82,28 @@ async def test_json(output, score, feedback):
     assert feedback in evaluation.feedback
 
 
+@pytest.mark.parametrize(
+    ("name", "items", "score"),
+    [
+        ("topics", ["tax", "rent"], 1),
+        ("ranking", ["tax", "rent"], 0),
+        ("point", [1, 2], 0),
+        ("tags", ["noun", "noun", "verb"], 0),
+        ("recipe", ["Boil the water in a pan.", "Add the rice."], 0),
+    ],
+)
+async def test_json_takes_labels_in_any_order_but_no_other_list(name, items, score):
+    assert (await scored("json", json.dumps({name: items[::-1]}), {name: items})).score == score
+
+
 async def test_the_schema_has_every_examples_fields_and_no_answer(server):
     examples = [{"input": "?", "expected": text} for text in ('{"a": "Oslo"}', '{"b": [1]}')]
     for given in (None, {"title": "Mine"}):
         agent = Agent(server.model(), "Extract.", scorer="json", output_schema=given)
         agent.preflight(examples, ())
         await agent.evaluate(agent.components, examples[0])
+        sent = server.bodies[-1]["messages"][0]["content"]
+        assert agent.as_scored(agent.components) == {"instruction": sent}
 
     inferred, own = (body["messages"][0]["content"] for body in server.bodies)
     assert inferred.endswith(

@@ -165,14 +165,14 @@ class Agent:
         """Learns from the data what its numbers stand for and, if none was named, the scorer."""
         columns = self._columns
         if self._given_scorer in (None, "choice") or columns.options_key or columns.labels:
-            self._columns = columns.reading_indexes(examples)
+            self._columns = columns.reading_indexes(examples, self._warnings)
         if self._given_scorer is None:
             cases = list(map(self._case, examples))
             self._use_scorer("choice" if columns.labels else fitting_scorer(cases))
 
     def input_of(self, example: object) -> object:
         """Two examples are the same if the model would be sent the same."""
-        return example if self._is_released else self._columns.messages(example)
+        return example if self._is_released else self._columns.input(example).strip()
 
     def example_fields(self, example: object) -> dict[str, Any]:
         return self._columns.shown(example)

@@ -13,6 +13,7 @@ from ._chats import Turn, answer_in, turns_of, without_answer
 from ._options import LETTERS, first_index, lettered_options, with_letters
 from ._text import as_text, clipped
 from ._values import MISSING, as_list, parsed, value_at
+from ._warnings import Warnings
 
 Message = dict[str, str]
 _SLOT = re.compile(r"\{(\{[^{}]*\})\}|\{(\w[\w .-]*)\}")
@@ -52,7 +53,7 @@ class Columns:
             if all(value_at(example, key) is MISSING for example in examples):
                 raise _lacking(examples[0], f"no {key!r}", "Correct reflection_keys.")
 
-    def reading_indexes(self, examples: Sequence[object]) -> Self:
+    def reading_indexes(self, examples: Sequence[object], warnings: Warnings) -> Self:
         """With `first_index` set, if the examples' whole numbers are places and not answers."""
         numbered = [
             (index, names)
@@ -60,7 +61,7 @@ class Columns:
             if (index := _as_index(self._given_answer(example))) is not None
             and (names := self.labels or list(lettered_options(self.input(example)).values()))
         ]
-        return replace(self, first_index=first_index(numbered))
+        return replace(self, first_index=first_index(numbered, warnings))
 
     def messages(self, example: object) -> list[Message]:
         """A chat's last message is left out if it is the assistant's, since that is the answer."""

@@ -10,7 +10,6 @@ from gepa_stoppers import ConfigurationError
 
 from ._warnings import Warnings
 
-_warnings = Warnings()
 LETTERS = ascii_uppercase
 _MOST_MARKERS = 200
 _MARKER = r"(?P<opens>\(?)(?P<letter>[A-Za-z])(?P<closes>[.):])\s+"
@@ -33,7 +32,7 @@ def lettered_options(question: str) -> dict[str, str]:
     return {}
 
 
-def first_index(numbered: Sequence[tuple[int, Sequence[str]]]) -> int | None:
+def first_index(numbered: Sequence[tuple[int, Sequence[str]]], warnings: Warnings) -> int | None:
     """Where some expected numbers count from, each given with its options' texts.
 
     None if they are no places, since each is the text of an option itself.
@@ -53,7 +52,7 @@ def first_index(numbered: Sequence[tuple[int, Sequence[str]]]) -> int | None:
             "rows, or name another scorer"
         )
     if len(fitting) > 1:
-        _warnings.once(
+        warnings.once(
             "first index",
             "No expected answer is the first option or the last, so they are taken to count "
             "from 0. If they count from 1, write them as letters or names.",

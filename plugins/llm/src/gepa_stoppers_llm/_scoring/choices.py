@@ -29,8 +29,8 @@ _NEW_SUBJECT = r"(?<!that )\b(?:(?:it|this|label|intent)(?:'s| is)|and (?:it|th\
 _NEGATED = cue(
     rf"(?:(?<!\w that has )(?<!\w that did )(?<!who has )(?<!who did ){NOT}(?! only| just)"
     r"|\b(?:no(?= \w)|without)(?! a doubt| doubt| question)"
-    r"|\b(?:nothing|little to|none|than|unlike|unrelated|instead of|as opposed to|hardly|far from|except"
-    r"|exclud\w+|eliminat\w+|rul\w+ out|avoid|lacks?|despite|mention(?:s|ed|ing)?)"
+    r"|\b(?:nothing|little to|none|than|unlike|unrelated|instead of|as opposed to|hardly|far from"
+    r"|except|exclud\w+|eliminat\w+|rul\w+ out|avoid|lacks?|despite|mention(?:s|ed|ing)?)"
     rf")\b(?:(?!{_CLAUSE_END}|{_NEW_SUBJECT}).)*$"
 )
 _DISBELIEVED = cue(

@@ -71,7 +71,7 @@ _ASIDE_BEFORE = cue(
     r"|\b(?:started|began|originally|initially|earlier|recall|remember)\b[^.,\n]*$"
     r"|\([^()]*[a-z][^()]*$"
     r"|\b(?:confidence|certainty)\W*(?:\w+\W*)?$|\w \[$"
-    r"|\w,? (?:because|since|if|than)\b[^.,\n]*$"
+    r"|\w,? (?:because|since|if|than|(?<=, )as)\b[^.,\n]*$"
 )
 _ASIDE_AFTER = cue(r"^% (?:sure|certain|confiden)|^ (?:decimal|significant)|^(?: \w+)? if\b")
 _STATED = cue(r"\b(?:result|solution|correct value)(?: is|:)~$")
