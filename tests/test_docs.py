@@ -8,6 +8,7 @@ from gepa_stoppers import EvolutionConfig, list_plugins
 from tests.samples import ROOT, run_samples
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES += sorted(ROOT.glob("plugins/*/README.md"))
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 

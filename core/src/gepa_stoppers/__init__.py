@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._calls import CallRecord, CallRefused, CallRequest, ToolCall, ToolResult, ToolStep
+from ._calls import CallRecord, CallRefused, CallRequest, StepResult, ToolCall, ToolResult, ToolStep
 from ._errors import ConfigurationError, EvolutionError, JournalError, StopperError
 from ._hookspecs import hookimpl
 from ._install import how_to_install
@@ -125,6 +125,7 @@ __all__ = [
     "Run",
     "ScoredPair",
     "Stage",
+    "StepResult",
     "StopCause",
     "StopReason",
     "Stopped",

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from ._errors import EvolutionError
-from ._protocol import Usage
+from ._protocol import StopperState, Usage
 
 Outcome = Literal["answered", "reused", "cut", "failed", "lost", "refused"]
 
@@ -46,6 +46,19 @@ class ToolStep:
 
     tool_calls: tuple[ToolCall, ...]
     tool_results: tuple[ToolResult, ...] = ()
+    followed_by: Literal["answer", "user"] | None = field(default=None, compare=False)
+    """What came next, if not another step: a reply with no tool call, or the user's own words."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepResult(StopperState):
+    """The run's state after one reply and its tool calls. Results are in the order of the calls."""
+
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_results: tuple[ToolResult, ...] = ()
+    truncated: bool = False
+    """Whether the output cap, a content filter, a stop or a lost connection cut the reply short."""
 
 
 class CallRequest:
@@ -95,6 +108,8 @@ class CallRecord:
     seconds: float = 0.0
     provider: str = ""
     model: str = ""
+    operation: str = "chat"
+    """Or "embeddings", "text_completion" or "generate_content", as OpenTelemetry names them."""
     outcome: Outcome = "answered"
     status: int | None = None
     """The HTTP status of its reply, if it had one."""

@@ -69,15 +69,15 @@ def before_call(request: CallRequest) -> None:
 
 
 @hookspec
-def on_call(call: CallRecord) -> None:
+def on_call(call: CallRecord, run: Any) -> None:
     """A call has ended, in any way."""
 
 
 @hookspec
-def on_iteration(record: Record, candidate_id: str | None, state: StopperState) -> None:
+def on_iteration(record: Record, candidate_id: str | None, state: StopperState, run: Any) -> None:
     """An iteration was recorded, and the stoppers are about to be asked."""
 
 
 @hookspec
-def on_run_end(result: Result) -> None:
+def on_run_end(result: Result, run: Any) -> None:
     """The run ended, in any way. This hook gets five seconds."""

@@ -54,8 +54,9 @@ class Session:
 
 
 @pytest.fixture
-def environment(provider):
+def environment(provider, tmp_path_factory):
     plain = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    plain["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     return plain | provider.environment()
 
 

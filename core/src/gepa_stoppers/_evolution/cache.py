@@ -118,7 +118,8 @@ class EvaluationCache:
                 self.costs.add_refusal(fact["work"], read_usage(fact))
             case "testset":
                 rows = range(*fact["rows"])
-                self.use_testset(HeldOut(rows, fact["left_out"], fact.get("perfect_score")))
+                perfect, inputs = fact.get("perfect_score"), fact.get("inputs", list(rows))
+                self.use_testset(HeldOut(rows, fact["left_out"], perfect, inputs))
 
     def _count_failure(self, pair: Pair, error: str | None) -> None:
         self.failure_count += 1

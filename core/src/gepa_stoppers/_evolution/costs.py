@@ -24,10 +24,10 @@ class Costs:
     def add(self, account: str, usage: Usage) -> None:
         self._totals[account] += Usage(1, usage.tokens, usage.cost)
         kind: Kind = "reflection" if account == REFLECTIONS else "evaluation"
-        known = self._cheapest.get(kind, usage)
-        self._cheapest[kind] = Usage(
-            0, min(known.tokens, usage.tokens), min(known.cost, usage.cost)
-        )
+        if usage.tokens or usage.cost:  # A free one was a cache hit, or a part of another's batch.
+            known = self._cheapest.get(kind, usage)
+            tokens, cost = min(known.tokens, usage.tokens), min(known.cost, usage.cost)
+            self._cheapest[kind] = Usage(0, tokens, cost)
         self._refused.pop(kind, None)
 
     def add_reflection(self, usage: Usage) -> None:

@@ -32,6 +32,9 @@ class Data:
         self.seen_examples = self._train + (self._val or [])
         """Those that the search may see."""
         self._test, self.left_out = ([], 0) if testset is None else self._unseen(testset)
+        firsts: dict[object, int] = {}
+        self.test_inputs = [firsts.setdefault(self._identity(it), len(firsts)) for it in self._test]
+        """A number for each test example, which is the same for the same input."""
         self.examples = self.seen_examples + self._test
         self.test_rows = range(len(self.seen_examples), len(self.examples))
         self.train_rows = range(len(self._train))
@@ -66,18 +69,17 @@ class Data:
 
     def _unseen(self, testset: Iterable[Any]) -> tuple[list[Any], int]:
         """The test examples that have an input that neither other set has, and how many do not."""
-
-        def identity(example: object) -> object:
-            return identity_of(self._input_of(example))
-
-        given, seen = _as_list(testset, "testset"), set(map(identity, self.seen_examples))
-        unseen = [example for example in given if identity(example) not in seen]
+        given, seen = _as_list(testset, "testset"), set(map(self._identity, self.seen_examples))
+        unseen = [example for example in given if self._identity(example) not in seen]
         if len(unseen) < 2:
             raise ConfigurationError(
                 "testset: give two or more examples that are in neither the trainset nor the "
                 f"valset. It has {len(unseen)}, of {len(given):,}."
             )
         return unseen, len(given) - len(unseen)
+
+    def _identity(self, example: object) -> object:
+        return identity_of(self._input_of(example))
 
     def _share_rows(self, valset: list[Any]) -> Sequence[int]:
         # One to one, since an example that is repeated within a set is meant to be sampled again.

@@ -35,7 +35,7 @@ class Engine:
         scores = await steps.evaluator.scores_with_retry(history.seed, steps.data.val_rows)
         check_baseline(scores, history.paid.failures)
         steps.check_scorer(scores)
-        history.rank(history.seed.components, scores)
+        steps.rank(history.seed, scores)
         history.close(None)
         await self._run.baseline(steps.best.score)
 

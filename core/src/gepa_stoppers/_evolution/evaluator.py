@@ -75,10 +75,11 @@ class Evaluator:
     async def trials(self, candidate: Draft, rows: Sequence[int]) -> list[Trial]:
         outcomes = map(self._paid.in_full, await self._outcomes(candidate, rows))
         failure_score = self._history.failure_score
-        return [
-            Trial(self._data.examples[row], failure_score if score is None else score, *details)
-            for row, (score, *details, _) in zip(rows, outcomes, strict=True)
-        ]
+        trials = []
+        for row, (score, output, feedback, trace, _) in zip(rows, outcomes, strict=True):
+            example, filled = self._data.examples[row], failure_score if score is None else score
+            trials.append(Trial(example, filled, output, feedback, trace, failed=score is None))
+        return trials
 
     async def _outcomes(self, candidate: Draft, rows: Sequence[int]) -> list[Outcome]:
         paid, failure_score = self._paid, self._history.failure_score
@@ -145,8 +146,10 @@ class Evaluator:
         returned = as_evaluation(returned)
         score = returned.score
         if self.baseline is not None:
-            shown = excerpt(returned.output), excerpt(returned.feedback)
-            self.baseline.append(Trial(self._data.examples[row], score, *shown))
+            output, feedback = excerpt(returned.output), excerpt(returned.feedback)
+            if not self._keeps_excerpts:  # The data is private, and warnings go to a log.
+                output, feedback = output and "", None
+            self.baseline.append(Trial(self._data.examples[row], score, output, feedback))
         if row in self._data.train_rows:  # The proposer needs these whole, and sees no others.
             return Outcome(score, returned.output, returned.feedback, nearest_json(returned.trace))
         if self._keeps_excerpts:

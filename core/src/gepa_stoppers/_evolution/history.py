@@ -42,6 +42,8 @@ class History:
         self.best: Candidate | None = None
         self.trail = Trail()
         self.records: list[IterationRecord] = []
+        self.as_scored: dict[str, dict[str, str]] = {}
+        """By candidate, the texts that the model saw, if the task added to them."""
         self.tried: set[str] = set()
         self.proposal: Proposal | None = None
         """Of the iteration in progress."""
@@ -79,9 +81,13 @@ class History:
         self.proposal = proposal
         self._write({"type": "proposal", **proposal._asdict(), "rows": list(proposal.rows)})
 
-    def rank(self, components: dict[str, str], scores: Sequence[float | None]) -> None:
+    def rank(
+        self, components: dict[str, str], scores: Sequence[float | None], as_scored: dict[str, str]
+    ) -> None:
         """The candidate joins the pool when the baseline or the iteration is closed."""
         self._ranked = {"type": "ranked", "components": components, "scores": scores}
+        if as_scored != components:
+            self._ranked["as_scored"] = self.as_scored[draft(components).id] = as_scored
         self._write(self._ranked)
 
     def rescore(self, best_id: str, scores: Sequence[float | None]) -> None:
@@ -132,7 +138,8 @@ class History:
             case "proposal":
                 self.add_proposal(Proposal(*(fact[key] for key in Proposal._fields)))
             case "ranked":
-                self.rank(fact["components"], fact["scores"])
+                texts = fact["components"]
+                self.rank(texts, fact["scores"], fact.get("as_scored") or texts)
             case "rescored":
                 self.rescore(fact["candidate_id"], fact["scores"])
             case "failure_score":

@@ -126,10 +126,10 @@ class Job:
 
     def _apply_settings(self, history: History) -> None:
         history.use_failure_score(self.config.failure_score)
-        rows = self.data.test_rows
-        history.paid.use_testset(
-            HeldOut(rows, self.data.left_out, self.perfect_score if rows else None)
-        )
+        data, held_out = self.data, HeldOut()
+        if data.test_rows:
+            held_out = HeldOut(data.test_rows, data.left_out, self.perfect_score, data.test_inputs)
+        history.paid.use_testset(held_out)
 
     def _keep_excerpts(self, history: History) -> None:
         layout = layout_of(self.data, self.perfect_score) if self.config.keep_examples else None

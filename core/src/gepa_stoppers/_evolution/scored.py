@@ -30,7 +30,8 @@ def seed_and_best(history: History) -> Iterator[RecordedExample]:
         outcome = paid.outcome(candidate_id, row)
         if outcome is None or outcome.score is None:
             error = paid.errors.get((candidate_id, row))
-            failed = Trial(fields, history.failure_score, feedback=f"Failed: {excerpt(error)}")
+            feedback = f"Failed: {excerpt(error)}"
+            failed = Trial(fields, history.failure_score, feedback=feedback, failed=True)
             return None if error is None else failed
         whole = paid.in_full(outcome)
         return Trial(fields, outcome.score, excerpt(whole.output), excerpt(whole.feedback))

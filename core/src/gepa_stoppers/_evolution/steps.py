@@ -176,8 +176,12 @@ class Steps:
         accepted = self._beats_the_best(score)
         # In the pool, an outage's scores would stand for good. Left out, it can be tried again.
         if accepted or not mostly_failed(scores):
-            history.rank(child.components, scores)
+            self.rank(child, scores)
         return {"score": score, "accepted": accepted, "rows_evaluated": len(scores)}
+
+    def rank(self, candidate: Draft, scores: Sequence[float | None]) -> None:
+        as_scored = getattr(self._task, "as_scored", dict)(dict(candidate.components))
+        self.history.rank(candidate.components, scores, dict(as_scored))
 
     def _beats_the_best(self, score: float) -> bool:
         return score > self.best.score + self.config.min_improvement_threshold

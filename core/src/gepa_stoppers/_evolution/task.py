@@ -40,6 +40,8 @@ class Trial:
     output: Any = None
     feedback: str | None = None
     trace: Any = None
+    failed: bool = False
+    """Whether the evaluation raised, so that `score` is the `failure_score`."""
 
 
 Score = float | tuple[float, Any] | Evaluation

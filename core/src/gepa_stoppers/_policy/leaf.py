@@ -20,6 +20,8 @@ class NamedStopper:
     def __init__(self, name: str, stopper: Any) -> None:
         self.name = name
         self.stopper = stopper
+        self.speaker = stopper
+        """What explains it: the stopper, or else its copy for the conversation last heard of."""
         self.live = bool(getattr(stopper, "live", False))
         self.needs_polling = _needs_polling(stopper)
         self.reentrant = bool(getattr(stopper, "reentrant", False))
@@ -102,7 +104,9 @@ def invoke(leaf: NamedStopper, member: str, *args: object) -> Any:
     if not offers(leaf, member):
         return None
     with blaming(leaf):
-        return getattr(leaf.stopper, member)(*args)
+        return getattr(leaf.speaker if member in ("explain", "used") else leaf.stopper, member)(
+            *args
+        )
 
 
 async def resolve(leaf: NamedStopper, result: Any) -> Any:

@@ -15,10 +15,10 @@ from .signatures import accepts, signature
 
 _ARGUMENTS = {
     "on_run_start": ("run",),
-    "on_iteration": ("record", "candidate_id", "state"),
-    "on_run_end": ("result",),
+    "on_iteration": ("record", "candidate_id", "state", "run"),
+    "on_run_end": ("result", "run"),
     "before_call": ("request",),
-    "on_call": ("call",),
+    "on_call": ("call", "run"),
     "model_price": ("provider", "model"),
 }
 CALL_EVENTS = ("before_call", "on_call", "model_price")

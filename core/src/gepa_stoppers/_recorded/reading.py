@@ -62,6 +62,8 @@ class RecordedRun:
     reused_by_attempt: tuple[Usage, ...] = field(default=(), repr=False)
     stages: tuple[Stage, ...] = field(default=(), repr=False)
     """What each part of an evolution used, in order. They add up to its totals."""
+    best_as_scored: dict[str, str] = field(default_factory=dict, repr=False)
+    """The best's texts, with whatever the task added to them for the model."""
     format_version: int = 0
     """That of its journal, which keeps the version that it was begun in."""
     examples: tuple[RecordedExample, ...] = field(default=(), repr=False)
@@ -140,7 +142,8 @@ def _summary(
         result=replace(history.summarize(result), examples=examples)
         if history.seed.components
         else result,
-        best=history.best,
+        best=(best := history.best),
+        best_as_scored=history.as_scored.get(best.id, best.components) if best else {},
         candidates=tuple(history.pool.members.values()),
         seed=history.seed.components,
         states=tuple(past.boundaries),

@@ -38,7 +38,7 @@ def _shapes(is_evolution: bool) -> dict[str, type[BaseModel]]:
     limit = _shape({"only_with": str}, name=str, explanation=str, used=_Number | None)
     limits = {"limits": list[limit], "only_with": list[str]}  # type: ignore[valid-type]
     call = _shape(
-        {"fingerprint": str | None},
+        {"fingerprint": str | None, "operation": str},
         **dict.fromkeys(("seconds", "input_tokens", "cached_tokens"), _Amount),
         **dict.fromkeys(("output_tokens", "reasoning_tokens"), _Amount),
         **dict.fromkeys(("at", "provider", "model"), str),
@@ -66,6 +66,7 @@ def _shapes(is_evolution: bool) -> dict[str, type[BaseModel]]:
             id=int, most_output_tokens=_Amount, most_cost=_Amount | None, t=_Amount, call=call
         ),
         "reused": _shape(**used),
+        "forgotten": _shape(key=str),
         "baseline": _shape(t=_Amount, state=state),
         "iteration": _shape(t=_Amount, state=state),
         "heartbeat": _shape(limits, t=_Amount),
@@ -95,9 +96,13 @@ def _shapes(is_evolution: bool) -> dict[str, type[BaseModel]]:
         "failure_score": _shape(value=_Number),
         "evaluated": _shape(used, candidate_id=str, row=_Count, score=_Number | None),
         "examples": _shape({"fields": list[_Texts] | None}, layout=layout | None),
-        "ranked": _shape(components=_Texts, scores=list[_Number | None]),
+        "ranked": _shape({"as_scored": _Texts}, components=_Texts, scores=list[_Number | None]),
         "rescored": _shape(candidate_id=str, scores=list[_Number | None]),
-        "testset": _shape({"perfect_score": _Number | None}, rows=list[_Count], left_out=_Count),
+        "testset": _shape(
+            {"perfect_score": _Number | None, "inputs": list[_Count]},
+            rows=list[_Count],
+            left_out=_Count,
+        ),
     }
 
 

@@ -54,6 +54,7 @@ class ActiveRun:
         *,
         labels: Mapping[str, str],
         counts_calls_as: CallUnit,
+        reads_traffic: bool,
         is_main_flow: bool,
         is_after_a_limit: bool,
     ) -> None:
@@ -71,7 +72,7 @@ class ActiveRun:
         self.loop = loop
         self.pid = os.getpid()
         self.lock = threading.RLock()
-        self.stoppers = Stoppers(policy, self.fail)
+        self.stoppers = Stoppers(policy, self.fail, reads_traffic=reads_traffic)
         self.phase = Phase.RUNNING
         self.stopping, self.cut_off = Latch(), Latch()
         """Each opens when the run reaches that phase."""

@@ -30,6 +30,7 @@ from .active import ActiveRun, Phase
 from .admission import Admission
 from .call_hooks import CallHooks
 from .context import Frame, Stopped, Tally, frame, inside, runs_left_by, setting
+from .conversations import copy_of
 from .ending import conclude
 from .hooks import Hooks
 from .kept import KeptResults
@@ -81,6 +82,7 @@ class Attempt:
             loop,
             labels=plan.labels,
             counts_calls_as=plan.counts_calls_as,
+            reads_traffic=plan.reads_traffic,
             is_main_flow=plan.is_main_flow,
             is_after_a_limit=plan.is_after_a_limit,
         )
@@ -100,6 +102,7 @@ class Attempt:
         self._hooks = Hooks(plan.hooks, self.frame.admissions)
         kept = KeptResults(journal, past.results)
         self.run = AsyncRun(self.frame.admissions, self._hooks, self.cutoff, kept)
+        self._call_hooks.run = self.run
         self._plan = plan
         self._history = [each for each in past.boundaries if each.iteration not in past.outages]
         # The last boundary can stop a resumed run again, as can one that a final answer followed.
@@ -138,6 +141,8 @@ class Attempt:
             for leaf in self.active.policy.leaves:
                 invoke(leaf, "set_labels", self._plan.labels)
             self.lifecycle.set_up()
+            for leaf in self.active.stoppers.of_conversations:
+                leaf.speaker = copy_of(leaf)  # One that cannot be copied is refused here.
 
     @asynccontextmanager
     async def supervised(self) -> AsyncIterator[None]:
@@ -299,7 +304,7 @@ class Attempt:
                 error = error or failure
                 result = conclude(self.frame.admissions, error)
         active.result = self._plan.summarize(result)
-        if (error := await self._hooks.end(active.result, error)) is not None:
+        if (error := await self._hooks.end(self.run, active.result, error)) is not None:
             raise error
 
     def _write_stop(self, result: Result) -> None:

@@ -32,6 +32,7 @@ from .._policy.observers import Hook
 from .._protocol import StopperState
 from .._results import Record
 from .active import ActiveRun, Phase
+from .conversations import Conversations
 
 _HUNG_SECONDS = 1.0
 _LAST_CALLS_SECONDS = 5.0
@@ -60,6 +61,8 @@ class CallHooks:
 
     context: Context
     """The one that hooks run in, until the run ends."""
+    run: object
+    """The handle that hooks are offered."""
 
     def __init__(self, run: ActiveRun, hooks: list[Hook]) -> None:
         self._run = run
@@ -67,6 +70,9 @@ class CallHooks:
             [hook for hook in hooks if hook.event == event]
             for event in ("before_call", "on_call", "on_iteration")
         )
+        self._conversations: Conversations | None = None
+        if run.stoppers.of_conversations:
+            self._conversations = Conversations(run)
         self._news: deque[_News] = deque()
         self._lock = threading.Lock()
         self._current: tuple[object, float] = None, 0.0
@@ -77,7 +83,7 @@ class CallHooks:
 
     @property
     def has_rules(self) -> bool:
-        return bool(self._before)
+        return bool(self._before or self._conversations)
 
     def start(self, function: Callable[..., Any], *args: object) -> Future[Any]:
         """Call `function` in a thread that a stop can abandon."""
@@ -85,17 +91,21 @@ class CallHooks:
 
     def check(self, request: CallRequest, loop_is_blocked: bool) -> None:
         """Blocks. Raises what a `before_call` hook raises."""
+
+        def resolved(answer: object) -> object:
+            if inspect.isawaitable(answer) and loop_is_blocked:
+                return complete(on_new_loop(awaited(answer), self.context.copy()))
+            return self._resolved(answer)
+
         for hook in self._before:
             try:
-                answer = hook.call(request=request)
-                if inspect.isawaitable(answer) and loop_is_blocked:
-                    complete(on_new_loop(awaited(answer), self.context.copy()))
-                else:
-                    self._resolved(answer)
+                resolved(hook.call(request=request))
             except Exception as error:
                 if hook.stopper is None or isinstance(error, CallRefused):
                     raise
                 raise blame(hook.stopper, error) from error
+        if self._conversations:
+            self._conversations.judge(request.steps, resolved)
 
     def tell(self, call: CallRecord, *, is_evaluation: bool, is_iteration: bool) -> Latch | None:
         """Hold the run's lock. Gives what opens once the call has been told of, if it need be."""
@@ -156,10 +166,10 @@ class CallHooks:
     def _tell_one(self, news: _News) -> None:
         run = self._run
         for hook in self._on_call:
-            self._ask(hook.function, hook.stopper, partial(hook.call, call=news.call))
+            self._ask(hook.function, hook.stopper, partial(hook.call, call=news.call, run=self.run))
         for hook in self._on_iteration if news.iteration else ():
             offered = {"record": news.iteration, "candidate_id": None, "state": news.state}
-            self._ask(hook.function, None, partial(hook.call, **offered))
+            self._ask(hook.function, None, partial(hook.call, **offered, run=self.run))
         answers = {
             leaf: self._ask(leaf, leaf, partial(self._question, leaf, news.state))
             for leaf in news.stoppers

@@ -51,14 +51,16 @@ class Hooks:
         for hook in self._of("on_iteration"):
             await _notify(hook, **offered)
 
-    async def end(self, result: Result, error: BaseException | None) -> BaseException | None:
+    async def end(
+        self, run: object, result: Result, error: BaseException | None
+    ) -> BaseException | None:
         """Gives the error that the run ends with: `error`, or else the first that a hook raises."""
         for hook in self._of("on_run_end"):
             if hook.owner in self._not_started:
                 continue
             try:
                 with anyio.move_on_after(_RUN_END_SECONDS) as scope:
-                    await _notify(hook, result=result)
+                    await _notify(hook, result=result, run=run)
                 if scope.cancelled_caught:
                     _log.warning("Gave up on %r after %g s", hook.function, _RUN_END_SECONDS)
             except Exception as failure:

@@ -32,6 +32,13 @@ class KeptResults:
     def __contains__(self, key: str) -> bool:
         return key in self._kept
 
+    def keys(self) -> list[Any]:
+        return list(map(json.loads, self._kept.copy()))
+
+    def forget(self, key: str) -> None:
+        if self._kept.pop(key, None) is not None and self._journal is not None:
+            self._journal.append({"type": "forgotten", "key": key})
+
     def get(self, key: str, *, reused: bool) -> Any:
         """A new copy each time, so that a caller who changes it changes nobody else's."""
         if self._journal is None:

@@ -54,6 +54,8 @@ class Past:
             case "result":
                 self.results[fact["key"]] = offset
                 self.has_results = True
+            case "forgotten":
+                self.results.pop(fact["key"], None)
             case "evaluated" if fact["score"] is not None:
                 self.has_results = True
             case "baseline" | "iteration":

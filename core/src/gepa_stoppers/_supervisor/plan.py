@@ -22,7 +22,7 @@ from .._protocol import Need
 from .._results import Result
 from .active import CallUnit
 from .context import NOWHERE, Frame, enclosing_frame
-from .payer import is_after_a_limit, is_main_flow, with_labels
+from .payer import calls_are_counted, is_after_a_limit, is_main_flow, with_labels
 from .rules import Rules
 from .run_dir import Identity, OpenRunDir, open_run_dir
 from .shared_budgets import ChargedElsewhere
@@ -47,6 +47,8 @@ class Plan:
     charged_elsewhere: ChargedElsewhere
     labels: Mapping[str, str]
     counts_calls_as: CallUnit
+    reads_traffic: bool
+    """Whether its stoppers get their tool calls from the requests to models."""
     is_main_flow: bool
     is_after_a_limit: bool
     summarize: Callable[[Result], Result]
@@ -64,7 +66,7 @@ def make_plan(
     policy: object,
     observers: object,
     plugins: Iterable[object],
-    supplies: Collection[Need],
+    supplies: Collection[Need] | None,
     kind: str,
     summarize: Callable[[Result], Result] = lambda result: result,
     run_dir: object = None,
@@ -74,6 +76,10 @@ def make_plan(
 ) -> Plan:
     outside, registry = enclosing_frame(), Registry(plugins)
     outermost = outside == NOWHERE
+    reads_traffic = calls_are_counted.get() if supplies is None else False
+    supplies = ("score", "tokens", "cost") if supplies is None else supplies
+    reads_traffic |= counts_calls_as == "iteration" and "tool_calls" not in supplies
+    supplies = (*supplies, "tool_calls") if reads_traffic else supplies
     own = PolicyBuilder(registry).build(policy)
     house = load_house(kind, registry, outermost=outermost)
     limits = house.policy if house.strict else without_unsupplied(house.policy, supplies)
@@ -114,6 +120,7 @@ def make_plan(
         charged_elsewhere=partial(_charged_elsewhere, registry),
         labels=with_labels(labels),
         counts_calls_as=counts_calls_as,
+        reads_traffic=reads_traffic,
         is_main_flow=is_main_flow(),
         is_after_a_limit=is_after_a_limit(),
         summarize=summarize,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from types import EllipsisType
@@ -37,6 +37,7 @@ class Run:
         self._active = admissions[-1].run
         self.kind = self._active.kind
         """Which loop this is, such as `"evolution"`."""
+        self.labels: Mapping[str, str] = self._active.labels
 
     @property
     def policy(self) -> Policy:
@@ -107,6 +108,15 @@ class DrivenRun(Run):
         """The result that is kept under `key`, or None."""
         name = checked_key(key)
         return self._kept.get(name, reused=True) if name in self._kept else None
+
+    @property
+    def kept_keys(self) -> list[Any]:
+        """The keys that have results, oldest first, in their JSON form."""
+        return self._kept.keys()
+
+    def forget(self, key: object) -> None:
+        """Drop a kept result, so that its work is done again. What it cost stays counted."""
+        self._kept.forget(checked_key(key))
 
     def finish(self, reason: StopReason, explanation: str) -> None:
         """End for the loop's own reason, which outranks the stoppers'. No more work is admitted."""
@@ -250,7 +260,7 @@ class AsyncRun(DrivenRun):
                 if record is not None:
                     candidate_id = record.candidate_id
                     await self._hooks.iteration(
-                        record=record, candidate_id=candidate_id, state=state
+                        record=record, candidate_id=candidate_id, state=state, run=self
                     )
                 await active.ask_at_boundary(state)
         return active.phase >= Phase.STOPPING

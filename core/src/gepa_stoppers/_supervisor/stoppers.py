@@ -41,8 +41,13 @@ class Stoppers:
     One that raises is passed to `on_error`, and never keeps the others from being asked.
     """
 
-    def __init__(self, policy: Policy, on_error: Callable[[EvolutionError], None]) -> None:
+    def __init__(
+        self, policy: Policy, on_error: Callable[[EvolutionError], None], *, reads_traffic: bool
+    ) -> None:
         self.policy = policy
+        self.of_conversations = [
+            leaf for leaf in policy.leaves if reads_traffic and "tool_calls" in leaf.needs
+        ]
         self.live: tuple[NamedStopper, ...] = ()
         self.async_live: list[NamedStopper] = []
         self.boundary: list[NamedStopper] = []
@@ -50,9 +55,12 @@ class Stoppers:
         self.last_answers: Fired = {}
         """The boundary and async stoppers whose last answer was yes."""
         self.last_boundary: StopperState | None = None
+        self._last_steps: dict[NamedStopper, StopperState] = {}
         self._on_error = on_error
 
     def add(self, leaf: NamedStopper, state: StopperState) -> None:
+        if leaf in self.of_conversations:
+            return
         if not leaf.live:
             is_own = isinstance(leaf.stopper, LoopLimit)
             (self.loop_limits if is_own else self.boundary).append(leaf)
@@ -66,6 +74,13 @@ class Stoppers:
             self.async_live.append(leaf)
         else:
             self.live += (leaf,)
+
+    def heard(self, leaf: NamedStopper, copy: object, state: StopperState, *, is_yes: bool) -> None:
+        """What one conversation's copy has said."""
+        leaf.speaker, self._last_steps[leaf] = copy, state
+        self.last_answers.pop(leaf, None)
+        if is_yes:
+            self.last_answers[leaf] = state
 
     def ask_live(self, state: StopperState) -> Fired:
         """The sync live stoppers' present answers, with every other stopper's last one."""
@@ -121,7 +136,9 @@ class Stoppers:
         return pending
 
     def limits(self, now: StopperState) -> tuple[Limit, ...]:
-        shown = dict.fromkeys((*self.live, *self.async_live, *self.loop_limits), now)
+        shown = (
+            dict.fromkeys((*self.live, *self.async_live, *self.loop_limits), now) | self._last_steps
+        )
         if self.last_boundary is not None:
             shown.update(dict.fromkeys(self.boundary, self.last_boundary))
         limits = (

@@ -44,7 +44,10 @@ class _Outlet(io.FileIO):
     def write(self, data: Any, /) -> int:
         try:
             return super().write(data)
-        except BrokenPipeError:
+        except OSError as error:
+            # A message that a full disk loses must not change the exit status. Lost data must.
+            if not isinstance(error, BrokenPipeError) and self.fileno() != 2:
+                raise
             discard_output(self.fileno())
             return super().write(data)
 

@@ -150,7 +150,12 @@ def _details(result: EvolutionResult) -> list[tuple[str, str]]:
     return rows
 
 
-def show_calls(result: Result, by_model: Iterable[tuple[str, Usage, bool]], reused: int) -> None:
+def show_calls(
+    result: Result,
+    by_model: Iterable[tuple[str, Usage, bool]],
+    reused: int,
+    more: Iterable[tuple[str, str]],
+) -> list[tuple[str, str]]:
     label = "Interrupted" if result.interrupted else "Stopped"
     if result.stop_reason in (StopReason.COMPLETED, StopReason.ERROR):
         label = "Ended"
@@ -162,7 +167,8 @@ def show_calls(result: Result, by_model: Iterable[tuple[str, Usage, bool]], reus
         rows.append(("" if place else "This attempt", f"{model}: {used}"))
     if reused:
         rows.append(("Reused", f"{counted(reused, 'answer')} from earlier, free"))
-    show(columns(rows), sys.stderr)
+    show(columns(rows := [*rows, *more]), sys.stderr)
+    return rows
 
 
 def show_result(result: Result, rows: Iterable[tuple[str, str]]) -> None:

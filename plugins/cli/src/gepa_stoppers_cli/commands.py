@@ -16,7 +16,16 @@ from ._exit import exit_with
 if TYPE_CHECKING:
     from gepa_stoppers import Policy, Result, Usage
 
-__all__ = ["Stops", "exit_with", "load_policy_and_observers", "note", "print_rows", "summarize"]
+__all__ = [
+    "Stops",
+    "as_dict",
+    "dollars",
+    "exit_with",
+    "load_policy_and_observers",
+    "note",
+    "print_rows",
+    "summarize",
+]
 
 
 def note(text: str) -> None:
@@ -42,8 +51,29 @@ def load_policy_and_observers(
     return from_policy_file(file, stop_flags, signals, progress)
 
 
-def summarize(result: Result, by_model: Sequence[tuple[str, Usage, bool]], reused: int) -> None:
-    """Say on stderr how a run of model calls ended, and each model's use and if it is priced."""
+def summarize(
+    result: Result,
+    by_model: Sequence[tuple[str, Usage, bool]],
+    reused: int,
+    more: Iterable[tuple[str, str]] = (),
+) -> list[tuple[str, str]]:
+    """Say on stderr how a run of model calls ended, and each model's use and if it is priced.
+
+    Gives the rows that it printed, which end with `more`.
+    """
     from ._summary import show_calls
 
-    show_calls(result, by_model, reused)
+    return show_calls(result, by_model, reused, more)
+
+
+def as_dict(result: Result) -> dict[str, object]:
+    """As `--json` gives a result."""
+    from . import _summary
+
+    return _summary.as_dict(result)
+
+
+def dollars(amount: float) -> str:
+    from . import _formatting
+
+    return _formatting.dollars(amount)

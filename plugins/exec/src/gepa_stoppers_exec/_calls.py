@@ -108,10 +108,10 @@ class Calls:
 
     @contextmanager
     def reply(
-        self, request: Request, route: Route, content: bytes, upstream: Upstream
+        self, request: Request, route: Route, content: bytes, upstream: Upstream, sent_to: str
     ) -> Iterator[PendingReply]:
         """For as long as its client is waiting."""
-        call = self._context.run(ModelCall, request.url)
+        call = self._context.run(ModelCall, sent_to)
         exchange = Exchange(call, self._scope, request, route, content)
         pending = PendingReply(exchange, upstream, self._context.copy())
         self._pending[pending.task] = pending

@@ -30,6 +30,22 @@ def exec_(
     no_reuse: Annotated[
         bool, typer.Option("--no-reuse", help="Keep only the budget: store and reuse no reply.")
     ] = False,
+    forget: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=0, help="Drop the last N kept replies, to ask for them again."
+        ),
+    ] = 0,
+    hosts: Annotated[
+        list[str] | None,
+        typer.Option("--host", metavar="HOST", help="Another host of models. May be repeated."),
+    ] = None,
+    no_intercept: Annotated[
+        bool, typer.Option("--no-intercept", help="Be no HTTPS proxy: set only base URLs.")
+    ] = False,
+    json_file: Annotated[
+        Path | None, typer.Option("--json", metavar="FILE", help="Write the summary here too.")
+    ] = None,
     progress: Annotated[
         bool, typer.Option("--progress", help="Show the spend on stderr as it grows.")
     ] = False,
@@ -60,15 +76,18 @@ def exec_(
     def run() -> int:
         from . import _options, _running
 
-        return _running.run(
-            command or [],
-            policy,
-            stops or [],
-            run_dir,
-            _options.from_flags(prices or [], max_output_tokens, allow_unbounded),
-            _options.labels_of(labels or []),
-            reuse=not no_reuse,
+        flags = _options.Flags(
+            policy=policy,
+            stops=stops or [],
+            run_dir=run_dir,
+            reuse=run_dir is not None and not no_reuse,
+            forget=forget,
+            intercept=not no_intercept,
+            json_file=json_file,
             progress=progress,
+            labels=_options.labels_of(labels or []),
+            meter=_options.meter_options(prices or [], max_output_tokens, allow_unbounded, hosts),
         )
+        return _running.run(command or [], flags)
 
     exit_with(run)

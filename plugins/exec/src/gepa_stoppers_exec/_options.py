@@ -1,8 +1,10 @@
-"""Reads the flags that say how calls are bounded, priced and labelled."""
+"""The flags of `exec`, checked."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from gepa_stoppers import ConfigurationError
 from gepa_stoppers_meter import OptionNames, Options
@@ -10,7 +12,29 @@ from gepa_stoppers_meter import OptionNames, Options
 NAMES = OptionNames("--prices MODEL=IN,OUT", "--max-output-tokens", "--allow-unbounded")
 
 
-def from_flags(prices: Sequence[str], cap: int | None, allow_unbounded: bool) -> Options:
+@dataclass(frozen=True, kw_only=True)
+class Flags:
+    policy: Path | None
+    stops: Sequence[str]
+    run_dir: Path | None
+    reuse: bool
+    forget: int
+    intercept: bool
+    json_file: Path | None
+    progress: bool
+    labels: Mapping[str, str]
+    meter: Options
+
+    def __post_init__(self) -> None:
+        if self.forget and not self.reuse:
+            raise ConfigurationError("--forget needs the kept replies of a --run-dir")
+        if self.meter.hosts and not self.intercept:
+            raise ConfigurationError("--host has no effect with --no-intercept")
+
+
+def meter_options(
+    prices: Sequence[str], cap: int | None, allow_unbounded: bool, hosts: list[str] | None
+) -> Options:
     """What no flag gives is left to the policy file."""
     by_model: dict[str, dict[str, float]] = {}
     for flag in prices:
@@ -19,7 +43,9 @@ def from_flags(prices: Sequence[str], cap: int | None, allow_unbounded: bool) ->
             raise ConfigurationError(f"--prices: {model or 'the default'} is given twice")
         by_model[model.strip()] = _rates(rates)
     given = {**by_model.pop("", {}), **by_model} or None
-    return Options(prices=given, max_output_tokens=cap, allow_unbounded=allow_unbounded or None)
+    return Options(
+        prices=given, max_output_tokens=cap, allow_unbounded=allow_unbounded or None, hosts=hosts
+    )
 
 
 def labels_of(flags: Sequence[str]) -> dict[str, str]:

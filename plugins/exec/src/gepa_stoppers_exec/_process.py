@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -50,13 +51,13 @@ class Command:
                 self._watchdog.kill()
 
     def start(self, environment: Mapping[str, str]) -> None:
+        marked = {**environment, _process_tree.MARKER: (marker := secrets.token_hex(16))}
         try:
             # Descriptors that our own caller left open, as for `<(...)`, are the command's.
-            self._process = subprocess.Popen(self._words, env=environment, close_fds=False)
+            self._process = subprocess.Popen(self._words, env=marked, close_fds=False)
         except OSError as error:
             raise ConfigurationError(f"cannot run {self._words[0]!r}: {error.strerror}") from None
         _allow_many_connections()  # Only now, so that the command has the limit that it was given.
-        marker = environment[_process_tree.MARKER]
         self._tree = _process_tree.ProcessTree(psutil.Process(self._process.pid), marker)
         self._watchdog = subprocess.Popen(
             [sys.executable, "-P", _process_tree.__file__],
@@ -109,6 +110,10 @@ class Command:
             yield [each for each in heeded if each != signal.SIGINT]
         finally:
             signal.signal(signal.SIGINT, before)
+
+
+def descriptors_allowed() -> int:
+    return os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else _DESCRIPTORS
 
 
 def _allow_many_connections() -> None:

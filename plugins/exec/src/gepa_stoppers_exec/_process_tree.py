@@ -14,7 +14,7 @@ from collections.abc import Iterable
 
 import psutil
 
-MARKER = "GEPA_STOPPERS_PROXY"
+MARKER = "GEPA_STOPPERS_EXEC_ID"
 KILL_AFTER_SECONDS = 2.0
 
 

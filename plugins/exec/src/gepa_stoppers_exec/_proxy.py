@@ -1,220 +1,207 @@
-"""The server on loopback. It serves only callers with its secret, and only its fixed upstreams."""
+"""The server on loopback, which serves only callers that have its secret.
+
+A request comes to a base URL, or else the server is asked as an HTTPS proxy to connect to a host.
+A connection to a model's host is opened here, and any other is tunnelled untouched.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import hmac
 import secrets
-import urllib.request
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+import socket
+import ssl
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from functools import partial
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
-import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from gepa_stoppers_meter import Format
-from gepa_stoppers_meter.proxying import (
-    MAX_BODY_BYTES,
-    Account,
-    Head,
-    Part,
-    Refusal,
-    Request,
-    Route,
-    Upstream,
-    aiohttp_unsent_errors,
-    error_reply,
-    too_large,
-)
+from ._address import listen
+from ._certificates import Authority
+from ._environment import Environment
+from ._forwarding import Forwarder, Target, refusal
+from ._hosts import Host, is_among, is_loopback
+from ._outbound import ESTABLISHED, UNREACHABLE, Outbound, basic, relay
+from ._process import descriptors_allowed
 
-from ._calls import Calls
-from ._environment import Destination
-
-_OF_ONE_CONNECTION = frozenset(
-    ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer"]
-)
-_SET_AFRESH = frozenset(["host", "accept-encoding", "expect", "transfer-encoding"])
-_OF_THE_BODY = frozenset(["content-length", "content-encoding"])
-_UNSENT = aiohttp_unsent_errors(aiohttp)
-_CONNECT_SECONDS = 60.0
-_IDLE_SECONDS = 4.0
-"""Many servers drop a connection after five. A call that is sent on such a one counts as lost."""
+_USER = "gepa-stoppers"
+_LONGEST_HEADER = 64 << 10
+_SPARE_DESCRIPTORS = 24
+_PAUSE_SECONDS = 0.05
 
 
 class Proxy:
-    calls: Calls
-    """Set before anybody is told the secret."""
-
     def __init__(
-        self, destinations: Sequence[Destination], account: Account, warn: Callable[[str], None]
+        self,
+        environment: Environment,
+        hosts: Sequence[Host],
+        authority: Authority | None,
+        outbound: Outbound,
+        forwarder: Forwarder,
+        warn: Callable[[str], None],
     ) -> None:
-        self._providers = account.providers
-        self._destinations = {
-            destination.provider.name: destination for destination in destinations
-        }
-        self._secret = secrets.token_urlsafe(24)
-        self._warn = warn
-        self._next_hops = {
-            destination.provider.name: _next_hop(destination.base_url)
-            for destination in destinations
-        }
+        self._environment, self._hosts, self._authority = environment, hosts, authority
+        self._outbound, self._forwarder, self._warn = outbound, forwarder, warn
+        self._destinations = {each.provider.name: each for each in environment.destinations}
+        self._listener, self._secret = listen()
+        self._password = secrets.token_hex(16)
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.base_url = f"http://{self.address}/{self._secret}/"
+        """A provider's name is added to it."""
+        self.url = f"http://{_USER}:{self._password}@{self.address}"
+        self.sent_elsewhere: Counter[str] = Counter()
+        """Bytes, by the host that they were passed on to unread."""
+        self._servers: dict[URL | None, web.Server] = {}
+        self._was_asked: dict[URL, bool] = {}
+        self._sockets: set[socket.socket] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    @asynccontextmanager
-    async def serving(self) -> AsyncIterator[str]:
-        """Gives the URL to which a provider's name is added."""
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            timeout=aiohttp.ClientTimeout(
-                sock_connect=_CONNECT_SECONDS
-            ),  # The rest is the client's.
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=["Accept", "Content-Type", "User-Agent"],
-        )
-        # An access log would hold the secret.
-        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
-        runner = web.ServerRunner(server, shutdown_timeout=0.01)
-        async with self._session:
-            await runner.setup()
-            try:
-                await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
-                yield f"http://127.0.0.1:{runner.addresses[0][1]}/{self._secret}/"
-            finally:
-                await runner.cleanup()
-
-    async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
-        _, secret, name, path = [*incoming.raw_path.split("/", 3), "", "", ""][:4]
-        if not hmac.compare_digest(secret.encode(errors="replace"), self._secret.encode()):
-            return _refusal(Format(), 403, "this is not the address of this run")
-        segments = unquote(path.partition("?")[0]).replace("\\", "/").split("/")
-        if (destination := self._destinations.get(name)) is None or ".." in segments:
-            return _refusal(Format(), 404, "no provider has this path")
-        request = Request(incoming.method, destination.url_of(f"/{path}"), incoming.headers)
-        route = self._providers.route(request, destination.provider)
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        self._spawn(self._accept())
         try:
-            return await self._forward(incoming, destination, request, route)
-        except Refusal as refusal:
-            self._warn(f"Refused a call: {refusal}")
-            return _refusal(route.format if route else Format(), refusal.status, str(refusal))
-        except (aiohttp.ClientError, OSError) as error:
-            # The client sees what it would have seen: a connection that broke. It may try again.
-            if isinstance(error, _UNSENT):
-                self._warn(f"Cannot reach {request.origin}: {type(error).__name__}")
-            if incoming.transport is not None:
-                incoming.transport.close()
-            return web.Response(status=502)
+            yield
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            self._listener.close()
+            for server in self._servers.values():
+                server.pre_shutdown()
+                await server.shutdown(0.01)
+            await self._outbound.close()
+            # Some clients check a certificate after the handshake, and hang up without a word.
+            for origin in (each for each, was_asked in self._was_asked.items() if not was_asked):
+                self._warn_of_rejection(origin)
 
-    async def _forward(
-        self,
-        incoming: web.BaseRequest,
-        destination: Destination,
-        request: Request,
-        route: Route | None,
-    ) -> web.StreamResponse:
-        if request.is_websocket:
-            raise Refusal(f"the proxy cannot meter the WebSocket {request.path!r}")
-        if incoming.headers.get("Expect", "").lower() == "100-continue":
-            await incoming.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        send = partial(self._send, destination, request)
-        if route is None:
-            async with send(incoming.content if incoming.body_exists else None, None) as (
-                head,
-                chunks,
-            ):
-                return await _respond(incoming, _free_reply(destination, head, chunks))
-        content = await _read(incoming)
-        if self.calls.is_closed:  # The command is being ended, and might store a refusal.
-            await asyncio.Event().wait()
-        with self.calls.reply(request, route, content, Upstream(send, _UNSENT)) as pending:
-            return await _respond(incoming, _without_keys(destination, pending.parts()))
+    async def _accept(self) -> None:
+        """When descriptors run short, clients wait in the backlog. asyncio's server would spin."""
+        loop = asyncio.get_running_loop()
+        while True:
+            with contextlib.suppress(OSError):
+                while not self._is_crowded():
+                    client, _ = await loop.sock_accept(self._listener)
+                    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    self._sockets.add(client)
+                    await loop.connect_accepted_socket(self._server(None), client)
+            await asyncio.sleep(_PAUSE_SECONDS)
 
-    @asynccontextmanager
-    async def _send(
-        self,
-        destination: Destination,
-        request: Request,
-        content: bytes | aiohttp.StreamReader | None,
-        path: str | None,
-    ) -> AsyncIterator[tuple[Head, AsyncIterator[bytes]]]:
-        # aiohttp has decompressed the body, if it had to.
-        is_as_it_came = not isinstance(content, bytes) and "content-encoding" not in request.headers
-        dropped = _OF_ONE_CONNECTION | _SET_AFRESH | (set() if is_as_it_came else _OF_THE_BODY)
-        headers = [
-            (name, destination.with_real_keys(text))
-            for name, text in request.headers.items()
-            if name.lower() not in dropped
-        ]
-        address, mark, query = request.url_with(path).partition("?")
-        url = URL(address + mark + destination.with_real_keys(query), encoded=True)
-        if url.user is not None and "authorization" in request.headers:
-            # As in httpx, a password in the base URL replaces the client's own header.
-            headers = [pair for pair in headers if pair[0].lower() != "authorization"]
-        async with self._session.request(
-            request.method,
-            url,
-            data=content,
-            headers=headers,
-            allow_redirects=False,  # A redirect must not take a key to another server.
-            proxy=self._next_hops[destination.provider.name],
-        ) as response:
-            pairs = [
-                (name, destination.without_real_keys(text.encode(errors="replace")).decode())
-                for name, text in response.headers.items()
-                if name.lower() not in _OF_ONE_CONNECTION
-            ]
-            yield Head(response.status, pairs), response.content.iter_any()
+    def _is_crowded(self) -> bool:
+        """Each client may need a second descriptor, for its server."""
+        most = max(1, (descriptors_allowed() - _SPARE_DESCRIPTORS) // 2)
+        if len(self._sockets) >= most:
+            self._sockets = {each for each in self._sockets if each.fileno() >= 0}
+        return len(self._sockets) >= most
+
+    def _server(self, origin: URL | None) -> web.Server:
+        """For the connections that were opened to `origin`, or with None for those to us."""
+        if origin not in self._servers:
+            self._servers[origin] = web.Server(
+                partial(self._handle, origin),
+                handler_cancellation=True,
+                access_log=None,  # It would hold the secret.
+                max_line_size=_LONGEST_HEADER,
+                max_field_size=_LONGEST_HEADER,
+            )
+        return self._servers[origin]
+
+    async def _handle(self, origin: URL | None, incoming: web.BaseRequest) -> web.StreamResponse:
+        if origin is not None:
+            self._was_asked[origin] = True
+            response = await self._to_a_host(incoming, f"{origin}{incoming.rel_url.raw_path_qs}")
+        elif incoming.method != "CONNECT" and incoming.raw_path.startswith("/"):
+            response = await self._to_a_base_url(incoming)
+        elif not _is(incoming.headers.get("Proxy-Authorization", ""), basic(_USER, self._password)):
+            response = refusal(407, "this proxy serves only the command that it was started for")
+            response.headers["Proxy-Authenticate"] = f'Basic realm="{_USER}"'
+        elif incoming.method == "CONNECT":
+            response = self._take_over(incoming)
+        else:  # Some clients, such as axios, give a proxy the whole URL.
+            response = await self._to_a_host(incoming, incoming.raw_path)
+        if self._is_crowded():
+            response.force_close()
+        return response
+
+    async def _to_a_base_url(self, incoming: web.BaseRequest) -> web.StreamResponse:
+        _, secret, name, path = [*incoming.raw_path.split("/", 3), "", "", ""][:4]
+        if not _is(secret, self._secret):
+            return refusal(403, "this is not the address of this run")
+        segments = unquote(path.partition("?")[0]).replace("\\", "/").split("/")
+        if (to := self._destinations.get(name)) is None or ".." in segments:
+            return refusal(404, "no provider has this path")
+        target = Target(to.url_of(f"/{path}"), to.keys, to.provider, to.via)
+        return await self._forwarder.forward(incoming, target)
+
+    async def _to_a_host(self, incoming: web.BaseRequest, url: str) -> web.StreamResponse:
+        """The program chose the host, so it would have sent it any key that it sends us."""
+        parsed = URL(url, encoded=True)
+        if parsed.scheme == "https" and is_among(self._hosts, parsed.raw_host or "", parsed.port):
+            target = Target(url, self._environment.keys, self._forwarder.owner_of(parsed))
+            return await self._forwarder.forward(incoming, target)
+        self._count(parsed, incoming.content_length or 0)
+        return await self._forwarder.pass_on(incoming, url)
+
+    def _take_over(self, incoming: web.BaseRequest) -> web.StreamResponse:
+        """aiohttp cannot give a connection away, but it lives on through a copy of its socket."""
+        assert incoming.transport is not None
+        try:
+            target = URL(f"https://{incoming.raw_path.lower()}").origin()
+        except ValueError:
+            return refusal(400, "CONNECT takes a host and a port")
+        self._sockets.add(client := incoming.transport.get_extra_info("socket").dup())
+        incoming.transport.abort()
+        is_a_model = is_among(self._hosts, target.raw_host or "", target.port)
+        self._spawn((self._open if is_a_model else self._tunnel)(client, target))
+        return web.Response()
+
+    async def _open(self, client: socket.socket, origin: URL) -> None:
+        assert self._authority is not None
+        loop, name = asyncio.get_running_loop(), (origin.raw_host or "").rstrip(".")
+        origin = origin.with_host(name)
+        self._was_asked.setdefault(origin, False)
+        try:
+            context = self._authority.server_context(name)
+            await loop.sock_sendall(client, ESTABLISHED)
+            await loop.connect_accepted_socket(self._server(origin), client, ssl=context)
+        except OSError as error:
+            client.close()
+            if isinstance(error, ssl.SSLError):
+                self._warn_of_rejection(origin)
+
+    async def _tunnel(self, client: socket.socket, target: URL) -> None:
+        from_client, to_client = await asyncio.open_connection(sock=client)
+        with contextlib.closing(to_client):
+            try:
+                (from_server, to_server), greeting = await self._outbound.tunnel(target)
+            except UNREACHABLE:
+                to_client.write(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
+                return
+            with contextlib.closing(to_server):
+                to_client.write(greeting)
+                await asyncio.gather(
+                    relay(from_client, to_server, partial(self._count, target)),
+                    relay(from_server, to_client, lambda _: None),
+                )
+
+    def _count(self, target: URL, size: int) -> None:
+        if not is_loopback(name := target.raw_host or ""):
+            self.sent_elsewhere[name] += size
+
+    def _warn_of_rejection(self, origin: URL) -> None:
+        self._warn(
+            f"A client did not accept exec's certificate for {origin.raw_host}, so it sent no "
+            "call. Have it trust the file that $SSL_CERT_FILE names inside the command, or have it "
+            "use its provider's base URL variable, with --no-intercept."
+        )
+
+    def _spawn(self, coroutine: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(coroutine))
+        task.add_done_callback(self._tasks.discard)
 
 
-async def _read(incoming: web.BaseRequest) -> bytes:
-    content = bytearray()
-    if (incoming.content_length or 0) > MAX_BODY_BYTES:
-        raise too_large()
-    async for chunk in incoming.content.iter_any():
-        content += chunk
-        if len(content) > MAX_BODY_BYTES:
-            raise too_large()
-    return bytes(content)
-
-
-async def _without_keys(
-    destination: Destination, parts: AsyncIterator[Part]
-) -> AsyncIterator[Part]:
-    async for part in parts:
-        yield part if isinstance(part, Head) else destination.without_real_keys(part)
-
-
-async def _free_reply(
-    destination: Destination, head: Head, chunks: AsyncIterator[bytes]
-) -> AsyncIterator[Part]:
-    yield head.decoded()
-    if head.status >= 400:  # Whole, so that a key cannot be split between two chunks.
-        yield destination.without_real_keys(b"".join([chunk async for chunk in chunks]))
-    async for chunk in chunks:
-        yield destination.without_real_keys(chunk)
-
-
-async def _respond(incoming: web.BaseRequest, parts: AsyncIterator[Part]) -> web.StreamResponse:
-    response = web.StreamResponse()
-    async for part in parts:
-        if isinstance(part, Head):
-            # With no length, since taking a key out of the body changes that.
-            response = web.StreamResponse(status=part.status, headers=list(part.decoded().headers))
-            await response.prepare(incoming)
-        else:
-            await response.write(part)
-    return response
-
-
-def _refusal(format: Format, status: int, message: str) -> web.StreamResponse:
-    head, body = error_reply(format, status, message)
-    return web.Response(status=status, headers=list(head.headers), body=body)
-
-
-def _next_hop(url: str) -> str | None:
-    """The HTTP proxy that the command's own client would have used."""
-    parts, proxies = urlsplit(url), urllib.request.getproxies()
-    if urllib.request.proxy_bypass(parts.netloc.rpartition("@")[2]):
-        return None
-    return proxies.get(parts.scheme) or proxies.get("all")
+def _is(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
-import json
 import math
 import os
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
+from yarl import URL
 
 from gepa_stoppers import (
     AsyncRun,
     ConfigurationError,
-    EvolutionError,
     NamedStopper,
     Policy,
     Result,
@@ -25,20 +24,25 @@ from gepa_stoppers import (
     StopperState,
     StopReason,
     Supervisor,
-    read_run,
+    house_limits,
 )
-from gepa_stoppers_cli.commands import load_policy_and_observers, note, summarize
+from gepa_stoppers_cli.commands import load_policy_and_observers, note
 from gepa_stoppers_meter import Options
 from gepa_stoppers_meter.proxying import Account, KeptReplies, Scope
 
 from ._calls import Calls
-from ._environment import destinations_of, for_command, refuse_urls_in_dotenv, unmetered_keys
-from ._nesting import BUDGETS, PROXY, budgets_of_the_proxy
-from ._options import NAMES
+from ._certificates import Authority
+from ._environment import Environment
+from ._forwarding import Forwarder
+from ._hosts import Host, parse_host
+from ._nesting import Outer
+from ._options import NAMES, Flags
+from ._outbound import Outbound
 from ._process import Command
 from ._proxy import Proxy
+from ._summary import Summary, clear
 
-_LIMITED, _INTERRUPTED = 124, 75  # As for timeout(1), and EX_TEMPFAIL.
+_LIMITED, _INTERRUPTED, _FAILED = 124, 75, 1  # The first two are timeout(1)'s and EX_TEMPFAIL.
 _QUIET_SECONDS = 5.0
 _LAST_REPLY_SECONDS = 0.1
 _ORPHANED_CALL_SECONDS = 10.0
@@ -60,46 +64,80 @@ class _CtrlC(Stopper):
 
 
 class _Attempt:
-    def __init__(self, command: Command, run_dir: Path | None, reuse: bool, options: Options):
+    def __init__(self, command: Command, flags: Flags, policy: Policy, folder: Path) -> None:
         self.ctrl_c = _CtrlC()
-        self.calls: Calls | None = None
-        self.status: int | None = None
-        """The command's, if it exited by itself."""
         self.run: AsyncRun | None = None
-        self.account = Account(options, NAMES)
-        self.destinations = destinations_of(self.account.providers.all, os.environ)
-        self._command = command
-        self._reuse = reuse and run_dir is not None
-        self._proxy = Proxy(self.destinations, self.account, functools.cache(note))
+        self._command, self._flags = command, flags
+        self._status: int | None = None
+        """The command's, if it exited by itself."""
+        self._kept: KeptReplies | None = None
+        self._kept_before = 0
+        self._account = account = Account(flags.meter, NAMES)
+        self._environment = environment = Environment(
+            account.providers.all, os.environ, intercepts=flags.intercept
+        )
+        gateways = _gateways(flags, policy)
+        named = [*map(Host, account.providers.hosts), *environment.hosts, *gateways]
+        self._hosts = list(dict.fromkeys(named)) if flags.intercept else []
+        self._authority = Authority(self._hosts, folder) if flags.intercept else None
+        self._outbound, warn = Outbound(os.environ), functools.cache(note)
+        self._forwarder = Forwarder(account, environment, gateways, self._outbound, warn)
+        self._proxy = Proxy(
+            environment, self._hosts, self._authority, self._outbound, self._forwarder, warn
+        )
+        if not flags.intercept and (keys := environment.keys_of_other_providers()):
+            note(f"Calls that use {', '.join(keys)} do not pass the meter, and no limit sees them.")
 
-    async def govern(self, supervisor: Supervisor) -> Result:
-        async with self._proxy.serving() as url:
+    async def govern(self, supervisor: Supervisor) -> None:
+        async with self._proxy.serving():
             with self._command:  # It is ended while the proxy still holds its requests.
                 async with supervisor as run:
                     self.run = run
-                    kept = KeptReplies(run, self._without_keys) if self._reuse else None
-                    calls = Calls(Scope(self.account, kept=kept))
-                    self.calls = self._proxy.calls = calls
+                    if self._flags.reuse:
+                        self._kept = KeptReplies(run, self._environment.keys.take_out)
+                        self._kept.forget(self._flags.forget)
+                        self._kept_before = self._kept.count
+                    calls = self._forwarder.calls = Calls(Scope(self._account, kept=self._kept))
                     try:
-                        await self._run_command(run, calls, url)
+                        await self._run_command(run, calls)
                     finally:
                         calls.close()
-                        if self.status is None:
+                        if self._status is None:
                             self._command.terminate()
-        assert run.result is not None
-        return run.result
 
-    def _without_keys(self, content: bytes) -> bytes:
-        for destination in self.destinations:
-            content = destination.without_real_keys(content)
-        return content
+    def summary(self, result: Result, *, has_failed: bool) -> Summary:
+        stopped = _INTERRUPTED if result.interrupted else _LIMITED
+        status = stopped if self._status is None else self._status
+        return Summary(
+            result=result,
+            exit_status=_FAILED if has_failed else status,
+            command_status=self._status,
+            account=self._account,
+            sent_elsewhere=self._proxy.sent_elsewhere,
+            run_dir=self._flags.run_dir,
+            kept_before=self._kept_before,
+            kept_now=self._kept.count if self._kept else 0,
+        )
 
-    async def _run_command(self, run: AsyncRun, calls: Calls, url: str) -> None:
-        if run.poll() and not (self._reuse and _only_limits_calls(run)):
+    def _variables(self, run: AsyncRun) -> dict[str, str]:
+        proxy, outer = self._proxy, Outer.read()
+        variables = self._environment.for_command(proxy.base_url)
+        variables |= self._outbound.variables(proxy.url, proxy.address, self._hosts)
+        if self._authority:
+            variables |= self._authority.trust_variables(os.environ) | {"NODE_USE_ENV_PROXY": "1"}
+        budgets = [*filter(None, (leaf.budget_id for leaf in run.policy.leaves)), *outer.budgets]
+        urls = {
+            proxy.base_url + each.provider.name: (_without_password(each.base_url), each.version)
+            for each in self._environment.destinations
+        }
+        return (
+            variables | Outer(proxy.base_url, budgets, self._hosts or outer.hosts, urls).variables()
+        )
+
+    async def _run_command(self, run: AsyncRun, calls: Calls) -> None:
+        if run.poll() and not (self._kept and _only_limits_calls(run)):
             return
-        budgets = [leaf.budget_id for leaf in run.policy.leaves if leaf.budget_id]
-        ours = {PROXY: url, BUDGETS: json.dumps(budgets + budgets_of_the_proxy())}
-        self._command.start(for_command(os.environ, self.destinations, url) | ours)
+        self._command.start(self._variables(run))
         status = None
         async with anyio.create_task_group() as waiting:
             waiting.start_soon(_cancel_when_due, waiting.cancel_scope, run, calls)
@@ -114,7 +152,7 @@ class _Attempt:
         # Whatever it says, the command did not get all that it asked for.
         if calls.any_was_refused:
             return
-        self.status = status
+        self._status = status
         with anyio.move_on_after(_ORPHANED_CALL_SECONDS):
             await calls.drained()
         reason = StopReason.ERROR if status else StopReason.COMPLETED
@@ -151,65 +189,48 @@ def _is_quiet(calls: Calls) -> bool:
     return time.monotonic() - calls.last_active > _QUIET_SECONDS
 
 
-def run(
-    words: Sequence[str],
-    policy_file: Path | None,
-    stop_flags: Sequence[str],
-    run_dir: Path | None,
-    options: Options,
-    labels: Mapping[str, str],
-    *,
-    reuse: bool,
-    progress: bool,
-) -> int:
+def _gateways(flags: Flags, policy: Policy) -> list[Host]:
+    tables = (each.settings.get("meter") for each in (policy, house_limits("command")))
+    given = (host for each in tables if isinstance(each, Options) for host in each.hosts)
+    in_files = [parse_host(host, "meter.hosts") for host in given]
+    return [*(parse_host(each, "--host") for each in flags.meter.hosts), *in_files]
+
+
+def _without_password(url: str) -> str:
+    return url if (parsed := URL(url)).user is None else str(parsed.with_user(None)).rstrip("/")
+
+
+def run(words: Sequence[str], flags: Flags) -> int:
     command = Command(words)
-    attempt = _Attempt(command, run_dir, reuse, options)
-    refuse_urls_in_dotenv(attempt.account.providers.all, os.environ)
-    if keys := unmetered_keys(attempt.destinations, os.environ):
-        note(f"Calls that use {', '.join(keys)} do not pass the meter, and no limit sees them.")
-    if run_dir is not None and reuse:
-        _say_if_completed(run_dir)
-    with command.sharing_the_terminal() as signals:
+    if flags.json_file is not None:
+        clear(flags.json_file)
+    with (
+        command.sharing_the_terminal() as signals,
+        tempfile.TemporaryDirectory(prefix="gepa-stoppers-") as folder,
+    ):
         policy, observers = load_policy_and_observers(
-            policy_file, stop_flags, signals, progress=progress
+            flags.policy, flags.stops, signals, progress=flags.progress
         )
+        attempt = _Attempt(command, flags, policy, Path(folder))
+        children = (*policy.children, NamedStopper("ctrl_c", attempt.ctrl_c))
         supervisor = Supervisor(
-            Policy(
-                "any", (*policy.children, NamedStopper("ctrl_c", attempt.ctrl_c)), policy.settings
-            ),
-            run_dir=run_dir,
+            Policy("any", children, policy.settings),
+            run_dir=flags.run_dir,
             observers=observers,
             supplies=("tokens", "cost"),
             kind="command",
-            labels=labels,
+            labels=flags.labels,
             counts_calls_as="iteration",
         )
         try:
-            result = asyncio.run(attempt.govern(supervisor))
+            asyncio.run(attempt.govern(supervisor))
         except (Exception, KeyboardInterrupt) as error:
             if attempt.run and attempt.run.result and not isinstance(error, ConfigurationError):
-                _summarize(attempt.run.result, attempt, run_dir)
+                has_failed = isinstance(error, Exception)
+                attempt.summary(attempt.run.result, has_failed=has_failed).tell(flags.json_file)
             raise
-        _summarize(result, attempt, run_dir)
-    if attempt.status is not None:
-        return attempt.status
-    return _INTERRUPTED if result.interrupted else _LIMITED
-
-
-def _say_if_completed(run_dir: Path) -> None:
-    with contextlib.suppress(EvolutionError):  # The run itself will say what is wrong, if anything.
-        earlier = read_run(run_dir)
-        if earlier.kind == "command" and earlier.result.stop_reason is StopReason.COMPLETED:
-            note(
-                f"The command has already completed in {run_dir}, so requests that it made then "
-                "get their old answers. For new ones, give --no-reuse or another --run-dir."
-            )
-
-
-def _summarize(result: Result, attempt: _Attempt, run_dir: Path | None) -> None:
-    account = attempt.account
-    by_model = [(name, use, name not in account.unpriced) for name, use in account.spend.items()]
-    summarize(result, sorted(by_model, key=lambda row: -row[1].cost), account.reused)
-    if attempt.status is None and run_dir is not None:
-        how = "run the same command" if result.interrupted else "raise the limit and run it again"
-        note(f"The run is kept in {run_dir}. To go on, {how}.")
+        assert attempt.run is not None
+        assert attempt.run.result is not None
+        summary = attempt.summary(attempt.run.result, has_failed=False)
+        summary.tell(flags.json_file)
+    return summary.exit_status

@@ -10,15 +10,16 @@ The client never gets the end of a reply before that record, nor a reply that ou
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from urllib.parse import unquote
 
-from gepa_stoppers import CallRecord, CallRefused, CallRequest, ModelCall, Stopped
+from gepa_stoppers import CallRecord, CallRefused, CallRequest, ModelCall, Stopped, ToolStep
 
 from ._bound import Bound
 from ._formats.base import Json, Reading
@@ -48,6 +49,7 @@ class MeteredCall:
         content: bytes,
         body: Json,
     ) -> None:
+        self._original, body = body, route.format.unwrapped(body)
         self.call, self.request, self.format, self.body = call, request, route.format, body
         self.records: list[CallRecord] = []
         """One for each time that it was sent, or for why it was not."""
@@ -60,16 +62,22 @@ class MeteredCall:
         self._is_in_a_step = scope.step is not None
         self._settings, self._memory = scope.settings(call), scope.accounts[-1].memory
         self._reply: Reply | None = None
-        self._has_begun_a_stream = False
+        self._head: Head | None = None
+        """The one that its client has been given."""
+        self._transcript: list[object] | None = None
         self._sent_at = time.monotonic()
 
         deployment = re.search(r"/deployments/([^/]+)/", request.path)
         self.model = unquote(deployment[1]) if deployment else self.format.model(request.path, body)
         self._quirks = self._memory.quirks(request.origin, self.model)
+        self.digest = _digest(request, self.format.without_session(body))
+        self.is_subscription = route.provider.is_subscription(request)
         self._blank = CallRecord(
             provider=route.provider.name_at(request),
             model=self.model or request.path,
+            operation=self.format.operation if self.format.writes else "embeddings",
             labels=call.labels,
+            fingerprint=self.digest[:16],
         )
         tier = self.format.tier(body)
         self.pricing = Pricing(
@@ -122,7 +130,7 @@ class MeteredCall:
             host=self.request.host,
             labels=self.call.labels,
             body=self.body,
-            read_steps=self.format.steps,
+            read_steps=self._steps,
         )
         try:
             await self.call.check(request, closing=self._terms.closing)
@@ -137,7 +145,7 @@ class MeteredCall:
             raise
         self._rewriter = RequestRewriter(
             self.format,
-            self.body,
+            self._original,
             self._content,
             self._quirks,
             is_own_host=self._route.provider.is_own_host(self.request.host),
@@ -247,21 +255,18 @@ class MeteredCall:
                 break
             if not rewriter.backs_off(status, reply.body.decode(errors="replace"), bound):
                 break
-        if self._has_begun_a_stream and not isinstance(reply, Stream):
+        if self._head and is_stream(self._head) and not isinstance(reply, Stream):
             return reply, [self.format.error_event(status, reply.body.decode(errors="replace"))]
-        return reply, rest
+        return reply, [part for part in rest if not (self._head and isinstance(part, Head))]
 
     async def _read(self, upstream: Upstream, content: bytes, deliver: Deliver) -> Reply:
         self._reply = None
         try:
             async with upstream.send(content, None) as (head, chunks):
                 self._reply = reply = self._reply_with(head)
-                for part in () if self._has_begun_a_stream else reply.begin():
-                    self._has_begun_a_stream = True
-                    deliver(part)
+                self._pass_on(reply.begin(), deliver)
                 async for chunk in chunks:
-                    for part in reply.feed(chunk):
-                        deliver(part)
+                    self._pass_on(reply.feed(chunk), deliver)
         except upstream.unsent_errors:
             self.fail(None)
             raise
@@ -270,6 +275,22 @@ class MeteredCall:
             if not (self._reply and self._reply.has_last_event):
                 raise
         return reply
+
+    def _pass_on(self, parts: list[Part], deliver: Deliver) -> None:
+        """A call that is sent again has only one head."""
+        for part in parts:
+            if isinstance(part, bytes) or self._head is None:
+                deliver(part)
+            if isinstance(part, Head):
+                self._head = self._head or part
+
+    def _steps(self, body: Json) -> Iterable[ToolStep]:
+        """A request that adds to a stored conversation has only its latest part."""
+        given, name = body.get(self.format.conversation_field), self.format.conversation_field
+        latest = given if isinstance(given, list) else [{"role": "user"}]
+        earlier = self._memory.transcripts.get(self.format.continues(body) or "") or []
+        self._transcript = [*earlier, *latest]
+        return self.format.steps({**body, name: self._transcript})
 
     def _reply_with(self, head: Head, *, ours: bool = True) -> Reply:
         if not is_stream(head):
@@ -319,13 +340,18 @@ class MeteredCall:
     def _count(self, record: CallRecord) -> None:
         self.records.append(record)
         for account in self._scope.accounts:
-            account.count(record)
+            account.count(record, is_subscription=self.is_subscription)
 
     def _learn(self, reading: Reading, bill: Bill) -> None:
         self._quirks.longest_reply = max(self._quirks.longest_reply, bill.output_tokens)
         self._sizing.input.remember(bill.input_tokens, bill.output_tokens)
         if reading.id:
             self._memory.reply_sizes.put(reading.id, bill.input_tokens + bill.output_tokens)
+        if self._transcript is not None and reading.output:
+            stored = self.format.continues(self.body) if self.body.get("conversation") else None
+            self._memory.transcripts.put(
+                stored or reading.id or "", [*self._transcript, *reading.output]
+            )
         for item in reading.reasoning_ids:
             self._memory.reply_sizes.put(item, bill.output_tokens)
 
@@ -337,9 +363,10 @@ class MeteredCall:
 
     def _error(self, status: int) -> Answer:
         assert self.problem is not None
-        if self._has_begun_a_stream:
+        if self._head and is_stream(self._head):
             return Answer([self.format.error_event(status, f"gepa-stoppers: {self.problem}")])
-        return Answer([*error_reply(self.format, status, self.problem)])
+        head, body = error_reply(self.format, status, self.problem)
+        return Answer([body] if self._head else [head, body])
 
     def _warn_if_over(self, bill: Bill) -> None:
         if self._sizing.unbounded or not self.call.needs:
@@ -371,6 +398,11 @@ def parse(content: bytes, route: Route) -> Json:
             return {}
         raise Refusal(f"the body of a request to a model is not valid JSON: {error}") from None
     return body
+
+
+def _digest(request: Request, body: Json) -> str:
+    text = json.dumps([request.url_without_key, body], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _in_words(tokens: int, cost: float | None) -> str:

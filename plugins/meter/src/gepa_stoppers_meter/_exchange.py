@@ -32,7 +32,9 @@ class Exchange:
         body = parse(content, route) if body is None else body
         self.metered = MeteredCall(call, scope, request, route, content, body)
         self._kept: KeptReplies | None = scope.kept
-        self.key = self._kept.take(self.metered) if self._kept else None
+        self._keys = self._kept.take(self.metered) if self._kept else []
+        self.key = self._keys[0] if self._keys else None
+        """Shared by a request and its retries, if their reply is to be kept."""
         self._is_over = threading.Lock()
 
     async def answer(self, upstream: Upstream, deliver: Deliver) -> list[Part]:
@@ -43,7 +45,7 @@ class Exchange:
         metered = self.metered
         try:
             if self._kept and self.key:
-                answer = await self._kept.answer(self.key, metered, upstream, deliver)
+                answer = await self._kept.answer(self._keys, metered, upstream, deliver)
             else:
                 answer = await metered.make(upstream, deliver)
         except Exception as error:
@@ -61,5 +63,5 @@ class Exchange:
         self._end(was_answered=self.metered.has_streamed_its_answer)
 
     def _end(self, *, was_answered: bool) -> None:
-        if self._is_over.acquire(blocking=False) and self._kept and self.key and not was_answered:
-            self._kept.give_back(self.key)
+        if self._is_over.acquire(blocking=False) and self._kept and not was_answered:
+            self._kept.give_back(self._keys)

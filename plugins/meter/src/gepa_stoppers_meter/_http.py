@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -38,6 +39,10 @@ class Request:
     @property
     def is_websocket(self) -> bool:
         return self.headers.get("upgrade", "").lower() == "websocket"
+
+    @property
+    def url_without_key(self) -> str:
+        return re.sub(r"(?<=[?&])key=[^&]*", "", self.url)
 
     def url_with(self, path: str | None) -> str:
         """Another path on the same server, with the same key."""

@@ -11,7 +11,6 @@ from typing import Generic, TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-_REMEMBERED = 10_000
 _log = logging.getLogger("gepa_stoppers.meter")
 
 
@@ -38,7 +37,8 @@ class ServerQuirks:
 class Recent(Generic[K, V]):
     """A mapping that forgets its oldest entries. Any thread may use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int = 10_000) -> None:
+        self._size = size
         self._values: OrderedDict[K, V] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -48,7 +48,7 @@ class Recent(Generic[K, V]):
     def put(self, key: K, value: V) -> None:
         with self._lock:
             self._values[key] = value
-            if len(self._values) > _REMEMBERED:
+            if len(self._values) > self._size:
                 self._values.popitem(last=False)
 
 
@@ -60,6 +60,8 @@ class Memory:
         """The tokens of each reply and reasoning item, by its id."""
         self.conversations: Recent[bytes, tuple[int, int, int]] = Recent()
         """By a request's hash: its input, its conversation's earlier output, and its own."""
+        self.transcripts: Recent[str, list[object]] = Recent(1000)
+        """What servers store of conversations, by the ids that later requests give instead."""
         self.page_counts: Recent[int, int] = Recent()
         self._quirks: dict[object, ServerQuirks] = {}
         self._warned: dict[object, object] = {}

@@ -42,11 +42,15 @@ class Options:
         lost_calls: Annotated[
             LostCalls | None, Field(description="What a call counts as if its cost is not learned.")
         ] = None,
+        hosts: Annotated[
+            list[str] | None, Field(description="More hosts whose traffic exec takes for calls.")
+        ] = None,
     ) -> None:
         self.prices = Prices(prices)
         self.max_output_tokens = max_output_tokens
         self.allow_unbounded = allow_unbounded
         self.lost_calls = lost_calls
+        self.hosts = hosts or []
 
 
 class Settings(NamedTuple):

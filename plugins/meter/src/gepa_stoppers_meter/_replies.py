@@ -38,7 +38,9 @@ class Reply:
         return []
 
     def feed(self, chunk: bytes) -> list[Part]:
-        """What the client can have now."""
+        """What the client can have now: the blank lines with which a server keeps it waiting."""
+        if self.head.status == 200 and not self.body and chunk.isspace():
+            return [self.head.decoded(), chunk]
         self.body += chunk
         return []
 

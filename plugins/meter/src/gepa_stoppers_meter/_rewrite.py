@@ -36,7 +36,8 @@ class RequestRewriter:
         is_own_host: bool,
         is_allowed: bool,
     ) -> None:
-        self._format, self._body, self._content, self._quirks = format, body, content, quirks
+        self._format, self._content, self._quirks = format, content, quirks
+        self._original, self._body = body, format.unwrapped(body)
         self._choices = format.cap_fields(is_own_host=is_own_host)
         self._is_allowed = is_allowed
         self.asks_for_usage = False
@@ -56,7 +57,9 @@ class RequestRewriter:
             body = format.with_tool_uses(body, bound.tool_uses)
         asking = None if self._quirks.rejects_stream_options else format.asking_for_usage(body)
         self.asks_for_usage, body = asking is not None, asking or body
-        return self._content if body is self._body else json.dumps(body).encode()
+        if body is self._body:
+            return self._content
+        return json.dumps(format.wrapped(body, self._original)).encode()
 
     def accepted(self, bound: Bound) -> None:
         quirks, cap = self._quirks, bound.cap or 0

@@ -56,6 +56,11 @@ class Providers:
         names = sorted(entry_points("providers"), key=lambda name: (name in _GENERAL, name))
         self.all = [_loaded(name) for name in names]
 
+    @property
+    def hosts(self) -> list[str]:
+        """Patterns for all the hosts that they know."""
+        return [host for each in self.all for host in (*each.hosts, *each.other_hosts)]
+
     def named(self, name: str) -> Provider | None:
         return next((each for each in self.all if each.name == name), None)
 
@@ -78,9 +83,9 @@ class Providers:
                     return Route(provider, format, bool(serving))
         # At Mistral, a conversation runs a model. At OpenAI it only stores items.
         is_free = _FREE.search(path) and "mistral.ai/v1/conversations" not in request.url
-        return (
-            Route(serving[0], UnknownEndpoint(request), True) if serving and not is_free else None
-        )
+        if is_free or not serving or any(each.is_free(request) for each in (*by_host, *serving)):
+            return None
+        return Route(serving[0], UnknownEndpoint(request), True)
 
 
 def _loaded(name: str) -> Provider:

@@ -24,10 +24,13 @@ class Account:
         self.spend: dict[str, Usage] = {}
         self.unpriced: set[str] = set()
         self.reused = 0
+        self.on_subscription = Usage()
+        """The part of `spend` that a login paid for, at the prices of the API."""
         self._lock = threading.Lock()
 
-    def count(self, record: CallRecord) -> None:
+    def count(self, record: CallRecord, *, is_subscription: bool) -> None:
         with self._lock:
+            self.on_subscription += record.usage if is_subscription else Usage()
             self.reused += record.outcome == "reused"
             if record.tokens or record.cost is None:
                 before = self.spend.get(record.model, Usage())

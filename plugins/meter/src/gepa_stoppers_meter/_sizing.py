@@ -67,7 +67,8 @@ class Sizing:
     ) -> Bound:
         """Raises `Refusal` if a limit on tokens or cost could not hold."""
         self.can_repeat &= upstream is not None
-        self.can_rewrite = not self._request.is_signed or bool(upstream and upstream.can_sign)
+        can_sign = not self._request.is_signed or bool(upstream and upstream.can_sign)
+        self.can_rewrite = can_sign and self._provider.takes_a_cap
         size = self.input
         window = (self._pricing.context_window or 0) * self._format.prompts(self._body)
         tokens, about = size.tokens + self._quirks.extra_input, self._about_input()

@@ -102,7 +102,10 @@ class _Response:
             # The explanation has amounts, which may be another's business.
             names = [cause.name for cause in result.stopped_by]
             body = json.dumps({"detail": "This request was stopped.", "stopped_by": names}).encode()
-            headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+            headers = [
+                (b"content-type", b"application/json"),
+                (b"content-length", b"%d" % len(body)),
+            ]
             status = 429 if is_a_limit else 503
             await self._send({"type": "http.response.start", "status": status, "headers": headers})
             await self._send({"type": "http.response.body", "body": body})

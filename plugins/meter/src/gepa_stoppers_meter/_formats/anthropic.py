@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from gepa_stoppers import ToolCall, ToolResult, ToolStep
+from gepa_stoppers import ToolStep
 
 from .base import (
     CODE,
@@ -20,13 +20,11 @@ from .base import (
     ServerTool,
     count,
     extracted,
-    paired,
     table,
     tables,
     tier_of,
-    tool_call,
-    tool_result,
 )
+from .steps import Event, paired, speaker, tool_call, tool_result
 
 _CLIENT_TOOLS = re.compile(r"custom|(bash|text_editor|computer|browser|memory|wait)(_toolset)?_\d+")
 _SERVER_TOOLS = {
@@ -41,6 +39,7 @@ _COUNTED = ("model", "messages", "system", "tools", "tool_choice", "thinking", "
 
 class Messages(Format):
     path = r"/messages"
+    session_fields: Collection[str] = ("metadata",)
 
     def is_a_call(self, body: Json) -> bool:
         return "model" in body and "messages" in body
@@ -130,11 +129,12 @@ def _blocks(body: Json) -> Iterator[Json]:
             pending += tables(node.get(name))
 
 
-def _tool_events(body: Json) -> Iterator[ToolCall | ToolResult | None]:
+def _tool_events(body: Json) -> Iterator[Event]:
     for message in tables(body.get("messages")):
-        if message.get("role") == "assistant":
-            yield None
-        for block in tables(message.get("content")):
+        blocks = tables(message.get("content"))
+        if not (blocks and blocks[-1].get("type") == "tool_result"):
+            yield from speaker(message.get("role"))
+        for block in blocks:
             if block.get("type") == "tool_use":
                 yield tool_call(block.get("id"), block.get("name"), block.get("input"))
             elif block.get("type") == "tool_result":

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gepa_stoppers import ToolCall, ToolResult, ToolStep
+from gepa_stoppers import ToolStep
 
 Json = Mapping[str, Any]
 
@@ -27,6 +26,8 @@ class Reading:
     tier: dict[str, str] = field(default_factory=dict)
     reasoning_ids: set[str] = field(default_factory=set)
     """Of the items that a later request may send back by their ids alone."""
+    output: list[Json] = field(default_factory=list)
+    """What it adds to a conversation that the server stores."""
     finished: bool = False
     """Whether the model has ended its answer, well or not."""
     hit_cap: bool = False
@@ -76,10 +77,22 @@ class Format:
     """A regular expression for the end of the URL's path."""
     writes = True
     """Whether the model writes output, which a cap has to bound."""
+    operation = "chat"
+    """As OpenTelemetry names it, for a format that `writes`."""
     cap_field = "max_tokens"
     conversation_field = "messages"
+    session_fields: Collection[str] = ()
+    """Those that name a session or a user, and which no model reads."""
     keep_alive = b": keep-alive\n\n"
     """What a client of its streams passes over."""
+
+    def unwrapped(self, body: Json) -> Json:
+        """The request as all the other methods see it."""
+        return body
+
+    def wrapped(self, body: Json, original: Json) -> Json:
+        """Undoes `unwrapped`, for a request that has been changed."""
+        return body
 
     def is_a_call(self, body: Json) -> bool:
         """For a server that is not known to be a provider, since other APIs have such paths too."""
@@ -93,6 +106,14 @@ class Format:
 
     def steps(self, body: Json) -> Iterable[ToolStep]:
         return ()
+
+    def continues(self, body: Json) -> str | None:
+        """The id of the reply or of the stored conversation that it adds to."""
+        return None
+
+    def without_session(self, body: Json) -> Json:
+        """Less what differs from one run of a program to the next, and cannot change the reply."""
+        return {name: value for name, value in body.items() if name not in self.session_fields}
 
     def tier(self, body: Json) -> dict[str, str]:
         return tier_of(service_tier=body.get("service_tier"))
@@ -193,51 +214,6 @@ def extracted(price_list: str, flavor: str, document: Json) -> dict[str, Any]:
         return dict(vars(provider.extract_usage(document, api_flavor=flavor)[1]))
     except (AttributeError, TypeError) as error:  # genai-prices trusts some fields' types.
         raise ValueError("the usage is malformed") from error
-
-
-def paired(events: Iterable[ToolCall | ToolResult | None]) -> Iterator[ToolStep]:
-    """Steps from a conversation's calls and results. None stands for the start of a reply."""
-    calls: list[ToolCall] = []
-    results: list[ToolResult] = []
-
-    def step() -> ToolStep:
-        ordered = []
-        for call in calls:
-            if result := next((each for each in results if each.tool_call_id == call.id), None):
-                results.remove(result)
-                ordered.append(ToolResult(call.id, call.name, result.result))
-        return ToolStep(tuple(calls), tuple(ordered))
-
-    for event in events:
-        if isinstance(event, ToolResult):
-            results.append(event)
-            continue
-        if calls and (event is None or results):
-            yield step()
-            calls = []
-        results.clear()
-        calls += [event] if event else []
-    if calls:
-        yield step()
-
-
-def tool_call(id: object, name: object, arguments: object) -> ToolCall:
-    if isinstance(arguments, str):
-        with contextlib.suppress(ValueError, RecursionError):
-            arguments = json.loads(arguments or "{}")
-    as_table = arguments if isinstance(arguments, dict) else {"input": arguments}
-    return ToolCall(str(id), str(name), {} if arguments is None else as_table)
-
-
-def tool_result(id: object, content: object, *, failed: object = False) -> ToolResult:
-    parts = content if isinstance(content, list) else [content]
-    texts = (
-        part.get("text", part.get("json", part)) if isinstance(part, dict) else part
-        for part in parts
-    )
-    text = "\n".join(each if isinstance(each, str) else json.dumps(each) for each in texts)
-    is_unmarked = failed and not text.startswith("Error:")
-    return ToolResult(str(id), "", f"Error: {text}" if is_unmarked else text)
 
 
 def tier_of(**named: object) -> dict[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from gepa_stoppers import ToolCall, ToolResult, ToolStep
+from gepa_stoppers import ToolStep
 
 from .. import _event_stream
 from .anthropic import Messages
@@ -20,13 +20,11 @@ from .base import (
     ServerTool,
     count,
     extracted,
-    paired,
     table,
     tables,
     tier_of,
-    tool_call,
-    tool_result,
 )
+from .steps import Event, paired, speaker, tool_call, tool_result
 
 _INVOKE = r"/invoke(-with-response-stream)?"
 _METRICS = "amazon-bedrock-invocationMetrics"
@@ -61,6 +59,7 @@ class _Bedrock(Format):
 
 class Converse(_Bedrock):
     path = r"/model/.+/converse(-stream)?"
+    session_fields = ("requestMetadata",)
     cap_field = "maxTokens"
 
     def steps(self, body: Json) -> Iterable[ToolStep]:
@@ -172,11 +171,12 @@ INVOKE_FORMATS = (
 )
 
 
-def _tool_events(body: Json) -> Iterator[ToolCall | ToolResult | None]:
+def _tool_events(body: Json) -> Iterator[Event]:
     for message in tables(body.get("messages")):
-        if message.get("role") == "assistant":
-            yield None
-        for block in tables(message.get("content")):
+        blocks = tables(message.get("content"))
+        if not (blocks and "toolResult" in blocks[-1]):
+            yield from speaker(message.get("role"))
+        for block in blocks:
             if call := table(block.get("toolUse")):
                 yield tool_call(call.get("toolUseId"), call.get("name"), call.get("input"))
             elif result := table(block.get("toolResult")):

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from gepa_stoppers import ToolCall, ToolResult, ToolStep
+from gepa_stoppers import ToolStep
 
 from .base import (
     CODE,
@@ -22,13 +22,11 @@ from .base import (
     ServerTool,
     count,
     extracted,
-    paired,
     table,
     tables,
     tier_of,
-    tool_call,
-    tool_result,
 )
+from .steps import Event, paired, speaker, tool_call, tool_result
 
 _CLIENT_TOOLS = ("function_declarations", "computer_use")
 _SERVER_TOOLS = {
@@ -57,6 +55,8 @@ class _Google(Format):
 
 class GenerateContent(_Google):
     path = r"/[^/]+:(streamG|g)enerateContent"
+    operation = "generate_content"
+    session_fields = ("labels", "session_id")
     cap_field = "maxOutputTokens"
     conversation_field = "contents"
     keep_alive = b"\n"  # Google's Python SDK takes a comment for the start of an error.
@@ -137,6 +137,27 @@ class GenerateContent(_Google):
         return f"data: {json.dumps(self.error(status, message))}\n\n".encode()
 
 
+class WrappedGenerateContent(GenerateContent):
+    """Code Assist's, in which the request and the reply are each inside another object."""
+
+    path = r"/v1internal:(streamG|g)enerateContent"
+
+    def unwrapped(self, body: Json) -> Json:
+        return {**table(body.get("request")), "model": body.get("model")}
+
+    def wrapped(self, body: Json, original: Json) -> Json:
+        return {**original, "request": {key: it for key, it in body.items() if key != "model"}}
+
+    def model(self, path: str, body: Json) -> str:
+        return str(body.get("model") or "")
+
+    def counting_request(self, path: str, body: Json) -> tuple[str, Json] | None:
+        return None
+
+    def read(self, reading: Reading, document: Json) -> None:
+        super().read(reading, table(document.get("response")) or document)
+
+
 class EmbedContent(_Google):
     path = r"/[^/]+:(embedContent|batchEmbedContents)|/[^/]*embedding[^/]*:predict"
     writes = False
@@ -157,12 +178,13 @@ class EmbedContent(_Google):
         return extracted("google", "default", {"usageMetadata": reading.usage})
 
 
-def _tool_events(body: Json) -> Iterator[ToolCall | ToolResult | None]:
+def _tool_events(body: Json) -> Iterator[Event]:
     """Only some models give a call an id. A result is otherwise matched by its tool's name."""
     for content in tables(body.get("contents")):
-        if content.get("role") == "model":
-            yield None
-        for part in tables(content.get("parts")):
+        parts = tables(content.get("parts"))
+        if not (parts and _get(parts[-1], "functionResponse")):
+            yield from speaker(content.get("role"))
+        for part in parts:
             if call := table(_get(part, "functionCall")):
                 yield tool_call(
                     call.get("id") or call.get("name"), call.get("name"), call.get("args")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 
-from gepa_stoppers import ToolCall, ToolResult, ToolStep
+from gepa_stoppers import ToolStep
 
-from .base import Format, Json, Reading, count, paired, table, tables, tool_call, tool_result
+from .base import Format, Json, Reading, count, table, tables
+from .steps import Event, paired, speaker, tool_call, tool_result
 
 
 class Generate(Format):
@@ -52,12 +53,11 @@ class Embed(Generate):
         return "model" in body and "input" in body
 
 
-def _tool_events(body: Json) -> Iterator[ToolCall | ToolResult | None]:
+def _tool_events(body: Json) -> Iterator[Event]:
     """A result is matched by its tool's name."""
     for message in tables(body.get("messages")):
         if message.get("role") == "tool":
             yield tool_result(message.get("tool_name"), message.get("content"))
-        elif message.get("role") == "assistant":
-            yield None
+        yield from speaker(message.get("role"))
         for tool in (table(each.get("function")) for each in tables(message.get("tool_calls"))):
             yield tool_call(tool.get("name"), tool.get("name"), tool.get("arguments"))

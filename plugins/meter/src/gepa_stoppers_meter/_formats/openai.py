@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gepa_stoppers import ToolCall, ToolResult, ToolStep
+from gepa_stoppers import ToolStep
 
 from .base import (
     CODE,
@@ -22,12 +22,10 @@ from .base import (
     ServerTool,
     count,
     extracted,
-    paired,
     table,
     tables,
-    tool_call,
-    tool_result,
 )
+from .steps import Event, paired, speaker, tool_call, tool_result
 
 _CLIENT_TOOLS = re.compile(r"function|custom|namespace|local_shell|apply_patch|computer\w*")
 _SERVER_TOOLS = {
@@ -46,12 +44,19 @@ _SEARCH_FIELDS = ("web_search_options", "search_parameters", "enable_search")
 """Of OpenAI, xAI and Alibaba."""
 _SEARCH_MODEL = re.compile(r"-search-(preview|api)|:online$|(^|/)(sonar(?!-deep)|compound)")
 _CAP_FIELDS = ("max_completion_tokens", "max_tokens")
-_CLIENT_CALLS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call")
+_CLIENT_CALLS = (
+    *("function_call", "custom_tool_call", "local_shell_call", "shell_call"),
+    *("apply_patch_call", "computer_call"),
+)
 _TICKS_IN_A_DOLLAR = 10**10
 
 
 class _OpenAI(Format):
     flavor: str
+    session_fields = (
+        *("metadata", "client_metadata", "prompt_cache_key"),
+        *("session_id", "user", "safety_identifier"),
+    )
 
     def cache_writes(self, body: Json) -> tuple[str, ...]:
         is_long = table(body.get("prompt_cache_options")).get("ttl") == "12h"
@@ -156,6 +161,7 @@ class Chat(_OpenAI):
 
 class Completions(Chat):
     path = r"(?<!/chat)/completions"
+    operation = "text_completion"
     conversation_field = "prompt"
 
     def is_a_call(self, body: Json) -> bool:
@@ -184,6 +190,22 @@ class Responses(_OpenAI):
 
     def steps(self, body: Json) -> Iterable[ToolStep]:
         return paired(_response_events(body))
+
+    def continues(self, body: Json) -> str | None:
+        stored = table(body.get("conversation")).get("id") or body.get("conversation")
+        return str(stored or body.get("previous_response_id") or "") or None
+
+    def without_session(self, body: Json) -> Json:
+        """Some clients make up an id for each item. An id by itself refers to a stored item."""
+        plain = dict(super().without_session(body))
+        if items := tables(body.get("input")):
+            plain["input"] = [
+                {key: it for key, it in item.items() if key != "id"}
+                if item.keys() - {"id", "type"}
+                else item
+                for item in items
+            ]
+        return plain
 
     def server_tools(self, body: Json) -> Iterator[ServerTool | str]:
         tools, items = tables(body.get("tools")), tables(body.get("input"))
@@ -223,6 +245,7 @@ class Responses(_OpenAI):
         reading.hit_cap |= reason == "max_output_tokens"
         reading.failed |= document.get("type") in ("error", "response.failed")
         items = tables(response.get("output"))
+        reading.output = items or reading.output
         reading.reasoning_ids |= {
             str(it.get("id")) for it in items if it.get("type") == "reasoning"
         }
@@ -269,12 +292,11 @@ def _server_tools(tools: list[Json]) -> Iterator[ServerTool | str]:
             yield next(known, f"the server-side tool {kind!r}")
 
 
-def _chat_events(body: Json) -> Iterator[ToolCall | ToolResult | None]:
+def _chat_events(body: Json) -> Iterator[Event]:
     for message in tables(body.get("messages")):
         if message.get("role") == "tool":
             yield tool_result(message.get("tool_call_id"), message.get("content"))
-        elif message.get("role") == "assistant":
-            yield None
+        yield from speaker(message.get("role"))
         for call in tables(message.get("tool_calls")):
             tool = table(call.get("function") or call.get("custom"))
             yield tool_call(
@@ -282,11 +304,14 @@ def _chat_events(body: Json) -> Iterator[ToolCall | ToolResult | None]:
             )
 
 
-def _response_events(body: Json) -> Iterator[ToolCall | ToolResult | None]:
+def _response_events(body: Json) -> Iterator[Event]:
     for item in tables(body.get("input")):
         if (kind := str(item.get("type"))) in _CLIENT_CALLS:
-            arguments = item.get("arguments", item.get("input", item.get("action")))
+            arguments = item.get(
+                "arguments", item.get("input", item.get("action") or item.get("operation"))
+            )
             name = item.get("name") or kind.removesuffix("_call")
             yield tool_call(item.get("call_id"), name, arguments)
         elif kind.removesuffix("_output") in _CLIENT_CALLS:
             yield tool_result(item.get("call_id"), item.get("output"))
+        yield from speaker(item.get("role"))

@@ -10,6 +10,7 @@ _LARGEST_IMAGE = 4_800
 
 class Anthropic(Provider):
     hosts = ("api.anthropic.com",)
+    other_hosts = ("claude.googleapis.com",)
     formats = (Messages(),)
     url_variables = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -23,6 +24,13 @@ class Anthropic(Provider):
 
     def serves(self, request: Request) -> bool:
         return "anthropic-version" in request.headers or super().serves(request)
+
+    def is_free(self, request: Request) -> bool:
+        """Claude Code's account, settings and telemetry are there."""
+        return self.is_own_host(request.host) and request.path.startswith("/api/")
+
+    def is_subscription(self, request: Request) -> bool:
+        return "oauth-" in request.headers.get("anthropic-beta", "")
 
     def image_tokens(self, model: str, image: Image) -> int:
         if image.size is None or "claude" not in model:

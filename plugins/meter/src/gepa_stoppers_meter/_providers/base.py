@@ -29,6 +29,8 @@ class Provider:
     """That of its entry point."""
     hosts: Sequence[str] = ()
     """Patterns, such as `"*.example.com"`."""
+    other_hosts: Sequence[str] = ()
+    """Those of other companies that serve its formats."""
     formats: Sequence[Format] = ()
     url_variables: Sequence[str] = ()
     """The environment variables in which its clients look for a base URL."""
@@ -42,6 +44,8 @@ class Provider:
     """Its models' maximum output tokens, by a regular expression for the start of their names."""
     names_deployments = False
     """Whether a request names a deployment, so that only a reply shows the model."""
+    takes_a_cap = True
+    """False if it rejects a request that has an output cap."""
 
     def serves(self, request: Request) -> bool:
         """Whether a request is surely for this provider, whatever its path."""
@@ -52,6 +56,14 @@ class Provider:
 
     def is_own_host(self, host: str) -> bool:
         return any(fnmatch(host, pattern) for pattern in self.hosts)
+
+    def is_free(self, request: Request) -> bool:
+        """For a request in none of the formats, which is otherwise taken to have no bound."""
+        return False
+
+    def is_subscription(self, request: Request) -> bool:
+        """Whether it is made on a login, which is not billed by the call."""
+        return False
 
     def name_at(self, request: Request) -> str:
         """As plugins and records see it."""

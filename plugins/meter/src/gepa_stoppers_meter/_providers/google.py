@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from .._formats.anthropic import Messages
 from .._formats.base import Json
-from .._formats.gemini import EmbedContent, GenerateContent
+from .._formats.gemini import EmbedContent, GenerateContent, WrappedGenerateContent
 from .._http import Request
 from .base import Provider
 
@@ -36,6 +36,24 @@ class Gemini(Provider):
 
     def context_window(self, model: str) -> int | None:
         return 1_048_576 if re.match(r"gemini-([23]|flash|pro)", model) else None
+
+
+class CodeAssist(Gemini):
+    """Where Gemini CLI sends its calls on a Google login."""
+
+    hosts = ("cloudcode-pa.googleapis.com",)
+    formats = (WrappedGenerateContent(),)  # type: ignore[assignment]
+    url_variables = key_variables = ()
+    default_url = version = ""
+
+    def serves(self, request: Request) -> bool:
+        return self.is_own_host(request.host)
+
+    def is_free(self, request: Request) -> bool:
+        return True
+
+    def is_subscription(self, request: Request) -> bool:
+        return True
 
 
 class _RawPredict(Messages):

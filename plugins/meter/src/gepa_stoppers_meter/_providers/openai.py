@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import math
 import re
+from collections.abc import Sequence
 
 from .._formats.base import Json
 from .._formats.openai import Chat, Completions, Embeddings, Responses
@@ -15,12 +17,26 @@ _SDK = re.compile(r"(Async)?OpenAI/|Agents/")
 _WITH_PLUGINS = ("anthropic", "aws", "azure", "google")
 _SERVES_ANYTHING = "modal"
 _UNCAPPED_REASONING = 32_000
+_COMPATIBLE_HOSTS = (
+    *("api.arcee.ai", "api.avian.io", "inference.baseten.co", "api.cerebras.ai", "api.cohere.ai"),
+    *("api.cohere.com", "api.deepinfra.com", "api.deepseek.com", "api.doubleword.ai"),
+    *("api.fireworks.ai", "api.githubcopilot.com", "api.groq.com", "router.huggingface.co"),
+    *("api.meta.ai", "api.minimax.io", "api.minimaxi.com", "api.mistral.ai", "api.moonshot.ai"),
+    *("api.moonshot.cn", "api.novita.ai", "openrouter.ai", "api.openrouter.ai", "api.x.ai"),
+    *("oai.endpoints.kepler.ai.cloud.ovh.net", "api.perplexity.ai", "api.quicksilverpro.io"),
+    *("api.sambanova.ai", "api.together.xyz", "api.together.ai", "api.voyageai.com", "api.z.ai"),
+    *("open.bigmodel.cn", "dashscope*.aliyuncs.com", "ai-gateway.vercel.sh"),
+    *("integrate.api.nvidia.com", "models.github.ai", "gateway.ai.cloudflare.com"),
+)
+"""Only those that serve nothing but models, since a proxy opens all the traffic to them."""
+_COMPATIBLE = re.compile("|".join(map(fnmatch.translate, _COMPATIBLE_HOSTS)))
 
 
 class OpenAI(Provider):
-    hosts = ("api.openai.com", "*.api.openai.com")
+    hosts: Sequence[str] = ("api.openai.com", "*.api.openai.com")
+    other_hosts: Sequence[str] = _COMPATIBLE_HOSTS
     formats = (Chat(), Responses(), Embeddings(), Completions())
-    url_variables = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+    url_variables: Sequence[str] = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
     key_variables: tuple[str, ...] = ("OPENAI_API_KEY",)
     default_url = "https://api.openai.com/v1"
     price_list = "openai"
@@ -37,7 +53,8 @@ class OpenAI(Provider):
 
     def serves(self, request: Request) -> bool:
         is_from_its_sdk = _SDK.match(request.headers.get("user-agent", ""))
-        return bool(is_from_its_sdk or super().serves(request) or _compatible(request))
+        is_compatible = _compatible(request) or _COMPATIBLE.match(request.host)
+        return bool(is_from_its_sdk or super().serves(request) or is_compatible)
 
     def name_at(self, request: Request) -> str:
         return _compatible(request) or self.name
@@ -68,7 +85,8 @@ class OpenAI(Provider):
 
 
 class Azure(OpenAI):
-    hosts = ("*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com")  # type: ignore[assignment]
+    hosts = ("*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com")
+    other_hosts = ("*.models.ai.azure.com", "*.api.cognitive.microsoft.com")
     url_variables = ("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE")
     key_variables = ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY", "AZURE_OPENAI_AD_TOKEN")
     default_url = ""
@@ -89,6 +107,24 @@ class Azure(OpenAI):
     def bills_error(self, status: int, body: bytes) -> bool:
         """The content filter runs beside the model, which has by then read the prompt."""
         return status == 400 and b"content_filter" in body
+
+
+class ChatGPT(OpenAI):
+    """Where Codex sends its calls on a ChatGPT login."""
+
+    hosts = ("chatgpt.com",)
+    other_hosts = url_variables = key_variables = ()
+    default_url = ""
+    takes_a_cap = False
+
+    def serves(self, request: Request) -> bool:
+        return self.is_own_host(request.host)
+
+    def is_free(self, request: Request) -> bool:
+        return "/codex/responses" not in request.path
+
+    def is_subscription(self, request: Request) -> bool:
+        return True
 
 
 def _compatible(request: Request) -> str | None:

@@ -3,15 +3,30 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import Field
 
-from gepa_stoppers import Count, Stopper, StopperState, ToolCall, ToolResult, validated
+from gepa_stoppers import Count, StepResult, Stopper, StopperState, ToolCall, ToolResult, validated
 
-from ._steps import SKIPPED, StepResult
+SKIPPED = "Error: the run stopped, so this tool was not called."
+
+_NOISE = re.compile(
+    r"""
+    \b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b
+    | \b(call|req|toolu|msg|resp|run|chatcmpl)[_-](?=[a-z]{0,40}\d)\w+
+    | \b((chunk|request|call|trace|span|session|correlation)[ _-]?id|pg?id)\W{1,4}[\w-]+
+    | \b0x[0-9a-f]{8,}\b
+    | \b(\d{4}-\d\d-\d\d[T ])?\d{1,2}:\d\d:\d\d([.,]\d+)?
+    | (?<![\w.])(\d+m\ ?)?(\d+(\.\d+)?\ ?[nuµm]s|(\d+\.|(?<=\bin\ ))\d+\ ?(s|secs?|seconds))\b
+    | \b(wall[ _]?time|duration|elapsed|latency|took|timestamp)\w{0,16}\W{1,4}\d[\d.]*
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+"""What differs each time that a tool is run: made-up ids, times of day and how long it took."""
 
 
 class step_count_is(Stopper):
@@ -72,7 +87,7 @@ class repeated_tool_call(Stopper):
         self.setup()
 
     def setup(self) -> None:
-        self._last_results: dict[tuple[str, str], str] = {}
+        self._last_results: dict[tuple[str, str], int] = {}
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._most_repeats = 0
         self._most_repeated = "a tool"
@@ -80,8 +95,8 @@ class repeated_tool_call(Stopper):
     def __call__(self, state: StopperState) -> bool:
         for call, result in _calls_made(state):
             question = _question(call)
-            if self._last_results.get(question) != result.result:
-                self._last_results[question] = result.result
+            if self._last_results.get(question) != (answer := _gist(result)):
+                self._last_results[question] = answer
                 self._repeats[question] = 0
             self._repeats[question] += 1
             if self._repeats[question] > self._most_repeats:
@@ -108,19 +123,19 @@ class stuck(Stopper):
         self.setup()
 
     def setup(self) -> None:
-        self._seen: set[tuple[str, str, str]] = set()
-        self._repeats: Counter[tuple[str, str, str]] = Counter()
+        self._seen: set[tuple[str, str, int]] = set()
+        self._repeats: Counter[tuple[str, str, int]] = Counter()
 
     def __call__(self, state: StopperState) -> bool:
         for call, result in _calls_made(state):
-            if (exchange := (*_question(call), result.result)) not in self._seen:
+            if (exchange := (*_question(call), _gist(result))) not in self._seen:
                 self._seen.add(exchange)
                 self._repeats.clear()
             self._repeats[exchange] += 1
         return max(self._repeats.values(), default=0) >= self.n
 
     def explain(self, state: StopperState) -> str:
-        [((name, *_), count)] = self._repeats.most_common(1) or [(("a tool", "", ""), 0)]
+        [((name, *_), count)] = self._repeats.most_common(1) or [(("a tool", "", 0), 0)]
         return (
             f"{name} had the same arguments and result {count} of {self.n} times, "
             "with nothing new in between"
@@ -153,6 +168,10 @@ class tool_errors(Stopper):
 
 def _question(call: ToolCall) -> tuple[str, str]:
     return call.name, json.dumps(call.arguments, sort_keys=True, default=repr)
+
+
+def _gist(result: ToolResult) -> int:
+    return hash(_NOISE.sub("", result.result))
 
 
 def _calls_made(state: StopperState) -> Iterator[tuple[ToolCall, ToolResult]]:
