@@ -20,7 +20,7 @@ def spend(most, before=lambda turn: None):
 
 def output_of(program, file):
     command = [sys.executable, "-c", SPEND + program, file.url]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def test_a_disk_that_takes_no_more_interrupts_the_run_and_loses_nothing(file):

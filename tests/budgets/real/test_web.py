@@ -60,7 +60,11 @@ async def traffic(url, rounds):
                 "/outside" if sender == "nobody" else ("/whole", "/streamed")[(number + turn) % 2]
             )
             headers = {"x-tenant": "a" if sender == "nobody" else sender}
-            response = await client.get(url + path, params={"sender": sender}, headers=headers)
+            try:
+                response = await client.get(url + path, params={"sender": sender}, headers=headers)
+            except httpx2.RemoteProtocolError:  # Refused after its response had begun.
+                statuses[sender]["unfinished"] += 1
+                continue
             assert response.status_code != 200 or response.text.count("word") == WORDS[sender]
             statuses[sender][response.status_code] += 1
 
@@ -77,7 +81,7 @@ def test_each_tenant_is_charged_its_own_bill(store, budget_command):
             statuses = asyncio.run(traffic(url, rounds=3))
             assert process.num_threads() < 20
 
-    assert set(statuses.pop("small")) == {200, 429}
+    assert set(statuses.pop("small")) - {"unfinished"} == {200, 429}
     assert statuses == {each: {200: 30} for each in "abcd"} | {"nobody": {200: 15}}
     billed = bills()
     assert billed.pop("nobody") > 0

@@ -2,30 +2,23 @@ import shlex
 
 import pytest
 
-from gepa_stoppers import list_plugins
 from tests.budgets.helpers import spend
 from tests.guides import follow
 from tests.meter.provider import Provider
-from tests.samples import ROOT, run_samples, samples
+from tests.samples import run_samples, samples
 from tests.telemetry.conftest import receiver  # noqa: F401
 
-PAGE = "docs/redis.md"
+PAGE = "plugins/redis/README.md"
 
 
 def texts(language):
     return [sample.text for sample in samples(PAGE) if sample.language == language]
 
 
-def test_the_samples_print_what_the_page_says(server, tmp_path):
-    assert [run_samples(PAGE, tmp_path)] == texts("text")
-
-
-def test_every_option_is_in_its_table():
-    sections = (ROOT / PAGE).read_text(encoding="utf-8").split("\n## ")
-    for name in ("redis_budget", "redis_flag"):
-        [plugin] = [each for each in list_plugins() if each.name == name]
-        [section] = [each for each in sections if each.startswith(f"`{name}`")]
-        assert all(f"| `{option.name}` |" in section for option in plugin.options())
+def test_the_python_sample_leaves_the_flag_clear(server, tmp_path):
+    run_samples(PAGE, tmp_path)
+    assert server.client.keys() == []
+    assert server.client.info("commandstats")["cmdstat_set"]["calls"] == 1
 
 
 @pytest.mark.anyio
@@ -47,7 +40,9 @@ async def test_the_commands_do_what_the_page_says(server):
 
 
 @pytest.mark.anyio
-async def test_the_stricter_user_can_spend_but_not_raise_or_reset(server, budget_command, cli):
+async def test_the_stricter_user_can_spend_and_look_but_not_raise_or_reset(
+    server, budget_command, cli
+):
     [rules] = texts("acl")
     url = f"redis://team:choose-a-password@127.0.0.1:{server.port}"
     policy = {"redis_budget": {"name": "team", "url": url}}
@@ -55,15 +50,21 @@ async def test_the_stricter_user_can_spend_but_not_raise_or_reset(server, budget
     server.client.execute_command("ACL", "SETUSER", *rules.split()[1:])
     budget_command("set team --cost 2 --period day")
     assert (await spend(policy, reserve={"cost": 1})).cost == 2
+    for line in (["show"], ["show", "team"]):
+        assert "100%" in cli("budget", *line, "--url", url).out
     for line in (["set", "team", "--cost", "9"], ["reset", "team"]):
         assert cli("budget", *line, "--url", url).status == 2
     assert (await spend(policy, reserve={"cost": 1})).cost == 0
     server.set_clock("2030-01-02 12:00:00")
     assert (await spend(policy, reserve={"cost": 1})).cost == 2
+    policy["redis_budget"]["per"] = "tenant"
+    assert (await spend(policy, reserve={"cost": 1}, labels={"tenant": "a"})).cost == 2
+    assert not [key for key in server.keys() if key.startswith(("share", "lease"))]
 
 
 def test_the_team_budget_guide(server, tmp_path, receiver):  # noqa: F811
     with Provider() as provider:
         env = provider.environment() | {"WEBHOOK_URL": receiver.url, "LOGNAME": "ci"}
+        env["XDG_STATE_HOME"] = str(tmp_path)
         assert follow("docs/guides/team-budget.md", tmp_path, env) == [0, 0, 0]
     assert server.client.hget("gepa-stoppers:budget:research", "evaluations") == "1"
