@@ -100,8 +100,8 @@ def kills(session: nox.Session) -> None:
 def proxy(session: nox.Session) -> None:
     """`exec` around real processes, and under a terminal."""
     _install(session, *STANDARD)
-    session.install("google-genai", "openai")
-    _pytest(session, "--numprocesses=auto", "tests/exec/real")
+    session.install("google-genai", "openai", "pip", "requests", "trustme")
+    _pytest_offline(session, "--numprocesses=auto", "tests/exec/real")
 
 
 @nox.session(tags=WAITING)
@@ -154,7 +154,7 @@ def redis(session: nox.Session) -> None:
 def frameworks(session: nox.Session) -> None:
     """Each bridge inside its framework."""
     _install(session, *STANDARD, "llm", _with_extras("bridges"), group="hosts")
-    _pytest(session, "tests/bridges/real")
+    _pytest_offline(session, "tests/bridges/real")
 
 
 @nox.session(python=FRAMEWORKS_PYTHON)
@@ -164,9 +164,10 @@ def clients(session: nox.Session) -> None:
     _install_programs(session, "nodejs=24")
     prefix = session.cache_dir.resolve() / "clients-npm"
     quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
-    session.run("npm", "install", *quietly, "--prefix", prefix, "openai@6", external=True)
+    sdks = ["openai@6", "@anthropic-ai/sdk", "@google/genai"]
+    session.run("npm", "install", *quietly, "--prefix", prefix, *sdks, external=True)
     session.env["NODE_PATH"] = str(prefix / "node_modules")
-    _pytest(session, "--numprocesses=auto", "--dist=worksteal", "tests/meter/real")
+    _pytest_offline(session, "--numprocesses=auto", "--dist=worksteal", "tests/meter/real")
 
 
 @nox.session(python=FRAMEWORKS_PYTHON)
@@ -210,3 +211,10 @@ def _install_programs(session: nox.Session, *packages: str) -> None:
 
 def _pytest(session: nox.Session, *arguments: str) -> None:
     session.run("pytest", *arguments, *session.posargs)
+
+
+def _pytest_offline(session: nox.Session, *arguments: str) -> None:
+    """In a network namespace that has only loopback, for tests that name real hosts."""
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"']
+    pytest = Path(session.bin, "pytest")
+    session.run(*isolated, "sh", pytest, *arguments, *session.posargs, external=True)

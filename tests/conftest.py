@@ -18,6 +18,12 @@ def anyio_backend(request):
     return request.param
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _state_folder(tmp_path_factory):
+    """Not the developer's own, where `exec` keeps its secret and budgets keep their file."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(autouse=True)
 def _ctrl_c_is_heard():
     """A shell starts a background job with SIGINT ignored, and its children inherit that."""

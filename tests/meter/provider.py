@@ -107,7 +107,7 @@ class Request:
 class Provider:
     """Serves from a thread of its own while it is entered. A call is billed as it arrives."""
 
-    def __init__(self, port=0):
+    def __init__(self, port=0, tls=None):
         self.respond = lambda request: Reply()
         """Decides each paid call that is valid. It runs on the server's loop: never block."""
         self.max_cap = None
@@ -117,7 +117,7 @@ class Provider:
         """Azure's, with the model that each serves."""
         self.requests = []
         self.tokens = self.cost = self.billed_calls = self.in_flight = self.most_at_once = 0
-        self._port, self._server = port, None
+        self._port, self._tls, self._server = port, tls, None
         self._delivery = Delivery()
         self._failures = []
 
@@ -125,7 +125,7 @@ class Provider:
         # It listens at once, so early callers queue until the thread is ready.
         listener = socket.create_server(("127.0.0.1", self._port), backlog=2048)
         self._address = listener.getsockname()
-        self.url = f"http://127.0.0.1:{self._address[1]}"
+        self.url = f"http{'s' if self._tls else ''}://127.0.0.1:{self._address[1]}"
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._run, args=[listener], daemon=True)
@@ -171,7 +171,7 @@ class Provider:
         self._server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         runner = web.ServerRunner(self._server, shutdown_timeout=0.01)
         await runner.setup()
-        await web.SockSite(runner, listener, backlog=2048).start()
+        await web.SockSite(runner, listener, backlog=2048, ssl_context=self._tls).start()
         await self._closing.wait()
         await runner.cleanup()
 
@@ -268,8 +268,8 @@ class Provider:
         return None
 
     def _bill(self, turn, reply):
-        # A dated snapshot costs what its alias does.
-        alias = re.sub(r"-\d{4}-?\d\d-?\d\d$", "", turn.model)
+        # A dated snapshot, or OpenRouter's name, costs what its alias does.
+        alias = re.sub(r"^openai/|-\d{4}-?\d\d-?\d\d$", "", turn.model)
         rates = PRICES.get(alias) or _BEDROCK_PRICES.get(alias, (0, 0))
         read = turn.read + turn.stored * _CACHE_WRITE_SURCHARGE
         listed = (read * rates[0] + turn.written * rates[1]) / 1e6

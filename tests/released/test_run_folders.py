@@ -42,7 +42,8 @@ def assert_as_released(run_dir, kind, name):
 
 
 def resume(provider, *command):
-    environment = {"PATH": os.environ["PATH"], "http_proxy": provider.url}
+    environment = {name: os.environ[name] for name in ("PATH", "XDG_STATE_HOME")}
+    environment |= {"http_proxy": provider.url}
     environment |= {"OPENAI_BASE_URL": programs.SERVER, "OPENAI_API_KEY": KEY}
     return subprocess.check_output([sys.executable, *command], env=environment, text=True)
 

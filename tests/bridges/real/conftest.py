@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.meter.provider import Provider
+from tests.offline import only_loopback  # noqa: F401
 
 # Otherwise litellm fetches these tables as it is imported.
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"

@@ -8,7 +8,9 @@ import time
 import psutil
 import pytest
 
+from tests.exec.real.internet import Internet
 from tests.meter.asking import asking
+from tests.offline import only_loopback  # noqa: F401
 
 EXEC = [sys.executable, "-m", "gepa_stoppers_cli", "exec"]
 _WAITING = """
@@ -58,6 +60,12 @@ def environment(provider, tmp_path_factory):
     plain = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
     plain["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     return plain | provider.environment()
+
+
+@pytest.fixture
+def internet(tmp_path_factory):
+    with Internet(tmp_path_factory.mktemp("internet")) as internet:
+        yield internet
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ _PREDICT = r"models/(?P<model>[^/:]+):(rawPredict|streamRawPredict)"
 _INVOKE = r"invoke(?P<stream>-with-response-stream)?"
 _DEPLOYMENT = r"/openai/(v1|deployments/(?P<model>[^/]+))"
 _POSTS = {
-    "/v1/chat/completions": (chat, None),
+    "(/api)?/v1/chat/completions": (chat, None),
     "/v1/responses": (responses, None),
     "/v1/embeddings": (embeddings, None),
     f"/v1/messages|{COUNT_TOKENS}": (messages, None),

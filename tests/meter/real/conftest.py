@@ -1,0 +1,1 @@
+from tests.offline import only_loopback  # noqa: F401
