@@ -174,6 +174,10 @@ def clients(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure beside the peers. `nox -s bench -- --help` lists the rows."""
     _install(session, *STANDARD, "llm", group="bench")
+    # LiteLLM's proxy pins many libraries, so it gets an environment of its own.
+    tools = {"UV_TOOL_DIR": str(session.cache_dir / "tools"), "UV_TOOL_BIN_DIR": session.bin}
+    litellm = ["--force", f"--python={FRAMEWORKS_PYTHON}", "litellm[proxy]"]
+    session.run_install("uv", "tool", "install", *litellm, env=tools, external=True)
     session.run("python", "-m", "benchmarks", *session.posargs)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from .._errors import ConfigurationError
@@ -40,7 +40,7 @@ class Trial:
     output: Any = None
     feedback: str | None = None
     trace: Any = None
-    failed: bool = False
+    failed: bool = field(default=False, repr=False)
     """Whether the evaluation raised, so that `score` is the `failure_score`."""
 
 

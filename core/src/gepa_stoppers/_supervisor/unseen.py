@@ -49,6 +49,8 @@ def warn_if_nothing_was_seen(admission: Admission) -> None:
     run, counters = admission.run, admission.run.ledger.counters
     if admission.saw_usage or counters.priced is not None or counters.settled.tokens:
         return
+    if run.counts_calls_as == "iteration" and not run.is_main_flow:
+        return  # It is one of a server's many, and most of those have no call to make.
     if counters.reserved == NOTHING and not (run.error or (run.stop and _is_about_spend(run.stop))):
         for leaf in run.policy.leaves:
             if leaf.needs & SPEND:

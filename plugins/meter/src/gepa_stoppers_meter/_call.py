@@ -11,7 +11,6 @@ The client never gets the end of a reply before that record, nor a reply that ou
 from __future__ import annotations
 
 import hashlib
-import json
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -24,6 +23,7 @@ from gepa_stoppers import CallRecord, CallRefused, CallRequest, ModelCall, Stopp
 from ._bound import Bound
 from ._formats.base import Json, Reading
 from ._http import MAX_BODY_BYTES, Answer, Head, Part, Refusal, Request, Upstream, too_large
+from ._json import canonical, parsed
 from ._pricing import Bill, Pricing
 from ._replies import Reply, Stream, error_reply, is_stream
 from ._rewrite import RequestRewriter
@@ -390,7 +390,7 @@ def parse(content: bytes, route: Route) -> Json:
     if len(content) > MAX_BODY_BYTES:
         raise too_large()
     try:
-        body = json.loads(content)
+        body = parsed(content)
         if not isinstance(body, dict):
             raise ValueError("it is not an object")
     except (ValueError, RecursionError) as error:
@@ -401,8 +401,7 @@ def parse(content: bytes, route: Route) -> Json:
 
 
 def _digest(request: Request, body: Json) -> str:
-    text = json.dumps([request.url_without_key, body], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(canonical([request.url_without_key, body])).hexdigest()[:32]
 
 
 def _in_words(tokens: int, cost: float | None) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._formats.base import Format, Json, table, tables
+from ._json import canonical
 from ._media import media_in, tokens_of
 from ._memory import Memory
 from ._providers.base import Image
@@ -28,8 +29,6 @@ _NOT_READ = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "inferenceConfig"),
 )
 """By the model, so that a change to them does not make another conversation."""
-
-_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class InputSize:
@@ -54,7 +53,7 @@ class InputSize:
         rest = {key: value for key, value in body.items() if key not in (name, *_NOT_READ)}
         texts = [_without_cache_markers(each) for each in (rest, *messages)]
         settled, choice = _apart_from_tool_choice(rest)
-        self._has_tools_off = "none" in _compact(choice).lower()
+        self._has_tools_off = b"none" in canonical(choice).lower()
         same = [_without_cache_markers(settled) if choice else texts[0], *texts[1:]]
         self._digest, known, counted = self._longest_known(place, same)
 
@@ -77,11 +76,7 @@ class InputSize:
 
     def _longest_known(self, place: str, texts: list[bytes]) -> tuple[bytes, int, int | None]:
         """The request's hash, how many of its messages an earlier one had, and their tokens."""
-        digest, known, counted = (
-            hashlib.blake2b(place.encode(errors="replace"), digest_size=16),
-            0,
-            None,
-        )
+        digest, known, counted = hashlib.sha256(place.encode(errors="replace")), 0, None
         for messages, text in enumerate(texts):
             digest.update(text)
             if earlier := self._memory.conversations.get(digest.digest()):
@@ -139,16 +134,15 @@ def _tools(body: Json) -> int:
     if not tools:
         return schemas
     built_in = sum(tool.get("type", "function") not in ("function", "custom") for tool in tools)
-    indentation = len(json.dumps(tools, indent=4)) - len(_compact(tools).encode(errors="replace"))
+    indentation = len(json.dumps(tools, indent=4)) - len(canonical(tools))
     return schemas + _AROUND_TOOLS * (1 + built_in) + indentation
 
 
 def _without_cache_markers(value: Any) -> bytes:
     """As JSON. A client moves its marker with each turn, which leaves the conversation the same."""
-    text = _compact(value)
-    if '"cache_control"' in text or '"cachePoint"' in text or '"type":"text"' in text:
-        text = _compact(_unmarked(value))
-    return text.encode(errors="replace")
+    is_plain = isinstance(value, dict) and "role" in value and "cache_control" not in value
+    has_blocks = not is_plain or isinstance(value.get("content"), list)
+    return canonical(_unmarked(value) if has_blocks else value)
 
 
 def _unmarked(value: Any) -> Any:

@@ -19,7 +19,8 @@ _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 _FILES = ("file", "input_file", "document", "document_url")
 _RECORDINGS = ("input_audio", "audio_url", "audio", "video_url", "video")
 _GEMINI = ("inlineData", "inline_data", "fileData", "file_data")
-_NESTED = ("content", "output", "parts", "functionResponse", "function_response", "toolResult")
+_NAMED_BY_KEY = {*_GEMINI, "image", "document", "video", "audio"}
+_NESTED = {"content", "output", "parts", "functionResponse", "function_response", "toolResult"}
 _HOLDERS = ("source", "file", "image_url", "input_audio", "audio_url", "video_url")
 _DATA = ("data", "bytes", "file_data", "url", "image_url", "document_url", "file_url")
 _IMAGE_HEADER_CHARACTERS = 400_000
@@ -43,8 +44,9 @@ def media_in(message: object) -> Iterator[Medium]:
             if medium := _medium(node):
                 yield medium
             else:  # Not into a tool call's arguments, which may be any JSON.
-                pending += (node.get(name) for name in _NESTED)
-                pending += ({"image": {"bytes": each}} for each in _ollamas_images(node))
+                pending += [node[name] for name in node.keys() & _NESTED]
+                if isinstance(images := node.get("images"), list):  # As Ollama has them.
+                    pending += ({"image": {"bytes": each}} for each in images)
 
 
 def tokens_of(medium: Medium, image_tokens: Callable[[Image], int], memory: Memory) -> int | None:
@@ -65,14 +67,12 @@ def tokens_of(medium: Medium, image_tokens: Callable[[Image], int], memory: Memo
 def _medium(part: Json) -> Medium | None:
     kind = part.get("type")
     if kind is None:  # Bedrock and Gemini name a part by its key.
-        for name in (*_GEMINI, "image", "document", "video", "audio"):
-            if inner := table(part.get(name)):
-                mime = str(inner.get("mimeType") or inner.get("mime_type") or name).partition("/")[
-                    0
-                ]
+        for name in part.keys() & _NAMED_BY_KEY:
+            if inner := table(part[name]):
+                mime = str(inner.get("mimeType") or inner.get("mime_type") or name)
                 if "text" in table(inner.get("source")):
                     return None
-                return Medium(_kind(mime), inner, _data(inner))
+                return Medium(_kind(mime.partition("/")[0]), inner, _data(inner))
         return Medium("item", part) if part.keys() == {"id"} else None
     is_stored_reasoning = (
         kind == "reasoning" and part.get("id") and not part.get("encrypted_content")
@@ -98,10 +98,6 @@ def _data(part: Json) -> str | None:
                 if not name.endswith("url"):
                     return text
     return None
-
-
-def _ollamas_images(message: Json) -> list[object]:
-    return images if isinstance(images := message.get("images"), list) else []
 
 
 def _decoded(data: str) -> io.BytesIO:

@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from gepa_stoppers import Result, StopReason, Supervisor, build_observers, build_policy
+from gepa_stoppers import Result, Run, StopReason, Supervisor, build_observers, build_policy
 
 from ._meter import meter
 
@@ -64,7 +64,7 @@ class MeterMiddleware:
         )
         response = _Response(send)
         async with self._meter, supervisor as run:
-            await response.of(partial(self._app, scope, receive))
+            await response.of(partial(self._app, scope, receive), run)
             return
         assert run.result is not None
         await response.refuse(scope, run.result)
@@ -80,10 +80,10 @@ class _Response:
         self._in_order = anyio.Lock()
         self._has_begun = False
 
-    async def of(self, app: Callable[[_Send], Awaitable[None]]) -> None:
+    async def of(self, app: Callable[[_Send], Awaitable[None]], run: Run) -> None:
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._release_soon)
+                tasks.start_soon(self._release_soon, run)
                 await app(self._take)
                 await self._pass_on()
                 tasks.cancel_scope.cancel()
@@ -117,9 +117,11 @@ class _Response:
         else:
             await self._pass_on(message)
 
-    async def _release_soon(self) -> None:
+    async def _release_soon(self, run: Run) -> None:
         await self._is_holding.wait()
         await anyio.sleep(_HOLD_SECONDS)
+        while run.waiting:  # A call that waits for room may yet be refused.
+            await anyio.sleep(_HOLD_SECONDS)
         await self._pass_on()
 
     async def _pass_on(self, message: _Message | None = None) -> None:

@@ -1,0 +1,3 @@
+from tests.meter.conftest import client, provider
+
+__all__ = ["client", "provider"]
