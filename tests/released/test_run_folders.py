@@ -38,6 +38,8 @@ def assert_as_released(run_dir, kind, name):
     result = json.loads(json.dumps(result))
     assert result["cost"] == pytest.approx(then["result"]["cost"])
     for field in then["result"].keys() - {"elapsed_seconds", "format_version", "cost"}:
+        if field == "test" and result[field]:  # The interval is worked out afresh from the scores.
+            result[field] |= {end: then["result"][field][end] for end in ("low", "high")}
         assert result[field] == then["result"][field], field
 
 

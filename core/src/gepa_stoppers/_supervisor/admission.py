@@ -436,7 +436,8 @@ class Admission:
     def _stop_for(self, ticket: Ticket, fired: Fired) -> None:
         found = verdict(self.run.policy, fired)
         is_for_room = found is not None and found.limits_spend and ticket.reserves
-        if is_for_room or ticket.usage.evaluations > 1:
+        is_unreachable = found is not None and found.interrupts
+        if (is_for_room or ticket.usage.evaluations > 1) and not is_unreachable:
             leaves, state = found.leaves if found else (), self.run.ledger.state()
             note = ""
             with self.run.failing():
