@@ -12,11 +12,11 @@ from gepa_stoppers import read_calls, read_run, replay
 from gepa_stoppers_cli._report import write_report
 from gepa_stoppers_meter import meter
 from tests.cli.recorded_runs import record_loop, record_merge, record_quiz
+from tests.core.checksums import with_checksums
 from tests.meter.asking import asking
 from tests.meter.provider import Provider, Reply
 from tests.samples import ROOT
 
-from .checksums import with_checksums
 from .mutating import mutated_bytes, mutated_json
 
 _POLICIES = [{"max_evaluations": 5}, {"plateau": 2}, {"max_cost": 0.3}, {"timeout": 0.01}]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gepa_stoppers import ConfigurationError, JournalError, Supervisor, build_policy, read_run
-from stress.fuzz.checksums import with_checksums
+from tests.core.checksums import with_checksums
 
 SAMPLE = Path(__file__).parent / "fixtures" / "v3" / "journal.jsonl"
 

@@ -1,6 +1,7 @@
 """`meter(policy, run_dir=)`, and the records that a journal keeps."""
 
 import contextlib
+import json
 import shutil
 import stat
 import threading
@@ -11,6 +12,7 @@ import pytest
 
 from gepa_stoppers import ModelCall, Supervisor, read_calls, read_run
 from gepa_stoppers_meter import meter
+from tests.core.checksums import with_checksums
 from tests.meter.asking import FORMATS, asking
 from tests.meter.provider import Reply
 
@@ -86,21 +88,14 @@ def test_a_live_run_shows_a_call_as_reserved_and_a_dead_one_as_an_estimate(
 def test_a_lost_call_grows_with_its_time_up_to_its_cap(
     client, provider, tmp_path, seconds, cap, tokens
 ):
-    from gepa_stoppers._journal import lines
-
     provider.script(Reply(fault="drop"))
     with meter({"max_cost": 1}, run_dir=tmp_path), pytest.raises(httpx2.TransportError):
         asking(cap=cap).post(client, provider.url)
-    facts, journal, crc = [], tmp_path / "journal.jsonl", 0
-    lines.read(journal, lambda fact, _: facts.append(fact))
+    journal = tmp_path / "journal.jsonl"
+    facts = [json.loads(line) for line in journal.read_text().splitlines()]
     sent = next(index for index, fact in enumerate(facts) if fact["type"] == "sent")
-    with journal.open("wb") as file:
-        for fact in [
-            *facts[: sent + 1],
-            {"type": "heartbeat", "t": facts[sent]["t"] + seconds + 1e-4},
-        ]:
-            line, crc = lines.encode({name: fact[name] for name in fact if name != "crc"}, crc)
-            file.write(line)
+    heartbeat = {"type": "heartbeat", "t": facts[sent]["t"] + seconds + 1e-4}
+    journal.write_bytes(with_checksums([*facts[: sent + 1], heartbeat]))
     [call] = read_run(tmp_path).calls
     assert call.output_tokens == tokens
     assert call.cost == pytest.approx((call.input_tokens * 0.15 + tokens * 0.6) / 1e6)

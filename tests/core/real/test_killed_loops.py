@@ -27,10 +27,8 @@ ITEMS, AT_ONCE, STEPS, QUESTIONS = 150, 3, 30, 60
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
     [
-        *("pytest", "filelock", "gepa_stoppers._supervisor.supervisor", "gepa_stoppers_limits"),
-        *("gepa_stoppers_llm._loop", "genai_prices.data", "pydantic_ai.models.openai"),
-        *("openai.resources", "pydantic_ai.providers.openai", "gepa_stoppers_meter._meter"),
-        *("httpx2", "aiohttp.web"),
+        *(__name__, "filelock", "gepa_stoppers_limits", "genai_prices.data"),
+        *("openai.resources", "pydantic_ai.models.openai", "pydantic_ai.providers.openai"),
     ]
 )
 
