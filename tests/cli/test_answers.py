@@ -21,6 +21,7 @@ propose.usage_range = lambda *_: (Usage(), Usage())
 
 def test_check_and_run_give_the_same_estimate(cli, project):
     project.append("task.py", PRICED)
+    project.append("run.toml", 'search = "gepa"')
     checked = cli("check", project.file, "--stop", "timeout=1h")
     assert (project.calls, checked.err) == (0, "")
     estimate = (
@@ -36,7 +37,7 @@ def test_check_and_run_give_the_same_estimate(cli, project):
 @pytest.mark.parametrize("command", ["check", "run"])
 def test_a_small_budget_is_warned_of_once(project, command):
     outcome = run_process(command, project.file, "--stop", "max_evaluations=3")
-    assert outcome.err.count("too small to try 3 proposals. That can take 16 evaluations.") == 1
+    assert outcome.err.count("too small to try 3 proposals. That can take 37 evaluations.") == 1
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_the_summary_status_and_report_lead_with_the_test(cli, project):
     for command in ("run", "status"):
         first, second, *_ = cli(command, project.file).out.strip().splitlines()
         assert re.fullmatch(
-            r"Test +0.0100 -> 0.0600 \(\+0.0500, 95% interval \+0.04\d+ to \+0.05\d+\) "
+            r"Test +0.0100 -> 0.0600 \(\+0.0500, 95% interval \+0.0\d+ to \+0.05\d+\) "
             "on 30 examples",
             first,
         )

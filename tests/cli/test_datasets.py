@@ -202,6 +202,9 @@ def test_columns_name_those_of_a_table_with_no_header(tmp_path, text):
     assert examples == [{"input": "a", "expected": "1"}, {"input": "b", "expected": "2"}]
     with pytest.raises(ConfigurationError, match="has 2 cells, but the run file's columns name 3"):
         load_dataset(file, ["a", "b", "c"])
+    file.write_text(f"A report;\n{text}")
+    with pytest.raises(ConfigurationError, match="line 1: may be a title"):
+        load_dataset(file, ["input", "expected"])
 
 
 def test_a_first_row_that_cannot_be_a_header_suggests_columns(tmp_path):

@@ -207,12 +207,12 @@ def test_a_journal_that_cannot_be_resumed_is_refused_and_left_alone(
 ):
     cli("run", project.file, "--stop", "max_evaluations=10")
     spoil(project)
-    before = project.journal.read_bytes()
+    before = project.journal.read_bytes(), project.calls
     for command in ("check", "run"):
         outcome = cli(command, project.file)
         assert outcome.status == status
         assert message in outcome.err
-    assert (project.journal.read_bytes(), project.calls) == (before, 10)
+    assert (project.journal.read_bytes(), project.calls) == before
 
 
 def test_a_full_disk_is_an_error_and_the_run_resumes(cli, project):

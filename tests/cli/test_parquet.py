@@ -42,6 +42,12 @@ def test_values_have_jsons_types_and_pandas_index_is_skipped(file):
     assert load_dataset(file) == [{name: value for name, (_, value) in COLUMNS.items()}]
 
 
+def test_a_run_that_a_release_began_gets_the_values_that_it_had(file):
+    pq.write_table(TABLE, file)
+    [example] = load_dataset(file, as_released=True)
+    assert (example["zero"], example["float32"]) == ("0E-8", {"a": [0.10000000149011612]})
+
+
 def test_a_run_on_every_kind_of_value_is_split_and_resumed(cli, project):
     table = pa.concat_tables([TABLE] * 8).append_column("id", [range(8)])
     pq.write_table(table, project.folder / "train.parquet")

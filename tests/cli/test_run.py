@@ -32,7 +32,7 @@ def test_the_best_text_can_be_copied_with_its_tabs(cli, project):
 
 
 def test_a_rerun_spends_nothing_until_the_limit_is_raised(cli, project):
-    project.append("run.toml", "[stop]\nmax_evaluations = 10")
+    project.append("run.toml", 'search = "gepa"\n[stop]\nmax_evaluations = 10')
     first = cli("run", project.file, "--json").json
     again = cli("run", project.file, "--json").json
     assert (project.calls, again["iteration_history"]) == (10, first["iteration_history"])
@@ -41,6 +41,7 @@ def test_a_rerun_spends_nothing_until_the_limit_is_raised(cli, project):
 
 
 def test_a_rerun_says_that_it_resumes_and_whether_that_added_nothing(cli, project):
+    project.append("run.toml", 'search = "gepa"')
     first, again, raised = (
         cli("run", project.file, f"--stop=max_evaluations={n}").err for n in (10, 10, 11)
     )
@@ -166,7 +167,8 @@ def test_check_shows_the_policy_and_spends_nothing(cli, project):
         "│   ├── max_evaluations: 0 of 9 evaluations used\n"
         "│   └── max_tokens: 0 of 5 tokens used\n"
         "├── signal: listening for SIGINT, SIGTERM\n"
-        "└── max_iterations: 5\n"
+        "├── max_iterations: 5\n"
+        "└── patience: 50\n"
     ) in out
 
 

@@ -141,6 +141,7 @@ def test_large_figures_read_well():
 
 
 def test_a_log_gets_a_plain_line_at_each_end_and_for_each_new_best(cli, project):
+    project.append("run.toml", 'search = "gepa"')
     lines = cli("run", project.file, "--stop", "max_evaluations=14").err.splitlines()
     lines = [line for line in lines if line.startswith("iteration")]
     assert [line.split(" | ")[:2] + line.split(" | ")[3:4] for line in lines] == [

@@ -45,7 +45,7 @@ def test_the_scores_are_true_and_the_summary_says_where_they_fall_short(cli, ser
     accuracy = sum(TRUTH[query] != "exchange_rate" for query in asked[:10]) / 10
     assert re.search(rf"Score +{accuracy:.4f} -> 1.0000", done.out)
     assert re.search(r"Stopped .*perfect", done.out)
-    assert "2 of the seed's replies and 0 of the best's, of 20 each, scored 0" in done.out
+    assert "2 of the seed's 20 replies and 0 of the best's scored 0" in done.out
     assert "as in 'Either exchange_rate or change_pin.'" in done.out
     assert re.findall(r"(\S+) -> (\S+)  (\w+) \((\d)", done.out) == [
         ("1.00", "1.00", "card_arrival", "6"),
@@ -64,6 +64,7 @@ def examples(answers, question="Question"):
         (examples(["ham", "spam", "ham", "spam", "eggs"]), "choice"),
         (examples(["B", "Wood"], "Pick.\nA. Wood\nB. Iron"), "choice"),
         (examples([18, "$1,250", "9 * 2\n#### 18"]), "number"),
+        (examples([24], "Find a) the sum b) its half.") + examples([1, 7]), "number"),
         (examples([{"a": 1}, '{"a": 2}']), "json"),
         (examples(["Lima", "Quito", "Oslo"]), "exact"),
         (examples(["Lima", "Quito"]) * 3, "exact"),

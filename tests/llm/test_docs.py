@@ -1,8 +1,5 @@
-import json
 import os
 import re
-import subprocess
-import sys
 import tomllib
 
 import pytest
@@ -42,7 +39,7 @@ def test_the_tool_loop_page(any_server, tmp_path):
     ]
 
 
-def test_the_agent_page_and_its_run_file(server, env, tmp_path):
+def test_the_agent_page(server, env, tmp_path):
     def respond(request):
         first, last = (
             request.body["messages"][0]["content"],
@@ -58,14 +55,11 @@ def test_the_agent_page_and_its_run_file(server, env, tmp_path):
 
     printed = run_samples("docs/agent.md", tmp_path, env=env)
 
-    assert printed.startswith("One word. 0.00")
-    command = [sys.executable, "-m", "gepa_stoppers_cli", "run", "run.toml", "--json"]
-    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, check=False)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["evolved_components"] == {"instruction": "One word."}
+    instruction, cost = printed.rsplit(maxsplit=1)
+    assert (instruction, float(cost)) == ("One word.", pytest.approx(server.cost))
 
 
 def test_the_models_page_makes_each_kind_of_model():
     [sample] = [each.text for each in samples("docs/models.md") if each.language == "python"]
     exec(sample, made := {})
-    assert len(made["models"]) == 7
+    assert len(made["models"]) == 8

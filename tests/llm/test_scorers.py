@@ -119,6 +119,8 @@ async def test_the_schema_has_every_examples_fields_and_no_answer(server):
         ("exact", "NYC", ["New York", "nyc"], 1),
         ("exact", '["a","b"]', ["a", "b"], 1),
         ("exact", "[]", [], 1),
+        ("exact", "['a', 'b']", "['a', 'b']", 1),
+        ("number", "24", "[24, 25]", 1),
         ("contains", "Paris.", ["", "Rome"], 0),
         ("contains", "In Rome.", ["Paris", "Rome"], 1),
         ({"regex": r"Answer: (\w+)"}, "Answer: no\nAnswer: Yes!", "yes", 1),

@@ -135,9 +135,9 @@ def _details(result: EvolutionResult) -> list[tuple[str, str]]:
     """What the scores alone would hide."""
     rows = []
     if unread := undecided(result.examples):
-        whose = f"{unread.seed:,} of the seed's replies and {unread.best:,} of the best's"
+        seeds = f"{unread.seed:,} of the seed's {unread.examples:,} replies"
         reply = textwrap.shorten(unread.reply, 200, placeholder=" ...")
-        rows.append(("Undecided", f"{whose}, of {unread.examples:,} each, scored 0"))
+        rows.append(("Undecided", f"{seeds} and {unread.best:,} of the best's scored 0"))
         rows.append(("", f"They gave no one clear answer, as in {reply!r}"))
     for name, text in result.evolved_components.items():
         if len(text) - (before := len(result.original_components.get(name, text))) > _MUCH_GROWTH:

@@ -55,12 +55,14 @@ class Columns:
 
     def reading_indexes(self, examples: Sequence[object], warnings: Warnings) -> Self:
         """With `first_index` set, if the examples' whole numbers are places and not answers."""
-        numbered = [
-            (index, names)
-            for example in examples
-            if (index := _as_index(self._given_answer(example))) is not None
-            and (names := self.labels or list(lettered_options(self.input(example)).values()))
+        options = [
+            self.labels or list(lettered_options(self.input(each)).values()) for each in examples
         ]
+        if sum(map(bool, options)) <= len(examples) / 2:  # A few questions have parts a) and b).
+            return self
+        indexes = (_as_index(self._given_answer(each)) for each in examples)
+        pairs = zip(indexes, options, strict=True)
+        numbered = [(index, names) for index, names in pairs if index is not None and names]
         return replace(self, first_index=first_index(numbered, warnings))
 
     def messages(self, example: object) -> list[Message]:

@@ -50,5 +50,5 @@ def parsed(value: Any) -> Any:
     """A table's cell holds nested values as JSON."""
     try:
         return json.loads(value) if isinstance(value, str) else value
-    except ValueError:
+    except (ValueError, RecursionError):
         return value

@@ -45,7 +45,7 @@ def file_schema() -> Schema:
     stop, observe = {"$ref": "#/$defs/stop"}, {"$ref": "#/$defs/observe"}
     group = {"anyOf": [stop, {"const": False}]}
     groups, tables = {"any": group, "all": group}, _plugins_tables()
-    settings = {
+    settings: Schema = {
         **{key: {"type": "string"} for key in PATHS},
         "columns": {"type": "array", "items": {"type": "string"}, "minItems": 1},
         "split": {"anyOf": [_table({"val": _SHARE, "test": _SHARE}), {"const": False}]},

@@ -18,15 +18,20 @@ from .tables import NO_HEADER
 _SIGNATURES = {b"PK\x03\x04": ".xlsx", b"PAR1": ".parquet"}
 
 
-def load_dataset(path: Path, columns: Sequence[str] | None = None) -> list[Any]:
-    """`columns` name those of a table that has no header."""
+def load_dataset(
+    path: Path, columns: Sequence[str] | None = None, *, as_released: bool = False
+) -> list[Any]:
+    """`columns` name those of a table that has no header.
+
+    `as_released` gives the values that release 0.1.0 read, by which its runs know their data.
+    """
     with reading(path):
-        if not (examples := _examples(path, columns)):
+        if not (examples := _examples(path, columns, as_released)):
             raise ValueError("has no examples")
         return examples
 
 
-def _examples(path: Path, columns: Sequence[str] | None) -> list[Any]:
+def _examples(path: Path, columns: Sequence[str] | None, as_released: bool) -> list[Any]:
     match suffix := path.suffix.lower():
         case ".csv" | ".tsv":
             return parse_table(_composed(_text(path)), tsv=suffix == ".tsv", columns=columns)
@@ -35,11 +40,11 @@ def _examples(path: Path, columns: Sequence[str] | None) -> list[Any]:
         case ".xlsx":
             with _needing_extra("xlsx"):
                 from .workbooks import read_workbook
-            return read_workbook(path, columns)
+            return read_workbook(path, columns, as_released)
         case ".parquet":
             with _needing_extra("parquet"):
                 from .parquet import read_parquet
-            examples = read_parquet(path)
+            examples = read_parquet(path, as_released)
         case _:
             raise ValueError(
                 "a data set's name ends in .csv, .tsv, .jsonl, .json, .xlsx or .parquet"

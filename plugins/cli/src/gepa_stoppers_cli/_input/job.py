@@ -6,6 +6,7 @@ import signal
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +52,12 @@ def load_job(path: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) ->
     settings = enter_run_file(path, set_flags)
     meter, tables = _meter(settings.get("meter", False)), build_settings(settings)
 
-    columns = settings.get("columns")
-    sets = {key: load_dataset(settings[key], columns) for key in DATA_SETS if key in settings}
+    as_released = _was_begun_by_a_release(settings.get("run_dir"))
+    load = partial(load_dataset, columns=settings.get("columns"), as_released=as_released)
+    sets = {key: load(settings[key]) for key in DATA_SETS if key in settings}
     check_same_columns(sets)
     task = load_task(settings["task"])
-    if _was_begun_by_a_release(settings.get("run_dir")):
+    if as_released:
         sets = split_as_released(sets, settings.get("split"))
     else:
         sets = split(sets, settings.get("split"), task)

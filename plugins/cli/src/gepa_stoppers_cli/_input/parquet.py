@@ -8,8 +8,6 @@ import decimal
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +23,7 @@ _TOO_LARGE = (
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
-def read_parquet(path: Path) -> list[Any]:
+def read_parquet(path: Path, as_released: bool = False) -> list[Any]:
     with path.open("rb") as file:
         try:
             parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
@@ -34,7 +32,7 @@ def read_parquet(path: Path) -> list[Any]:
         except (pa.ArrowException, OSError) as error:
             cause = str(error).partition("\n")[0]
             raise ValueError(f"cannot be read as Parquet: {cause}") from None
-    columns = [_values(name, table[name]) for name in table.column_names]
+    columns = [_values(name, table[name], as_released) for name in table.column_names]
     return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
@@ -65,32 +63,26 @@ def _column_names(schema: Any) -> list[str]:
     return [name for name in schema.names if not _PANDAS_INDEX.fullmatch(name)]
 
 
-def _values(name: str, column: Any) -> list[Any]:
+def _values(name: str, column: Any, as_released: bool) -> list[Any]:
+    # By way of its shortest text, a float32 is the 0.1 that was written, and not 0.10000000149.
+    steps = [pa.float32()] if as_released else [pa.string(), pa.float64()]
+    decimals = "" if as_released else "f"  # By default, a decimal may be written as 0E-8.
     try:
-        # By way of its shortest text, a float32 is the 0.1 that was written, not 0.10000000149.
-        as_text, as_double = (
-            _retyped(column.type, partial(_readable, float32=kind))
-            for kind in (pa.string(), pa.float64())
-        )
-        values = column.cast(as_text, safe=False).cast(as_double)
-        return [_as_json(value) for value in values.to_pylist(maps_as_pydicts="strict")]
+        for kind in [_retyped(column.type, step) for step in steps]:
+            column = column.cast(kind, safe=False)
+        return [_as_json(value, decimals) for value in column.to_pylist(maps_as_pydicts="strict")]
     except (pa.ArrowException, KeyError, OverflowError, ValueError) as error:
         raise ValueError(f"column {name!r}: {error}") from None
 
 
-def _retyped(kind: Any, change: Callable[[Any], Any]) -> Any:
-    """With `change` made to each type inside it, however deep."""
+def _retyped(kind: Any, float32: Any) -> Any:
+    """With another type for each float32 in it, and with no nanoseconds, which Python lacks."""
     if pa.types.is_struct(kind):
-        return pa.struct([each.with_type(_retyped(each.type, change)) for each in kind])
+        return pa.struct([each.with_type(_retyped(each.type, float32)) for each in kind])
     if pa.types.is_map(kind):
-        return pa.map_(_retyped(kind.key_type, change), _retyped(kind.item_type, change))
+        return pa.map_(_retyped(kind.key_type, float32), _retyped(kind.item_type, float32))
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        return pa.large_list(_retyped(kind.value_type, change))
-    return change(kind)
-
-
-def _readable(kind: Any, float32: Any) -> Any:
-    """Python's times have no nanoseconds, and pyarrow refuses them unless pandas is installed."""
+        return pa.large_list(_retyped(kind.value_type, float32))
     if pa.types.is_float32(kind):
         return float32
     if getattr(kind, "unit", None) != "ns":
@@ -100,16 +92,19 @@ def _readable(kind: Any, float32: Any) -> Any:
     return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
 
 
-def _as_json(value: object) -> Any:
+def _as_json(value: object, decimals: str) -> Any:
     match value:
         case float() if math.isnan(value):  # pandas' mark for a missing value.
             return None
         case None | str() | int() | float():
             return value
         case list():
-            return [_as_json(item) for item in value]
+            return [_as_json(item, decimals) for item in value]
         case dict():
-            return {str(_as_json(key)): _as_json(item) for key, item in value.items()}
+            return {
+                str(_as_json(key, decimals)): _as_json(item, decimals)
+                for key, item in value.items()
+            }
         case bytes():
             return base64.b64encode(value).decode()
         case datetime.date() | datetime.time():
@@ -117,6 +112,6 @@ def _as_json(value: object) -> Any:
         case datetime.timedelta():
             return value.total_seconds()
         case decimal.Decimal():
-            return f"{value:f}"
+            return format(value, decimals)
         case _:  # UUIDs.
             return str(value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
 from typing import Any, NamedTuple
 
 from .._formatting import counted
@@ -69,6 +70,8 @@ def examples_of(
     else:
         header = _Row("the run file's columns", [name.lower() for name in names], False)
         body = [row for row in rows if [cell.lower() for cell in row.cells] != header.cells]
+        if body and body[0].extent == 1 and median(row.extent for row in body) > 1:
+            raise _fault(body[0], "may be a title. Remove it, or move it among the examples")
     columns, width = _columns(header, body), header.extent
     has = f"the header on {header.where} has" if names is None else f"{header.where} name"
     for row in body:

@@ -31,13 +31,18 @@ class _Refusal(ValueError):
     """Tells this module's own messages from whatever a damaged file makes openpyxl raise."""
 
 
-def read_workbook(path: Path, columns: Sequence[str] | None = None) -> list[Example]:
+def read_workbook(
+    path: Path, columns: Sequence[str] | None = None, as_released: bool = False
+) -> list[Example]:
     with path.open("rb") as saved, _explaining_damage():
         _check_unpacked_size(saved)
         file = _as_transitional(saved)
         title, cells = _only_sheet(file)
         cells |= _formula_results(file, title, cells)
         texts = {place: _text(cell) for place, cell in cells.items()}
+    if not as_released:  # An emoji may be escaped as the two halves of its UTF-16 form.
+        halves = {place: text.encode("utf-16", "surrogatepass") for place, text in texts.items()}
+        texts = {place: each.decode("utf-16", "replace") for place, each in halves.items()}
     return examples_of(list(filled_rows("row", _records(texts))), columns)
 
 
@@ -151,9 +156,7 @@ def _text(cell: Any) -> str:
             minutes, seconds = divmod(round(abs(duration).total_seconds()), 60)
             return f"{'-' * (duration.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         case value:
-            # An emoji may be escaped as the two halves of its UTF-16 form.
-            halves = unescape(str(value)).encode("utf-16", "surrogatepass")
-            lines = re.sub(r"\r\n?", "\n", halves.decode("utf-16", "replace"))
+            lines = re.sub(r"\r\n?", "\n", unescape(str(value)))
             return unicodedata.normalize("NFC", lines)
 
 

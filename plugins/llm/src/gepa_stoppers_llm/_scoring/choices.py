@@ -22,10 +22,10 @@ _UNLESS_PROSE = {
     "no": rf"(?! (?!{_LINK}|(?:it|the|this|that|there|i|he|she|they)\b)[a-z])",
 }
 
-# Cues that set a mention aside.
 _CLAUSE_END = r"""\b(?:but|so|because|since|therefore|thus|hence|which)\b|" | - |[.,;:!?\n—]"""
 _CLAUSE = rf"(?:(?!{_CLAUSE_END}).)*"
 _NEW_SUBJECT = r"(?<!that )\b(?:(?:it|this|label|intent)(?:'s| is)|and (?:it|th\w+|is|reads)\b)"
+# "It is not really about X", but not "It never came, so X" or "No problem it's X".
 _NEGATED = cue(
     rf"(?:(?<!\w that has )(?<!\w that did )(?<!who has )(?<!who did ){NOT}(?! only| just)"
     r"|\b(?:no(?= \w)|without)(?! a doubt| doubt| question)"
@@ -33,16 +33,19 @@ _NEGATED = cue(
     r"|except|exclud\w+|eliminat\w+|rul\w+ out|avoid|lacks?|despite|mention(?:s|ed|ing)?)"
     rf")\b(?:(?!{_CLAUSE_END}|{_NEW_SUBJECT}).)*$"
 )
+# "I don't think it is X", "Although it is X"
 _DISBELIEVED = cue(
     rf"(?:{NOT}(?: \w+)? (?:think|say|believe|sure|certain|convinced|mean|feel|seem|look)"
     rf"|\b(?:(?:al)?though|while|even if|whether|unlikely|(?<!no )(?<!a )doubt))\b{_CLAUSE}$"
 )
+# "The other option is X", "similar to X"
 _IN_PASSING = cue(
     r"\b(?:(?:an)?other|second(?:ary)?|alternat\w+|runner.up|rejected|next best)"
     r"(?:[ _]\w+){0,2}[\"']?(?::| is| was| would be)~$"
     r"|\b(?:over|less(?: about)?|some|few|uses|includes?|considered|such as|touch\w* on"
     r"|(?:similar|close|compared) to|different from|confused with) ~$"
 )
+# "X does not fit", "X: no"
 _DISMISSED = cue(
     r"""^["')\]]*(?:(?: \w+)? (?:"""
     r"(?:is|was|does|did|would|can|has|seems?|are) ?(?:not?|n't|nothing)"
@@ -53,13 +56,13 @@ _DISMISSED = cue(
 )
 _CONCEDED = cue(r"^[^.!?\n]*(?:\b(?:but|however|yet)\b|\. (?:But|However)\b)")
 
-# Cues that put a mention forward.
 _FILLER = r"(?: (?:an?|the|option|choice|letter|clearly|definitely|most|likely|probably|really))*~$"
 _NAME_IS = (
     r"\b(?:label|category|class|classification|intent|verdict|choice|option|result|conclusion"
     r"|prediction|decision|sentiment|match|fit|guess)(?: here| (?:for|of) [^.:\n]{1,30})?\"?"
     r"(?::\s*| =| is:?\s*| would be)"
 )
+# "Label: X", "I pick X", "I'd classify this as X"
 _STATED_BEFORE = cue(
     rf"(?:{_NAME_IS}|<(?:label|category|intent|choice)>\s*"
     r"|\bI(?:'d|'ll|'m| would| will| am)? (?:choose|chose|pick|select|go(?:ing)? with|say"
@@ -70,6 +73,7 @@ _STATED_AFTER = cue(
     r"""^["')\]]*(?: (?:is|seems|would be) (?:the )?(?:correct|right|best|answer|closest)\b"""
     r"| fits (?:it )?b(?:est|etter)\b| ?[-:(—] ?(?:correct|true|yes)\b| ?[✅✓✔])"
 )
+# "The sentiment is mixed.", where that is no choice.
 _STATES_ANOTHER = cue(rf"{_NAME_IS}~(?!clear|obvious|simple)\w+[\"']?[.,;\n]")
 _STARTS_A_LINE = cue(r"(?:^|\n)[ \t#>•-]*(?:option )?~$")
 _ENDS_A_LINE = cue(r"""^["')\]}.!, \t]*(?:\n|$)""")
@@ -78,6 +82,7 @@ _ENDS_A_FIELD = cue(r"""^(?:"[,}]|[")\]]*(?:[.!]|[ \t]*(?:\n|$)| \())""")
 _STARTS_A_SENTENCE = cue(r"(?:^|\n|[.!?] )[ \t#>•-]*(?:\d\. )?(?:option )?~$")
 _STANDS_APART = cue(r"""^["'\]]*(?:[.,!:;)]| ?[-—\u2013(]| because\b| since\b|[ \t]*(?:\n|$))""")
 _CONCLUDED = cue(rf"{SO},?{_CLAUSE}$")
+# "This is X", "Send it to X"
 _ASSERTED = cue(
     r"(?:(?<!because )(?<!since )(?<!as )\b(?:it|this|that|this \w+)"
     r"(?:'s| is| was| must be| has to be)(?: about| an? (?:case|matter) of)?"
@@ -103,12 +108,12 @@ class Choice(Match):
         names = self._names(case.question, right)
         choice: Hashable | None = next((names[a] for a in unwrappings(output) if a in names), None)
         choice = choice or verdict(output, lambda text: _mentions(text, names), _weigh)
-        return None if choice is None else choice in map(names.get, right)
+        return None if choice is None else choice in {names[each] for each in right}
 
     def _names(self, question: str, right: set[str]) -> dict[str, str]:
         """The choice that each name stands for. An option has two: its letter and its text."""
         options = {k.lower(): label_of(text) for k, text in lettered_options(question).items()}
-        names = {text: letter for letter, text in options.items()} | {k: k for k in options}
+        names = {text: letter for letter, text in options.items() if text} | {k: k for k in options}
         if right <= names.keys():
             return names
         labels = self._labels | right

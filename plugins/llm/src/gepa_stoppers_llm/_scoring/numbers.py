@@ -9,6 +9,7 @@ from functools import partial
 
 from gepa_stoppers import ConfigurationError
 
+from .._values import parsed
 from .text import Case, Match
 from .verdicts import SO, Mention, cue, gives_up, in_one_sentence, only, straightened, verdict
 
@@ -53,6 +54,7 @@ _IN_WORDS = re.compile(
 )
 _ONE_AS_A_NUMBER = cue(r"(?:^|\b(?:is|only|just|exactly)|:)\W*one\b(?! of)")
 
+# What stands between two numbers of a calculation, with any unit of the first.
 _OPERATOR = cue(
     r"^[%)}]*(?: ?[a-z/]+){0,2} ?(?:[-+/^:÷·\N{MULTIPLICATION SIGN}]|x|\\(?:times|div|cdot)|times"
     r"|plus|minus|divided by|\}\{)~$|^ ? ?$"
@@ -63,9 +65,11 @@ _IN_A_FORMULA = cue(
 )
 _TIMES_A_SYMBOL = cue(r"^ ?(?:π|\\pi|√|\\sqrt)|^[²³]")
 _NOTHING = cue(r"^\W*$")
+# What follows a number that is an answer by itself: "24 pens." or "24, because".
 _ALONE = cue(
     r"^[%$]?(?: [a-z]+){0,2}(?:[.!]?[ \t]*(?:\n|$)|[.!] |,? (?:because|since)\b| [-—(] ?[a-z])"
 )
+# "Check: 24 / 3", "She began with 30", "(3 boxes)", "since it costs 60"
 _ASIDE_BEFORE = cue(
     r"\b(?:check\w*|verif\w+|confirm\w*|note|proof|source|let me know)\b[^\n]*$"
     r"|\b(?:started|began|originally|initially|earlier|recall|remember)\b[^.,\n]*$"
@@ -76,6 +80,7 @@ _ASIDE_BEFORE = cue(
 _ASIDE_AFTER = cue(r"^% (?:sure|certain|confiden)|^ (?:decimal|significant)|^(?: \w+)? if\b")
 _STATED = cue(r"\b(?:result|solution|correct value)(?: is|:)~$")
 _CONCLUDED = cue(rf"{SO}[^.\n]*$")
+# "in the 3 boxes", "after selling 50", but not "a total of 24"
 _SETTING = cue(
     r"\b(?:in|for|over|per|across|from|on|among|between|during|within|into|each|every|all|with"
     r"|about|after(?: \w+ing)?|(?<!total )(?<!sum )(?<!average )(?<!profit )of)"
@@ -87,7 +92,7 @@ class Number(Match):
     demand = "give the number that this gives"
 
     def prepare(self, cases: Sequence[Case]) -> None:
-        for answer in (answer for case in cases for answer in case.answers):
+        for answer in (answer for case in cases for answer in _answers(case)):
             if _expected_number(answer) is None:
                 raise ConfigurationError(
                     f'the scorer "number" finds no number in the expected answer {answer[-80:]!r}'
@@ -96,13 +101,19 @@ class Number(Match):
     def accepts(self, output: str, case: Case) -> bool | None:
         given = {each.value for each in _numbers(_respelled(case.question))}
         number = verdict(_respelled(output), _mentions, partial(_weigh, given))
-        return None if number is None else number in map(_expected_number, case.answers)
+        return None if number is None else number in map(_expected_number, _answers(case))
 
 
 def is_number(answer: str) -> bool:
     """Whether an expected answer is a number and no more, or a solution that ends on "#### 24"."""
     last = answer.rpartition("####")[2].strip().lstrip("$€£").rstrip("%")
     return bool(_NUMBER.fullmatch(last)) and not re.match(r"0\d", last)
+
+
+def _answers(case: Case) -> list[str]:
+    """Here a cell such as [24, 25] is a list too. For other scorers it may be the answer itself."""
+    listed = parsed(case.expected)
+    return (case._replace(expected=listed) if isinstance(listed, list) else case).answers
 
 
 def _expected_number(answer: str) -> Hashable | None:

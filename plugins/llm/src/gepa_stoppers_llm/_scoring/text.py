@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gepa_stoppers import ConfigurationError, Evaluation
 
 from .._text import as_text
+from .._values import as_list
 from .verdicts import Mention, cue, straightened
 
 UNDECIDED = "Undecided"
@@ -75,8 +76,9 @@ class Exact(Match):
     needs_whole_reply = False
 
     def accepts(self, output: str, case: Case) -> bool:
-        # Some tasks do expect the whole list.
-        return any(is_same(output, each) for each in [*case.answers, as_text(case.expected)])
+        is_the_whole_list = as_list(output) == case.expected  # Which some tasks do expect.
+        answers = [*case.answers, as_text(case.expected)]
+        return is_the_whole_list or any(is_same(output, each) for each in answers)
 
 
 class Contains(Match):

@@ -32,12 +32,14 @@ def cue(pattern: str) -> re.Pattern[str]:
 
 NOT = r"(?:\b(?:not|cannot|never|neither|nor)|n't)"
 SO = r"\b(?:so|therefore|thus|hence|overall|ultimately|on balance|leav(?:es|ing)|in short)\b"
+# "not X", "I don't think it's X", "rather than X"
 _DENIED_BEFORE = cue(
     rf"(?:{NOT}(?: (?:be|equal|to|an?|the|really|actually|exactly|quite|very|option|choice))*"
     rf"|{NOT} (?:think|believe|say)(?: that)? (?:it|this|that|the answer)(?:'s| is)(?: an?)?"
     r"|\bnon-?|\b(?:rather than|instead of|as opposed to|anything but)(?: an?| the)?"
     r"|(?:^|[\n.,{] ?)\W?(?:not|wrong|incorrect)\W?:|≠|!=|\\neq?)~$"
 )
+# "X is wrong", "X? No"
 _DENIED_AFTER = cue(
     r"""^["')\]]*(?:\?\W*(?:no|nope)\b"""
     r"| at first\b|(?:(?:, which)? (?:is|was|would be|seems)| ?[-:(—]) ?"
@@ -45,6 +47,7 @@ _DENIED_AFTER = cue(
     r"|(?: is not| isn't| ?[-:(—] ?not) (?:right|correct|it|the answer)\b| ?[❌✗✘])"
 )
 _ASKED = cue(r"^[^.!\n,;:—]{0,30}\?")
+# "At first I thought X", "One might say X"
 _DOUBTED = cue(
     r"\b(?:at first(?: glance)?,?|initially,?|tempt\w+|mistaken\w*|(?:common|wrong|incorrect) "
     r"(?:answer|mistake)|(?:wrong|incorrect|mistake) to"
@@ -53,6 +56,7 @@ _DOUBTED = cue(
     r"(?:(?!\b(?:but|however|actually|really)\b)[^.!?\n;,])*$"
 )
 _OR = cue(r"^ n?or~$")
+# What stands between the two of "X or Y", "X, Y" and "X if so, and Y otherwise".
 _ALTERNATIVE = cue(
     r"""^["')\]}%$]*(?:(?: \w+)? \(?|, | \()(?:and/)?or(?: (?:maybe|perhaps|possibly|else|even))?"""
     r"(?: an?| option)?~$"
@@ -61,12 +65,14 @@ _ALTERNATIVE = cue(
 )
 
 _IS = r"""["']?\s*(?:(?:is|was|would be|should be|must be|will be)\b:?|[:=—]|-\s|\n)"""
+# The strongest first.
 _MARKS = [
     cue(rf"\b(?:final|short)[ _](?:answer|label|choice|verdict|result|decision)\**(?:{_IS})"
         r"|\\boxed\b|<answer>|(?m:^####(?= *[-$]*\d[\d,./]*(?-i: [a-z]+)? *$))"),
     cue(rf"\banswer\**(?: (?:here|to [^.:\n]{{1,40}}?))?(?:{_IS})"),
 ]  # fmt: skip
 _CONDITION = cue(r"\b(?:if|otherwise|unless|assuming|suppose)\b")
+# What follows "The answer is" in "unknown", but not in "as follows".
 _SOMETHING_ELSE = cue(
     r"^(?!.*\b(?:not|simple|clear|obvious|easy|straightforward|below|follow\w*)\b)"
     r"\W*\w[\w'/-]*(?: [\w'-]+){0,3}[^\w:]*$"
@@ -76,10 +82,12 @@ _SECOND_THOUGHT = cue(
     r"|on second thought|on reflection|scratch that|or rather|I mean|I was wrong|my mistake"
     r"|that(?:'s| is) (?:wrong|incorrect|not right)|(?<=[,.] )sorry(?=,)|(?<=hmm, )no\b)"
 )
+# What follows "Wait" in "Wait, no, it's X".
 _CORRECTS_TO = cue(
     r"^(?:\W|\b(?:no|actually|wait|sorry|I|meant?|it|that|this|s|is|should|must|be|make|think)\b)*$"
 )
 _NEXT_QUESTION = re.compile(r"\n[ *#]*(?:Question|Q|Problem|Input|User|Human)(?: \d+)?\**:")
+# "I can't tell", "not enough information"
 _GIVES_UP = cue(
     rf"(?:{NOT}|\b(?:unable|impossible|hard|no way)) (?:\w+ ){{0,2}}"
     r"(?:determined?|tell|decide|know|sure|classif\w+|answer\w*|calculated?|solved?)\b"
