@@ -44,10 +44,9 @@ def _listening(port: int) -> socket.socket:
 
 @functools.cache
 def _users_secret() -> bytes:
-    path, new = (
-        platformdirs.user_state_path("gepa-stoppers") / "exec-secret",
-        os.urandom(_SECRET_BYTES),
-    )
+    """A new one each time, if it cannot be kept."""
+    path = platformdirs.user_state_path("gepa-stoppers") / "exec-secret"
+    new = os.urandom(_SECRET_BYTES)
     with contextlib.suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         # Appending lets several first runs agree, since each then reads what was written first.

@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from gepa_stoppers import ModelCall, Stopped
 from gepa_stoppers_meter.proxying import (
     GIVE_WAY_SECONDS,
     READ_ON_SECONDS,
     Exchange,
+    Head,
     Part,
     Request,
     Route,
@@ -23,8 +25,18 @@ from gepa_stoppers_meter.proxying import (
 _KEEP_ALIVE_SECONDS = 5.0
 
 
+class Piece(NamedTuple):
+    """All of a reply that has come since the last piece, which can go out in one write."""
+
+    parts: Sequence[Part]
+    is_last: bool = False
+
+
 class PendingReply:
-    """A call that a stop refuses is never answered."""
+    """A call, and the parts of its reply that its client has yet to be sent.
+
+    If a stop refuses the call, no part ever comes, so the command cannot save an error as a result.
+    """
 
     def __init__(
         self, exchange: Exchange, upstream: Upstream, context: contextvars.Context
@@ -33,27 +45,29 @@ class PendingReply:
         self.was_refused = False
         self._has_left = False
         self._items: asyncio.Queue[Part | Exception | None] = asyncio.Queue()
+        """None follows the last part."""
         self._loop = asyncio.get_running_loop()
         self.task = asyncio.create_task(self._make(upstream), context=context)
 
-    async def parts(self) -> AsyncIterator[Part]:
+    async def pieces(self) -> AsyncIterator[Piece]:
         metered, has_begun = self.exchange.metered, False
         while True:
             needs_keeping_alive = has_begun and metered.is_held_back and metered.format.keep_alive
             try:
                 async with asyncio.timeout(_KEEP_ALIVE_SECONDS if needs_keeping_alive else None):
-                    item = await self._items.get()
+                    items = [await self._items.get()]
             except TimeoutError:
-                item = metered.format.keep_alive
-            if item is None:
+                items = [metered.format.keep_alive]
+            items += [self._items.get_nowait() for _ in range(self._items.qsize())]
+            yield Piece([it for it in items if isinstance(it, Head | bytes)], items[-1] is None)
+            if items[-1] is None:
                 return
-            if isinstance(item, Exception):
-                raise item
+            if isinstance(items[-1], Exception):
+                raise items[-1]
             has_begun = True
-            yield item
 
     def go_on_without_client(self) -> bool:
-        """To learn what it cost, and to serve the client's retry. False if it is given up."""
+        """Read on, to learn the cost and to serve a retry. False if the call is cancelled."""
         self._has_left = True
         self.exchange.client_left()
         if not self.exchange.metered.is_worth_finishing:
@@ -84,7 +98,7 @@ class PendingReply:
 
 
 class Calls:
-    """Make it inside the run."""
+    """The calls in flight. They belong to the run that is open where this is made."""
 
     def __init__(self, scope: Scope) -> None:
         self.refused = asyncio.Event()
@@ -110,7 +124,7 @@ class Calls:
     def reply(
         self, request: Request, route: Route, content: bytes, upstream: Upstream, sent_to: str
     ) -> Iterator[PendingReply]:
-        """For as long as its client is waiting."""
+        """Starts a call. An exception in the block means that its client has left."""
         call = self._context.run(ModelCall, sent_to)
         exchange = Exchange(call, self._scope, request, route, content)
         pending = PendingReply(exchange, upstream, self._context.copy())

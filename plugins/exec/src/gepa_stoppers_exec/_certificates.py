@@ -1,17 +1,14 @@
-"""The authority that is made for one run, and the files through which clients come to trust it."""
+"""The certificate authority that is made for one run."""
 
 from __future__ import annotations
 
-import functools
 import ipaddress
-import re
 import secrets
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import certifi
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -21,12 +18,7 @@ from ._hosts import Host, address_of
 
 _PEM = serialization.Encoding.PEM
 _LIFETIME = timedelta(days=365)
-_CERTIFICATE = re.compile(rb"-----BEGIN (TRUSTED )?CERTIFICATE-----[^-]+-----END [A-Z ]+-----")
 _EVERY_ADDRESS = [x509.IPAddress(ipaddress.ip_network(each)) for each in ("0.0.0.0/0", "::/0")]
-
-_ONLY_IF_SET = ("CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "CODEX_CA_CERTIFICATE", "HTTPLIB2_CA_CERTS")
-"""Without these, their clients fall back on one of the variables that are always set."""
-_OF_THE_USER = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", *_ONLY_IF_SET)
 
 
 class Authority:
@@ -55,23 +47,6 @@ class Authority:
         if host not in self._contexts:
             self._contexts[host] = self._new_context(host)
         return self._contexts[host]
-
-    def trust_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """Each names a file with the roots that its clients would have had, and ours."""
-
-        def own(*names: str) -> bytes | None:
-            return next((_read(environment[it]) for it in names if environment.get(it)), None)
-
-        roots = {name: own(name) for name in _ONLY_IF_SET if environment.get(name)}
-        roots["SSL_CERT_FILE"] = own("SSL_CERT_FILE") or _usual_roots(environment)
-        # requests prefers its variable to what a program such as pip sets for the session.
-        for_requests = own("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE") or _usual_roots(environment)
-        roots["REQUESTS_CA_BUNDLE"] = for_requests + (own("PIP_CERT") or b"")
-        roots["NODE_EXTRA_CA_CERTS"] = own("NODE_EXTRA_CA_CERTS")
-        paths = {name: self._folder / f"{name.lower()}.pem" for name in roots}
-        for name, path in paths.items():
-            path.write_bytes((roots[name] or b"") + self.certificate)
-        return {name: str(path) for name, path in paths.items()}
 
     def _new_context(self, host: str) -> ssl.SSLContext:
         address = address_of(host)
@@ -117,37 +92,6 @@ class Authority:
             is_critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
             builder = builder.add_extension(extension, is_critical)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM)
-
-
-def client_context(environment: Mapping[str, str]) -> ssl.SSLContext:
-    """Trusts a server if any of the command's clients would have."""
-    context = ssl.create_default_context()
-    paths = [environment[name] for name in _OF_THE_USER if environment.get(name)]
-    for path in map(Path, paths if environment.get("SSL_CERT_FILE") else [*paths, certifi.where()]):
-        if path.is_dir():
-            context.load_verify_locations(capath=path)
-        elif b"CERTIFICATE" in _read(str(path)):
-            context.load_verify_locations(path)
-    return context
-
-
-def _usual_roots(environment: Mapping[str, str]) -> bytes:
-    """Clients differ on whether they trust the system's roots or certifi's."""
-    system = ssl.get_default_verify_paths().openssl_cafile
-    folders = filter(None, environment.get("SSL_CERT_DIR", "").split(":"))
-    return b"".join(map(_read, [system, certifi.where(), *folders]))
-
-
-@functools.cache
-def _read(name: str) -> bytes:
-    """The certificates in a file or a folder. A bundle may hold a key too, which is not copied."""
-    path = Path(name)
-    try:
-        files = sorted(path.glob("*.[0-9]")) if path.is_dir() else [path]
-        text = b"\n".join(file.read_bytes() for file in files)
-    except OSError:  # Its clients can't read it either.
-        return b""
-    return b"".join(found[0] + b"\n" for found in _CERTIFICATE.finditer(text))
 
 
 def _named(common_name: str) -> x509.Name:

@@ -58,6 +58,7 @@ class Destination:
     """`base_url`, or else the address that an enclosing `exec` has for it."""
 
     def via(self, url: str) -> str:
+        """The address to which a request for `url` is sent."""
         return self.address + url.removeprefix(self.base_url)
 
     def url_of(self, path: str) -> str:
@@ -80,13 +81,11 @@ class Environment:
         self.owners: dict[str, Provider] = {}
         """The provider that is at each URL that they name."""
         self.destinations = list(filter(None, map(self._destination, self._providers)))
-        self.keys = Keys(
-            {k: v for each in self._routed() for k, v in self._keys(each).real.items()}
-        )
+        self.keys = self._keys(*self._routed())
 
     def for_command(self, proxy: str) -> dict[str, str]:
         changed = dict(self._variables)
-        names = {name for provider in self._routed() for name in provider.key_variables}
+        names = _key_variables(self._routed())
         for placeholder, key in self.keys.real.items():
             for name, value in self._variables.items():
                 if value.strip() == key and (name in names or len(key) >= _LEAST_SECRET):
@@ -97,18 +96,17 @@ class Environment:
 
     def keys_of_other_providers(self) -> list[str]:
         """The variables whose calls only interception would see."""
-        routed = {name for provider in self._routed() for name in provider.key_variables}
         found = (
             name for name, key in self._variables.items() if key and _ELSEWHERE.fullmatch(name)
         )
-        return sorted(set(found) - routed)
+        return sorted(set(found).difference(_key_variables(self._routed())))
 
     def _routed(self) -> list[Provider]:
         """Those whose keys can be kept from the command, since the proxy will put them back."""
         return self._providers if self._intercepts else [it.provider for it in self.destinations]
 
-    def _keys(self, provider: Provider) -> Keys:
-        found = _set_in(self._variables, provider.key_variables).values()
+    def _keys(self, *providers: Provider) -> Keys:
+        found = _set_in(self._variables, _key_variables(providers)).values()
         return Keys({f"gepa-stoppers-stand-in-{derived(f'key {key}')[:24]}": key for key in found})
 
     def _destination(self, provider: Provider) -> Destination | None:
@@ -121,9 +119,10 @@ class Environment:
                     f"{self._dotenv_path} sets {name}, and its calls cannot be intercepted. Export "
                     "that variable and its key first, as with: set -a; . ./.env"
                 )
-        for name, url in (*exported.items(), *in_dotenv.items()):
+        placed = {f"{name} in {self._dotenv_path}": url for name, url in in_dotenv.items()}
+        for place, url in (exported | placed).items():
             if url.lower().startswith("https://"):
-                self.hosts.append(parse_host(url, name))
+                self.hosts.append(parse_host(url, place))
                 self.owners[_split(provider, url)[0]] = provider
         has_key = _set_in(self._dotenv, provider.key_variables) or self._keys(provider).real
         if not exported and (in_dotenv or not (has_key and provider.default_url)):
@@ -131,6 +130,10 @@ class Environment:
         address, version = _upstream(provider, exported)
         base_url, version = self._outer.urls.get(address, (address, version))
         return Destination(provider, base_url, version, self._keys(provider), address)
+
+
+def _key_variables(providers: Sequence[Provider]) -> list[str]:
+    return [name for each in providers for name in each.key_variables]
 
 
 def _set_in(variables: Mapping[str, str | None], names: Sequence[str]) -> dict[str, str]:

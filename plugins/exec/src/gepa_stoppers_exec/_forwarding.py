@@ -18,7 +18,6 @@ from gepa_stoppers_meter.proxying import (
     MAX_BODY_BYTES,
     Account,
     Head,
-    Part,
     Refusal,
     Request,
     Route,
@@ -28,7 +27,7 @@ from gepa_stoppers_meter.proxying import (
     too_large,
 )
 
-from ._calls import Calls
+from ._calls import Calls, Piece
 from ._environment import Environment, Keys
 from ._hosts import Host, is_among
 from ._outbound import Outbound
@@ -38,10 +37,12 @@ _OF_ONE_CONNECTION = frozenset(
 )
 _SET_AFRESH = frozenset(["host", "accept-encoding", "expect", "transfer-encoding"])
 _OF_THE_BODY = frozenset(["content-length", "content-encoding"])
-_UNSENT = (
-    *aiohttp_unsent_errors(aiohttp),
-    *(aiohttp.ClientHttpProxyError, ProxyError, ProxyConnectionError, ProxyTimeoutError),
+_OF_THE_USERS_PROXY = (
+    *(aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError),
+    *(ProxyError, ProxyConnectionError, ProxyTimeoutError),
 )
+_UNSENT = (*aiohttp_unsent_errors(aiohttp), *_OF_THE_USERS_PROXY)
+_BROKEN = (aiohttp.ClientError, OSError, *_UNSENT)
 _UPGRADE_REQUIRED = 426
 
 
@@ -56,7 +57,7 @@ class Target(NamedTuple):
 
 class Forwarder:
     calls: Calls
-    """Set before anybody is told the proxy's secret."""
+    """Set once the run has begun, and before the proxy accepts a connection."""
 
     def __init__(
         self,
@@ -83,6 +84,7 @@ class Forwarder:
         return await self._answer(incoming, target, request, route)
 
     async def pass_on(self, incoming: web.BaseRequest, url: str) -> web.StreamResponse:
+        """For a host that is not a model's: nothing is counted, and no key is put back."""
         request = Request(incoming.method, url, incoming.headers)
         return await self._answer(incoming, Target(url, Keys({})), request, None)
 
@@ -103,17 +105,11 @@ class Forwarder:
             with self.calls.reply(
                 request, route, content, upstream, target.via(request.url)
             ) as pending:
-                return await _respond(incoming, target.keys, pending.parts())
+                return await _respond(incoming, target.keys, pending.pieces())
         except Refusal as refused:
             self._warn(f"Refused a call: {refused}")
             return refusal(refused.status, str(refused), route.format if route else None)
-        except (
-            aiohttp.ClientError,
-            OSError,
-            ProxyError,
-            ProxyConnectionError,
-            ProxyTimeoutError,
-        ) as error:
+        except _BROKEN as error:
             # The client sees what it would have seen: a connection that broke. It may try again.
             if isinstance(error, _UNSENT):
                 self._warn(f"Cannot reach {request.origin}: {_cause(error)}")
@@ -162,6 +158,12 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         why = getattr(error.certificate_error, "verify_message", "it is not valid")
         return f"its certificate was refused ({why})"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"your proxy answered with status {error.status}"
+    if isinstance(error, _OF_THE_USERS_PROXY):
+        return "your proxy made no connection"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name was not found"
     return type(error).__name__
 
 
@@ -169,30 +171,49 @@ async def _read(incoming: web.BaseRequest) -> bytes:
     content = bytearray()
     if (incoming.content_length or 0) > MAX_BODY_BYTES:
         raise too_large()
-    async for chunk in incoming.content.iter_any():
-        content += chunk
-        if len(content) > MAX_BODY_BYTES:
-            raise too_large()
+    try:
+        async for chunk in incoming.content.iter_any():
+            content += chunk
+            if len(content) > MAX_BODY_BYTES:
+                raise too_large()
+    except web.RequestPayloadError:
+        raise Refusal("the body of a request to a model cannot be decoded") from None
     return bytes(content)
 
 
-async def _free_reply(head: Head, chunks: AsyncIterator[bytes]) -> AsyncIterator[Part]:
-    yield head
+async def _free_reply(head: Head, chunks: AsyncIterator[bytes]) -> AsyncIterator[Piece]:
     if head.status >= 400:  # Whole, so that a key cannot be split between two chunks.
-        yield b"".join([chunk async for chunk in chunks])
+        yield Piece([head, *[chunk async for chunk in chunks]], is_last=True)
+        return
+    yield Piece([head])
     async for chunk in chunks:
-        yield chunk
+        yield Piece([chunk])
+
+
+class _BegunStream(web.StreamResponse):
+    """Its head goes out with its first bytes. Each write wakes the client, which takes time."""
+
+    _send_headers_immediately = False
 
 
 async def _respond(
-    incoming: web.BaseRequest, keys: Keys, parts: AsyncIterator[Part]
+    incoming: web.BaseRequest, keys: Keys, pieces: AsyncIterator[Piece]
 ) -> web.StreamResponse:
     response = web.StreamResponse()
-    async for part in parts:
-        if isinstance(part, Head):
-            # With no length, since taking a key out of the body changes that.
-            response = web.StreamResponse(status=part.status, headers=list(part.decoded().headers))
+    async for parts, is_last in pieces:
+        body = keys.take_out(b"".join(part for part in parts if isinstance(part, bytes)))
+        if parts and isinstance(parts[0], Head):
+            # Without its length, since taking a key out of the body changes that.
+            status, headers = parts[0].status, list(parts[0].decoded().headers)
+            if is_last:
+                response = web.Response(status=status, headers=headers, body=body)
+                continue
+            response = (_BegunStream if body else web.StreamResponse)(
+                status=status, headers=headers
+            )
             await response.prepare(incoming)
-        else:
-            await response.write(keys.take_out(part))
+        if is_last:
+            await response.write_eof(body)
+        elif body:
+            await response.write(body)
     return response

@@ -32,9 +32,8 @@ def parse_host(text: str, place: str) -> Host:
     """From a name or a pattern, with or without a port, or from an https URL."""
     try:
         parts = urlsplit(text.strip() if "://" in text else f"https://{text.strip()}")
-        host = Host(
-            (parts.hostname or "").rstrip("."), parts.port or (443 if "://" in text else None)
-        )
+        name = (parts.hostname or "").rstrip(".").encode("idna").decode()
+        host = Host(name, parts.port or (443 if "://" in text else None))
         is_usable = parts.scheme == "https" and host.domain
     except ValueError:
         is_usable = False

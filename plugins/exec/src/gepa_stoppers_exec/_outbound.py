@@ -6,6 +6,7 @@ import asyncio
 import base64
 import contextlib
 import ipaddress
+import re
 import ssl
 import urllib.request
 from collections.abc import Callable, Iterable, Mapping
@@ -18,13 +19,17 @@ from python_socks import ProxyError
 from python_socks.async_.asyncio import Proxy as SocksProxy
 from yarl import URL
 
-from ._certificates import client_context
-from ._hosts import Host, address_of, is_loopback
+from gepa_stoppers import ConfigurationError
+
+from ._hosts import Host, address_of, is_among, is_loopback
+from ._nesting import Outer
+from ._roots import client_context
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 UNREACHABLE = (OSError, ProxyError)
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PROXY_SCHEMES = ("http", "https", "socks", "socks4", "socks4a", "socks5", "socks5h")
 _CONNECT_SECONDS = 60.0
 _IDLE_SECONDS = 4.0
 """Many servers drop a connection after five. A call that is sent on such a one counts as lost."""
@@ -36,21 +41,26 @@ Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 class Outbound:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
-        self._proxies = urllib.request.getproxies()
-        self._exempt = self._proxies.get("no", "").replace(",", " ").split()
+        given = urllib.request.getproxies()
+        self._proxies = {
+            it: _proxy(it, given[it]) for it in ("http", "https", "all") if it in given
+        }
+        self._exempt = given.get("no", "").replace(",", " ").split()
+        self._outer_hosts = Outer.read().hosts
         self._sessions: dict[URL | None, aiohttp.ClientSession] = {}
 
     def variables(self, proxy: str, own_address: str, hosts: Iterable[Host]) -> dict[str, str]:
         """Those that send the command's HTTPS to `proxy`, with no exemption for these `hosts`."""
         hosts, entries = list(hosts), list(dict.fromkeys([*self._exempt, *_LOOPBACK]))
         kept = [each for each in entries if not any(_may_exempt(each, host) for host in hosts)]
-        variables = {
-            "NO_PROXY": ",".join([*kept, own_address] if "127.0.0.1" not in kept else kept)
-        }
+        own = [] if "127.0.0.1" in kept else [own_address]
+        # Most clients heed a star only if it stands alone.
+        variables = {"NO_PROXY": "*" if "*" in kept else ",".join([*kept, *own])}
         if hosts:
             variables |= {"HTTPS_PROXY": proxy}
         if kept != entries and self._proxies.keys() & {"http", "all"}:
-            variables |= {"HTTP_PROXY": proxy}  # Now only we know what is to go round the user's.
+            # Plain HTTP has lost those exemptions too, so it comes to us, who still apply them.
+            variables |= {"HTTP_PROXY": proxy}
         return variables | {name.lower(): text for name, text in variables.items()}
 
     def request(self, method: str, url: URL, **options: Any) -> Any:
@@ -99,19 +109,18 @@ class Outbound:
     def _next_hop(self, url: URL) -> URL | None:
         """The proxy that the command's own client would have used."""
         host = Host(url.raw_host or "", url.port)
-        if is_loopback(host.pattern) or any(_exempts(each, host) for each in self._exempt):
+        is_direct = is_loopback(host.pattern) or any(_exempts(it, host) for it in self._exempt)
+        if is_direct and not (url.scheme == "https" and is_among(self._outer_hosts, *host)):
             return None
-        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
-        return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        return self._proxies.get(url.scheme) or self._proxies.get("all")
 
     def _new_session(self, socks: URL | None) -> aiohttp.ClientSession:
         pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": _IDLE_SECONDS}
         connector = aiohttp.TCPConnector(**pool) if socks is None else _socks_connector(socks, pool)
         return aiohttp.ClientSession(
             connector=connector,
-            timeout=aiohttp.ClientTimeout(
-                sock_connect=_CONNECT_SECONDS
-            ),  # The rest is the client's.
+            # How long to wait for a reply is for the command's client to say.
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["Accept", "Content-Type", "User-Agent"],
         )
@@ -136,10 +145,21 @@ def basic(user: str, password: str) -> str:
     return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
 
 
+def _proxy(kind: str, text: str) -> URL:
+    with contextlib.suppress(ValueError):
+        url = URL(text.strip() if "://" in text else f"http://{text.strip()}")
+        if url.scheme in _PROXY_SCHEMES and url.raw_host:
+            return url
+    # The value is not shown: it may hold a password.
+    raise ConfigurationError(f"{kind.upper()}_PROXY should be an http, https or socks URL")
+
+
 def _socks(proxy: URL) -> tuple[str, dict[str, Any]]:
     """The library has an option where curl has the schemes socks5h and socks4a."""
     plain = proxy.scheme.rstrip("ha")
-    url = str(proxy.with_scheme("socks5" if plain == "socks" else plain))
+    url = str(
+        proxy.with_scheme("socks5" if plain == "socks" else plain).with_port(proxy.port or 1080)
+    )
     return url, {"rdns": proxy.scheme != "socks4"}
 
 
@@ -159,6 +179,10 @@ def _exempts(entry: str, host: Host) -> bool:
 
 
 def _may_exempt(entry: str, host: Host) -> bool:
-    """For a pattern, whether it might cover any of its names."""
-    is_within = "*" in host.pattern and entry.lower().removesuffix(":443").endswith(host.domain)
-    return is_within or _exempts(entry, Host(host.domain, host.port))
+    """Whether any client might take the entry to cover any of the host's names.
+
+    Some compare only the ends of names, and some allow a scheme.
+    """
+    name = re.sub(r"^\w+://|:\d+$", "", entry.lower()).strip("*.")
+    is_within = "*" in host.pattern and name.endswith(host.domain)
+    return is_within or host.domain.endswith(name) or _exempts(entry, Host(host.domain, host.port))

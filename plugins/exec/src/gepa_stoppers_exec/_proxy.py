@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import hmac
+import logging
 import secrets
 import socket
 import ssl
@@ -18,6 +19,7 @@ from functools import partial
 from urllib.parse import unquote
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from ._address import listen
@@ -32,6 +34,16 @@ _USER = "gepa-stoppers"
 _LONGEST_HEADER = 64 << 10
 _SPARE_DESCRIPTORS = 24
 _PAUSE_SECONDS = 0.05
+
+
+def _is_safe_to_log(record: logging.LogRecord) -> bool:
+    """aiohttp's error for a malformed request quotes it, with any key that it holds."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+_log = logging.getLogger(__name__)
+_log.addFilter(_is_safe_to_log)
 
 
 class Proxy:
@@ -57,12 +69,13 @@ class Proxy:
         """Bytes, by the host that they were passed on to unread."""
         self._servers: dict[URL | None, web.Server] = {}
         self._was_asked: dict[URL, bool] = {}
+        """For each host that a connection was opened to, whether any request followed."""
         self._sockets: set[socket.socket] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        self._spawn(self._accept())
+        """Callers wait until `accept` is called."""
         try:
             yield
         finally:
@@ -77,6 +90,9 @@ class Proxy:
             # Some clients check a certificate after the handshake, and hang up without a word.
             for origin in (each for each, was_asked in self._was_asked.items() if not was_asked):
                 self._warn_of_rejection(origin)
+
+    def accept(self) -> None:
+        self._spawn(self._accept())
 
     async def _accept(self) -> None:
         """When descriptors run short, clients wait in the backlog. asyncio's server would spin."""
@@ -103,6 +119,7 @@ class Proxy:
             self._servers[origin] = web.Server(
                 partial(self._handle, origin),
                 handler_cancellation=True,
+                logger=_log,
                 access_log=None,  # It would hold the secret.
                 max_line_size=_LONGEST_HEADER,
                 max_field_size=_LONGEST_HEADER,
@@ -118,6 +135,7 @@ class Proxy:
         elif not _is(incoming.headers.get("Proxy-Authorization", ""), basic(_USER, self._password)):
             response = refusal(407, "this proxy serves only the command that it was started for")
             response.headers["Proxy-Authenticate"] = f'Basic realm="{_USER}"'
+            response.force_close()  # aiohttp reads no more requests after a CONNECT.
         elif incoming.method == "CONNECT":
             response = self._take_over(incoming)
         else:  # Some clients, such as axios, give a proxy the whole URL.

@@ -40,6 +40,7 @@ from ._options import NAMES, Flags
 from ._outbound import Outbound
 from ._process import Command
 from ._proxy import Proxy
+from ._roots import trust_variables
 from ._summary import Summary, clear
 
 _LIMITED, _INTERRUPTED, _FAILED = 124, 75, 1  # The first two are timeout(1)'s and EX_TEMPFAIL.
@@ -67,7 +68,7 @@ class _Attempt:
     def __init__(self, command: Command, flags: Flags, policy: Policy, folder: Path) -> None:
         self.ctrl_c = _CtrlC()
         self.run: AsyncRun | None = None
-        self._command, self._flags = command, flags
+        self._command, self._flags, self._folder = command, flags, folder
         self._status: int | None = None
         """The command's, if it exited by itself."""
         self._kept: KeptReplies | None = None
@@ -98,6 +99,7 @@ class _Attempt:
                         self._kept.forget(self._flags.forget)
                         self._kept_before = self._kept.count
                     calls = self._forwarder.calls = Calls(Scope(self._account, kept=self._kept))
+                    self._proxy.accept()
                     try:
                         await self._run_command(run, calls)
                     finally:
@@ -124,15 +126,15 @@ class _Attempt:
         variables = self._environment.for_command(proxy.base_url)
         variables |= self._outbound.variables(proxy.url, proxy.address, self._hosts)
         if self._authority:
-            variables |= self._authority.trust_variables(os.environ) | {"NODE_USE_ENV_PROXY": "1"}
+            variables |= trust_variables(os.environ, self._authority.certificate, self._folder)
+            variables["NODE_USE_ENV_PROXY"] = "1"
         budgets = [*filter(None, (leaf.budget_id for leaf in run.policy.leaves)), *outer.budgets]
         urls = {
             proxy.base_url + each.provider.name: (_without_password(each.base_url), each.version)
             for each in self._environment.destinations
         }
-        return (
-            variables | Outer(proxy.base_url, budgets, self._hosts or outer.hosts, urls).variables()
-        )
+        this_one = Outer(proxy.base_url, budgets, self._hosts or outer.hosts, urls)
+        return variables | this_one.variables()
 
     async def _run_command(self, run: AsyncRun, calls: Calls) -> None:
         if run.poll() and not (self._kept and _only_limits_calls(run)):
@@ -201,9 +203,9 @@ def _without_password(url: str) -> str:
 
 
 def run(words: Sequence[str], flags: Flags) -> int:
-    command = Command(words)
     if flags.json_file is not None:
-        clear(flags.json_file)
+        clear(flags.json_file, flags.run_dir)
+    command = Command(words)
     with (
         command.sharing_the_terminal() as signals,
         tempfile.TemporaryDirectory(prefix="gepa-stoppers-") as folder,

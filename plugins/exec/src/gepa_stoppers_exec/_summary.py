@@ -64,14 +64,7 @@ class Summary:
         if self.command_status == 0 and self.account.reused and not self.account.spend:
             yield "Every answer was an old one. For new ones, give --no-reuse or another --run-dir."
         if self.command_status is None:
-            is_at_a_limit = self.result.stop_reason is not StopReason.ERROR
-            how = (
-                "raise the limit and run it again"
-                if is_at_a_limit
-                else "mend that and run it again"
-            )
-            how = "run the same command" if self.result.interrupted else how
-            yield f"The run is kept in {self.run_dir}. To go on, {how}."
+            yield f"The run is kept in {self.run_dir}. To go on, {_way_on(self.result)}."
         elif self.command_status and self.kept_now:
             yield (
                 "A rerun gets the same replies. If the last one made the command fail, add "
@@ -98,12 +91,22 @@ class Summary:
         }
 
 
-def clear(json_file: Path) -> None:
+def clear(json_file: Path, run_dir: Path | None) -> None:
     """Before anything is spent. An earlier attempt's summary must not pass for this one's."""
+    if run_dir and not run_dir.exists() and json_file.parent.resolve() == run_dir.resolve():
+        return  # The run makes that folder.
     try:
         json_file.write_text("")
     except OSError as error:
         raise ConfigurationError(f"--json: cannot write {json_file}: {error.strerror}") from None
+
+
+def _way_on(result: Result) -> str:
+    if result.interrupted:
+        return "run the same command"
+    if result.stop_reason is StopReason.ERROR:
+        return "mend that and run it again"
+    return "raise the limit and run it again"
 
 
 def _as_markdown(rows: list[tuple[str, str]], advice: list[str]) -> str:
