@@ -12,8 +12,9 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import anyio
 import psutil
 
 from gepa_stoppers import ConfigurationError
@@ -21,6 +22,8 @@ from gepa_stoppers import ConfigurationError
 from . import _process_tree
 
 _DESCRIPTORS = 10_240
+_EXIT_SECONDS = 2.0
+"""Enough for an agent that waits a second before it retries a broken stream."""
 _CTRL_C_SECONDS = 10.0
 """A command that fails this soon after Ctrl+C is taken to have been ended by it."""
 
@@ -78,6 +81,14 @@ class Command:
         assert self._process is not None
         status = self._process.wait()
         return 128 - status if status < 0 else status
+
+    async def let_callers_exit(self, port: int, tell: Callable[[], None]) -> None:
+        """Give the callers of this port a moment to act on the errors that `tell` sends them."""
+        self._tree.pause_parents_of_callers(port)
+        with anyio.move_on_after(_EXIT_SECONDS, shield=True):
+            while self._tree.has_callers():
+                tell()  # Again each time, since some try another request first.
+                await anyio.sleep(0.01)
 
     def terminate(self) -> None:
         if self._process is not None:

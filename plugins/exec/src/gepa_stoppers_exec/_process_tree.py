@@ -25,6 +25,26 @@ class ProcessTree:
         self._known = {command}
         self._marker = marker
         self._asked: set[psutil.Process] = set()
+        self._callers: set[psutil.Process] = set()
+        self._paused: set[psutil.Process] = set()
+
+    def pause_parents_of_callers(self, port: int) -> None:
+        """A script then cannot go on to its next line when a caller of this port has exited."""
+        members = self._find()
+        parents: set[psutil.Process] = set()
+        for process in members:
+            with contextlib.suppress(psutil.Error):
+                if any(it.raddr and it.raddr.port == port for it in process.net_connections("tcp")):
+                    self._callers.add(process)
+                    parents.update(process.parents())
+        self._paused = (parents & members) - self._callers
+        for process in self._paused:
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+
+    def has_callers(self) -> bool:
+        """Whether any that `pause_parents_of_callers` found is still running."""
+        return bool(_alive(self._callers))
 
     def terminate(self) -> None:
         """Send SIGTERM to each that has not had it."""
@@ -32,6 +52,9 @@ class ProcessTree:
             self._asked.add(process)
             with contextlib.suppress(psutil.Error):
                 process.terminate()
+        while self._paused:
+            with contextlib.suppress(psutil.Error):
+                self._paused.pop().resume()
 
     def end(self) -> None:
         """Blocks until all have gone, and kills those that take too long."""
