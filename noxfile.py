@@ -101,7 +101,7 @@ def proxy(session: nox.Session) -> None:
     """`exec` around real processes, and under a terminal."""
     _install(session, *STANDARD)
     session.install("google-genai", "openai", "pip", "requests", "trustme")
-    _pytest_offline(session, "--numprocesses=auto", "tests/exec/real")
+    _run_offline(session, "pytest", "--numprocesses=auto", "tests/exec/real")
 
 
 @nox.session(tags=WAITING)
@@ -154,7 +154,7 @@ def redis(session: nox.Session) -> None:
 def frameworks(session: nox.Session) -> None:
     """Each bridge inside its framework."""
     _install(session, *STANDARD, "llm", _with_extras("bridges"), group="hosts")
-    _pytest_offline(session, "tests/bridges/real")
+    _run_offline(session, "pytest", "tests/bridges/real")
 
 
 @nox.session(python=FRAMEWORKS_PYTHON)
@@ -167,7 +167,7 @@ def clients(session: nox.Session) -> None:
     sdks = ["openai@6", "@anthropic-ai/sdk", "@google/genai"]
     session.run("npm", "install", *quietly, "--prefix", prefix, *sdks, external=True)
     session.env["NODE_PATH"] = str(prefix / "node_modules")
-    _pytest_offline(session, "--numprocesses=auto", "--dist=worksteal", "tests/meter/real")
+    _run_offline(session, "pytest", "--numprocesses=auto", "--dist=worksteal", "tests/meter/real")
 
 
 @nox.session(python=FRAMEWORKS_PYTHON)
@@ -185,8 +185,8 @@ def bench(session: nox.Session) -> None:
 def stress(session: nox.Session) -> None:
     """Kill runs, or fuzz the parsers, at length. Give `-- kills` or `-- fuzz`."""
     _install(session, *STANDARD, "llm[openai]")
-    session.install("pillow")
-    session.run("python", "-m", "stress", *session.posargs)
+    session.install("pillow", "trustme")
+    _run_offline(session, "python", "-m", "tests.stress")
 
 
 def _install(session: nox.Session, *plugins: str, group: str = "test") -> None:
@@ -217,8 +217,8 @@ def _pytest(session: nox.Session, *arguments: str) -> None:
     session.run("pytest", *arguments, *session.posargs)
 
 
-def _pytest_offline(session: nox.Session, *arguments: str) -> None:
+def _run_offline(session: nox.Session, program: str, *arguments: str) -> None:
     """In a network namespace that has only loopback, for tests that name real hosts."""
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"']
-    pytest = Path(session.bin, "pytest")
-    session.run(*isolated, "sh", pytest, *arguments, *session.posargs, external=True)
+    path = Path(session.bin, program)
+    session.run(*isolated, "sh", path, *arguments, *session.posargs, external=True)

@@ -1,4 +1,4 @@
-"""Inputs that `python -m stress fuzz` found."""
+"""Inputs that `nox -s stress -- fuzz` found."""
 
 import pytest
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import random
 import signal
+import tempfile
 import time
 
 from .loop import Loop
@@ -19,7 +20,7 @@ def is_killed(loop: Loop, rng: random.Random, early_share: float, idle_attempts:
     early, fraction, jitter = rng.random() < early_share, rng.random(), rng.random()
     # Reusing results grows the journal too, so a run that gets nowhere is given more room.
     due = _size(loop) + fraction * loop.stride * (1 + idle_attempts / 2)
-    victim = _processes.Process(target=loop.attempt)
+    victim = _processes.Process(target=_attempt, args=[loop])
     victim.start()
     try:
         if early:
@@ -35,6 +36,11 @@ def is_killed(loop: Loop, rng: random.Random, early_share: float, idle_attempts:
         victim.join()
     assert victim.exitcode in (0, -signal.SIGKILL), f"an attempt exited with {victim.exitcode}"
     return victim.exitcode != 0
+
+
+def _attempt(loop: Loop) -> None:
+    tempfile.tempdir = str(loop.folder)  # A process that is killed leaves its files behind.
+    loop.attempt()
 
 
 def _size(loop: Loop) -> int:

@@ -2,11 +2,13 @@
 
 import gc
 import itertools
+import pkgutil
 import random
 import shutil
 import statistics
 import sys
 import tempfile
+import time
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,20 +17,20 @@ from pathlib import Path
 from gepa_stoppers import read_run
 
 from .attempt import is_killed
-from .batch import Batch
-from .command import Exec
-from .evolution import AdaptiveSearch, GepaSearch
 from .loop import Call, Loop, whole_lines
-from .tools import ToolLoop
 
-LOOPS: dict[str, tuple[type[Loop], float]] = {
-    "gepa": (GepaSearch, 0.3),
-    "adaptive": (AdaptiveSearch, 0.2),
-    "batch": (Batch, 0.4),
-    "tool-loop": (ToolLoop, 0.05),
-    "exec": (Exec, 0.05),
+LOOPS = {
+    "gepa": ("evolution:GepaSearch", 0.2),
+    "adaptive": ("evolution:AdaptiveSearch", 0.25),
+    "batch": ("batch:Batch", 0.35),
+    "tool-loop": ("tools:ToolLoop", 0.05),
+    "exec": ("command:Exec", 0.05),
+    "exec-proxy": ("command:ProxiedExec", 0.1),
 }
-"""Each with its share of the kills, which is smaller where a kill takes longer."""
+"""Each with its share of the kills, which is smaller where a kill takes longer.
+
+A loop is imported only by the process that runs it, since each import makes a fork slower.
+"""
 
 _MOST_ATTEMPTS = 1000
 _EARLY_SHARES = {"start-up": 0.6, "resume": 0.25}
@@ -57,8 +59,11 @@ class Tally:
         }
 
 
-def soak(kind: type[Loop], kills: int, first_seed: int, lose_lines: int) -> Tally:
+def soak(name: str, all_kills: int, first_seed: int, lose_lines: int) -> dict[str, int | str]:
     """A run that fails is reported on stderr, and its folder is kept."""
+    path, share = LOOPS[name]
+    kind, kills = pkgutil.resolve_name(f"{__package__}.{path}"), round(all_kills * share)
+    began = time.monotonic()
     _warm_up(kind)
     tally, seeds = Tally(), itertools.count(first_seed)
     # Failures count too, or a loop that always fails before its first kill would never be done.
@@ -70,11 +75,11 @@ def soak(kind: type[Loop], kills: int, first_seed: int, lose_lines: int) -> Tall
                 _run_to_its_end(loop, tally, lose_lines)
         except Exception:
             tally.failures += 1
-            print(f"{kind.__name__} failed with seed {seed}, in {folder}", file=sys.stderr)
+            print(f"{name} failed with seed {seed}, in {folder}", file=sys.stderr)
             traceback.print_exc(limit=-1)
         else:
             shutil.rmtree(folder)
-    return tally
+    return {"Loop": name, **tally.figures(), "Seconds": round(time.monotonic() - began)}
 
 
 def _warm_up(kind: type[Loop]) -> None:

@@ -1,9 +1,10 @@
 import argparse
 import importlib
 import logging
+import multiprocessing
 import sys
-import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 
 from .fuzz.running import fuzz
 from .kills.soak import LOOPS, soak
@@ -26,11 +27,11 @@ def main() -> int:
 
 
 def _kills(options: argparse.Namespace) -> Iterator[Row]:
-    for name in options.only or LOOPS:
-        kind, share = LOOPS[name]
-        began = time.monotonic()
-        tally = soak(kind, round(options.kills * share), options.seed, options.lose_lines)
-        yield {"Loop": name, **tally.figures(), "Seconds": round(time.monotonic() - began)}
+    """The loops run side by side, since each spends much of its time waiting."""
+    names, terms = options.only or LOOPS, (options.kills, options.seed, options.lose_lines)
+    with ProcessPoolExecutor(len(names), multiprocessing.get_context("fork")) as pool:
+        for row in [pool.submit(soak, name, *terms) for name in names]:
+            yield row.result()
 
 
 def _fuzz(options: argparse.Namespace) -> Iterator[Row]:
@@ -53,7 +54,7 @@ def _parse_arguments() -> argparse.Namespace:
     kills = commands.add_parser("kills", help="kill runs at random moments, and resume them")
     kills.set_defaults(rows=_kills)
     kills.add_argument("--only", action="append", choices=LOOPS, help="may be repeated")
-    kills.add_argument("--kills", type=int, default=10_000, help="over all five loops")
+    kills.add_argument("--kills", type=int, default=10_000, help="over all the loops")
     kills.add_argument("--seed", type=int, default=0, help="of each loop's first run")
     kills.add_argument(
         "--lose-lines",

@@ -20,7 +20,7 @@ class GepaSearch(Loop):
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        budget = {"max_iterations": 999, "stop_callbacks": {"max_evaluations": _BUDGET}}
+        budget = {"patience": 0, "stop_callbacks": {"max_evaluations": _BUDGET}}
         return {
             "search": self.search,
             "seed": self.seed,

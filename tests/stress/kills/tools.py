@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 from gepa_stoppers import StopReason, read_run
-from gepa_stoppers_llm._results import CANCELLED
 from tests.core.real.billing import billed_requests, check_records
 from tests.core.real.test_killed_loops import STEPS, effects, pay_twice, step_of, tool_loop
 from tests.meter.provider import Provider
@@ -47,5 +46,5 @@ class ToolLoop(Loop):
         told = [message["content"] for message in messages if message["role"] == "tool"]
         calls = [f"{step} {part}" for step in range(STEPS) for part in (0, 1)]
         for call, text in zip(calls, told, strict=True):
-            assert call in done if text == "paid" else CANCELLED in text
+            assert call in done if text == "paid" else "the run stopped during this call" in text
         assert len(told) - told.count("paid") <= kills * 2

@@ -1,0 +1,1 @@
+"""Long runs that look for faults. README.md gives the method."""
