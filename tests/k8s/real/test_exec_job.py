@@ -9,7 +9,7 @@ import pytest
 from tests.k8s.helpers import eventually
 from tests.k8s.real.workload import MANIFESTS
 from tests.meter.provider import Reply
-from tests.redis.real.conftest import server  # noqa: F401 - a fixture
+from tests.redis.server import server  # noqa: F401 - a fixture
 
 QUESTIONS = [f"What is {number} squared?" for number in range(15)]
 

@@ -40,9 +40,7 @@ async def test_the_commands_do_what_the_page_says(server):
 
 
 @pytest.mark.anyio
-async def test_the_stricter_user_can_spend_and_look_but_not_raise_or_reset(
-    server, budget_command, cli
-):
+async def test_the_stricter_user_can_only_spend_and_look(server, budget_command, cli):
     [rules] = texts("acl")
     url = f"redis://team:choose-a-password@127.0.0.1:{server.port}"
     policy = {"redis_budget": {"name": "team", "url": url}}
@@ -59,7 +57,7 @@ async def test_the_stricter_user_can_spend_and_look_but_not_raise_or_reset(
     assert (await spend(policy, reserve={"cost": 1})).cost == 2
     policy["redis_budget"]["per"] = "tenant"
     assert (await spend(policy, reserve={"cost": 1}, labels={"tenant": "a"})).cost == 2
-    assert not [key for key in server.keys() if key.startswith(("share", "lease"))]
+    assert server.client.keys("gepa-stoppers:share:*") == []
 
 
 def test_the_team_budget_guide(server, tmp_path, receiver):  # noqa: F811

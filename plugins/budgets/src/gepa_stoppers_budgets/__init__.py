@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._store import Store, Unavailable, open_store
+from ._store import Store, open_store
+from ._workers import Unavailable
 
 if TYPE_CHECKING:
     from ._stopper import BudgetStopper

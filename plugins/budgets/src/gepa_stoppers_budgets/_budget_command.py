@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import get_args
 
 from gepa_stoppers import ConfigurationError
@@ -26,7 +27,8 @@ def set_limit(name: str, given: Mapping[str, str | None], url: str | None, local
     if not name:
         raise ConfigurationError("give the budget a name")
     store = _chosen_store(url, local)
-    before = next(iter(statements(_named(store, name))), {"limit": {}, "period": None})
+    unknown: Json = {"limit": {}, "period": None}
+    before = next(iter(statements(_named(store, name))), unknown)
     if not (changes and any((before["limit"] | changes).get(meter) for meter in METERS)):
         raise ConfigurationError("a budget needs a limit: give --cost, --tokens or --evaluations")
     if before["period"] and not before["limit"]:  # Its runs gave it, and it is to stay.
@@ -46,9 +48,8 @@ def show(name: str | None, as_json: bool, url: str | None, local: bool) -> int:
     elif name is None:
         print_rows(_summary(found))
     else:
-        for budget in found:
-            print_rows([*_summary([budget]), *_by_part(budget)])
-            print_rows([*_by_label(budget), *([] if budget is found[-1] else [[]])])
+        print_rows([*_summary(found), *(row for budget in found for row in _by_part(budget))])
+        print_rows(_by_label(found[0]))
     return 0
 
 
@@ -140,15 +141,16 @@ def _standing(title: str, budget: Json) -> list[str]:
     if limit and period:
         terms += " an hour" if period == "hour" else f" a {period}"
     share = max((use["spent"][meter] / most for meter, most in limit.items()), default=None)
-    if budget.get("per"):
-        terms, share = f"{terms} for each {budget['per']}", None
-    end = use["end"] and use["end"][: 16 if period == "hour" else 10].replace("T", " ")
+    end_format = "%Y-%m-%d %H:%M UTC" if period == "hour" else "%Y-%m-%d UTC"
+    end = datetime.fromisoformat(use["end"]).strftime(end_format) if use["end"] else "never"
+    if budget.get("per"):  # Its parts may differ in period.
+        terms, share, end = f"{terms} for each {budget['per']}", None, end if period else ""
     return [
         title,
         terms,
         *(_amounts(use[kind], budget) for kind in _KINDS),
         "" if share is None else f"{math.floor(share * 100 + 1e-6)}%",
-        f"{end} UTC" if end else "never",
+        end,
     ]
 
 

@@ -22,7 +22,8 @@ from lupa import lua51
 
 from gepa_stoppers import ConfigurationError
 
-from ._store import Store, Unavailable, local_file
+from ._store import Store, local_file
+from ._workers import Unavailable
 
 _VERSION = 1
 _SCHEMA = f"""
@@ -54,7 +55,7 @@ class SqliteStore(Store):
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
         self._lock = threading.RLock()
-        self._lua = lua51.LuaRuntime(register_eval=False, register_builtins=False)
+        self._lua = lua51.LuaRuntime(unpack_returned_tuples=False)
         self._compiled = cache(self._compile)
         atexit.register(self._close)
         if hasattr(os, "register_at_fork"):
@@ -132,7 +133,7 @@ class SqliteStore(Store):
         return connection
 
     def _explained(self, error: sqlite3.Error | OSError) -> Exception:
-        # An error that SQLite did not raise itself is about what it read.
+        # A sqlite3.Error that has no code is from our checks, or from text that is not UTF-8.
         code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
         if isinstance(error, sqlite3.Error) and code.startswith(_DAMAGE):
             return ConfigurationError(
@@ -170,12 +171,16 @@ def _create(path: Path) -> None:
 
 
 def _check(connection: sqlite3.Connection) -> None:
-    """SQLite checks the file's structure, but would not notice a changed digit."""
     if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
         raise sqlite3.DatabaseError(verdict.splitlines()[-1])
-    for *row, checksum in connection.execute("SELECT * FROM hashes"):
-        if _checksum(*row) != checksum:
-            raise sqlite3.DatabaseError("a row does not match its checksum")
+    for row in connection.execute("SELECT * FROM hashes"):
+        _verify(*row)
+
+
+def _verify(key: str, fields: str, expires: float | None, checksum: int) -> None:
+    """SQLite checks the file's structure, but would not notice a changed digit."""
+    if _checksum(key, fields, expires) != checksum:
+        raise sqlite3.DatabaseError("a row does not match its checksum")
 
 
 def _checksum(key: str, fields: str, expires: float | None) -> int:
@@ -185,8 +190,9 @@ def _checksum(key: str, fields: str, expires: float | None) -> int:
 def _read(connection: sqlite3.Connection, keys: Sequence[str], now: float) -> dict[str, Any]:
     """A row for each key, even if it has no fields."""
     rows: dict[str, Any] = {key: {"fields": {}} for key in keys}
-    query = f"SELECT key, fields, expires FROM hashes WHERE key IN ({', '.join('?' * len(rows))})"
-    for key, fields, expires in connection.execute(query, list(rows)):
+    query = f"SELECT * FROM hashes WHERE key IN ({', '.join('?' * len(rows))})"
+    for key, fields, expires, checksum in connection.execute(query, list(rows)):
+        _verify(key, fields, expires, checksum)
         if expires is None or expires > now:
             rows[key] = {"fields": json.loads(fields), "expires": expires}
     return rows

@@ -31,10 +31,7 @@ def statements(all_books: Iterable[Books]) -> list[Json]:
     for (name, per), group in itertools.groupby(all_books, _name_and_label):
         shown = [(books, books.apply("show")) for books in group]
         budget = {"name": name, "per": per, **_statement(shown)}
-        if per:
-            parts = [{"value": it[0].part.value, **_statement([it])} for it in shown if it[0].part]
-            budget["parts"] = sorted(parts, key=lambda part: _largest_first(part["this_period"]))
-        found.append(budget)
+        found.append(budget | {"parts": _parts(shown)} if per else budget)
     # A limit that is stored for a name's parts is no budget of its own.
     in_parts = {each["name"] for each in found if each["per"]}
     return [each for each in found if each["per"] or each["name"] not in in_parts or _is_used(each)]
@@ -44,13 +41,24 @@ def _name_and_label(books: Books) -> tuple[str, str | None]:
     return books.name, books.part and books.part.label
 
 
+def _parts(shown: list[tuple[Books, Json]]) -> list[Json]:
+    parts = (
+        {"value": books.part.value, **_statement([(books, reply)])}
+        for books, reply in shown
+        if books.part
+    )
+    return sorted(filter(_is_used, parts), key=lambda part: _largest_first(part["this_period"]))
+
+
 def _is_used(budget: Json) -> bool:
-    return any(use and use["labels"] for use in (budget["this_period"], budget["last_period"]))
+    """In this period or the last."""
+    periods = filter(None, (budget["this_period"], budget["last_period"]))
+    return any(any(use[kind].values()) for use in periods for kind in ("spent", "reserved"))
 
 
 def _statement(shown: list[tuple[Books, Json]]) -> Json:
     """The sum of some books, each with its reply to show.lua. Terms are given if all agree."""
-    period = _agreed(reply["period"] for _, reply in shown) or None
+    period = _agreed(reply["period"] for _, reply in shown)
     bounds = _agreed(reply["bounds"] for _, reply in shown)
     now: list[_Row] = []
     last: list[_Row] = []
@@ -129,8 +137,8 @@ def _sums(rows: list[_Row]) -> Json:
         spent = sum(use.spent[meter] for _, use in rows)
         estimated = sum(min(use.estimated[meter], use.spent[meter]) for _, use in rows)
         reserved = sum(use.reserved[meter] for _, use in rows)
-        for part, value in zip(sums, (spent, spent - estimated, estimated, reserved), strict=True):
-            sums[part][meter] = _number(meter, value)
+        for kind, value in zip(sums, (spent, spent - estimated, estimated, reserved), strict=True):
+            sums[kind][meter] = _number(meter, value)
     return sums
 
 

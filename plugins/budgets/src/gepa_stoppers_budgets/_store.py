@@ -9,9 +9,7 @@ from typing import Any
 
 from gepa_stoppers import ConfigurationError, entry_points, how_to_install, load_entry_point
 
-from ._workers import Unavailable, Workers
-
-__all__ = ["Store", "Unavailable", "local_file", "local_url", "open_store"]
+from ._workers import Workers
 
 _GROUP = "stores"
 _REDIS_SCHEMES = ("redis", "rediss", "unix")
