@@ -159,6 +159,7 @@ NUMBER_REPLIES = [
     ("She has 24 pens (3 boxes of 8).", 24),
     ("It's 24, not 25.", 24),
     ("Not 11. It is 24.", 24),
+    ("She doesn't have 11; she is left with 24.", 24),
     ("The answer is not 11, it is 24.", 24),
     ("24 rather than 11.", 24),
     ("The answer is 11. Wait, I added. The answer is 24.", 24),

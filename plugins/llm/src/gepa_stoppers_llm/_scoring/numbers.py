@@ -82,8 +82,9 @@ _STATED = cue(r"\b(?:result|solution|correct value)(?: is|:)~$")
 _CONCLUDED = cue(rf"{SO}[^.\n]*$")
 # "in the 3 boxes", "after selling 50", but not "a total of 24"
 _SETTING = cue(
-    r"\b(?:in|for|over|per|across|from|on|among|between|during|within|into|each|every|all|with"
-    r"|about|after(?: \w+ing)?|(?<!total )(?<!sum )(?<!average )(?<!profit )of)"
+    r"\b(?:in|for|over|per|across|from|on|among|between|during|within|into|each|every|all"
+    r"|(?<!ends )(?<!left )(?<!up )with|about|after(?: \w+ing)?"
+    r"|(?<!total )(?<!sum )(?<!average )(?<!profit )of)"
     r"(?: the| those| these| her| his)?~$"
 )
 

@@ -34,7 +34,7 @@ NOT = r"(?:\b(?:not|cannot|never|neither|nor)|n't)"
 SO = r"\b(?:so|therefore|thus|hence|overall|ultimately|on balance|leav(?:es|ing)|in short)\b"
 # "not X", "I don't think it's X", "rather than X"
 _DENIED_BEFORE = cue(
-    rf"(?:{NOT}(?: (?:be|equal|to|an?|the|really|actually|exactly|quite|very|option|choice))*"
+    rf"(?:{NOT}(?: (?:be|have|equal|to|an?|the|really|actually|exactly|quite|very|option|choice))*"
     rf"|{NOT} (?:think|believe|say)(?: that)? (?:it|this|that|the answer)(?:'s| is)(?: an?)?"
     r"|\bnon-?|\b(?:rather than|instead of|as opposed to|anything but)(?: an?| the)?"
     r"|(?:^|[\n.,{] ?)\W?(?:not|wrong|incorrect)\W?:|≠|!=|\\neq?)~$"
