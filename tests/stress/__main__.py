@@ -2,6 +2,7 @@ import argparse
 import importlib
 import logging
 import multiprocessing
+import socket
 import sys
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -10,11 +11,23 @@ from .fuzz.running import fuzz
 from .kills.soak import LOOPS, soak
 
 Row = dict[str, int | str]
-PARSERS = ("journal", "tables", "wire", "policies")
+PARSERS = (
+    "journal",
+    "wire",
+    "policies",
+    "budgets",
+    "hosts",
+    "proxy",
+    "tables",
+    "examples",
+    "scorers",
+)
 
 
 def main() -> int:
     options = _parse_arguments()
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:  # An input may name any host.
+        sys.exit("Run this with `nox -s stress`, which gives it a network of only loopback.")
     logging.disable()  # The workloads fail on purpose now and then, and each attempt would say so.
     failures = 0
     for number, row in enumerate(options.rows(options)):
@@ -67,7 +80,7 @@ def _parse_arguments() -> argparse.Namespace:
     fuzzing = commands.add_parser("fuzz", help="give the parsers mutations of valid input")
     fuzzing.set_defaults(rows=_fuzz)
     fuzzing.add_argument("--only", action="append", choices=PARSERS, help="may be repeated")
-    fuzzing.add_argument("--seconds", type=float, default=180, help="for each; 0 tries one input")
+    fuzzing.add_argument("--seconds", type=float, default=120, help="of CPU each; 0 is one input")
     fuzzing.add_argument("--seed", type=int, default=0, help="of each parser's first input")
     return parser.parse_args()
 

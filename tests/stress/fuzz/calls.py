@@ -32,6 +32,8 @@ class Call(NamedTuple):
     body: Json
     content_type: str
     frames: list[Frame]
+    earlier: "Call | None" = None
+    """One that has to be made first."""
 
 
 def _chat(stream: bool, image: str, pdf: str) -> Call:
@@ -64,6 +66,17 @@ def _responses(stream: bool, image: str, pdf: str) -> Call:
     return _written_by(responses, "responses", stream, input=conversation, tools=tools)
 
 
+def _stored(stream: bool, image: str, pdf: str) -> Call:
+    """The server holds the conversation, and so the call of the tool whose result this gives."""
+    first = _responses(stream, image, pdf)
+    question, _, _, result = first.body["input"]
+    named = {"conversation": {"id": "conv_1"}} if stream else {"previous_response_id": "resp_1"}
+    last = first.frames[-1].document
+    last.get("response", last)["id"] = "resp_1"
+    earlier = first._replace(body=first.body | {"input": [question]} | (named if stream else {}))
+    return first._replace(body=first.body | named | {"input": [result]}, earlier=earlier)
+
+
 def _messages(stream: bool, image: str, pdf: str) -> Call:
     media = [
         {"type": "image", "source": {"type": "base64", "data": image}},
@@ -91,6 +104,13 @@ def _gemini(stream: bool, image: str, pdf: str) -> Call:
     return _written_by(
         gemini, "gemini", stream, contents=conversation, tools=[{"googleSearch": {}}]
     )
+
+
+def _code_assist(stream: bool, image: str, pdf: str) -> Call:
+    call = _gemini(stream, image, pdf)
+    body = {"model": "gemini-2.5-flash", "project": "mine", "request": call.body}
+    frames = [each._replace(document={"response": each.document}) for each in call.frames]
+    return Call(f"/v1internal:{call.path.rpartition(':')[2]}", body, call.content_type, frames)
 
 
 def _converse(stream: bool, image: str, pdf: str) -> Call:
@@ -147,14 +167,16 @@ def _ollama(stream: bool, image: str, pdf: str) -> Call:
     return Call("/api/chat", body, "application/x-ndjson", frames)
 
 
-CALLS = (_chat, _responses, _messages, _gemini, _converse, _invoke, _ollama)
+CALLS = (_chat, _responses, _stored, _messages, _gemini, _code_assist, _converse, _invoke, _ollama)
 """Each takes whether to stream, and an image and a PDF in base 64."""
 
 
 def _written_by(wire: ModuleType, format: str, stream: bool, **fields: object) -> Call:
     sample = asking(format, stream=stream, **fields)
     model = sample.body.get("model", "gemini-2.5-flash")
-    turn = Turn(model, ["Hi ", "there"], [("1", "look", {})], 1, False, READ, WRITTEN, True, {}, {})
+    turn = Turn(
+        model, ["Hi ", "there"], [("1", "look", {"a": 1})], 1, False, READ, WRITTEN, True, {}, {}
+    )
     request = SimpleNamespace(body=sample.body, query={"alt": "sse"})
     if not stream:
         return Call(

@@ -2,12 +2,14 @@
 
 import copy
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
+_LONGEST_TEXT = 50_000
 _TOKENS = [
-    *(bytes([byte]) for byte in b"\0\t\n\r \"#&'*,-.:;=[\\]{|}\xff"),
+    *(bytes([byte]) for byte in b"\0\t\n\r \"#%&'*,-./:;=?@[\\]{|}\xff"),
     *(b"\r\n", b"\n\n", b'""', b"null", b"1e999", b"9" * 400, b"[" * 2000, b"\\ud800", b"${A}"),
     *(b"sep=", b"!!set ", b"!!binary ", b"<<: ", b"%YAML 1.3\n---\n", b"data: "),
     *(each.encode() for each in "\ufeff\u00a0\u2028\u00b2\u0130"),
@@ -27,6 +29,22 @@ def mutated_bytes(rng: Random, sample: bytes) -> bytes:
         new = rng.choice([b"", rng.randbytes(1), elsewhere, *rng.choices(_TOKENS, k=3)])
         sample = sample[:start] + new + sample[end:]
     return sample
+
+
+def mutated_word(rng: Random, sample: str) -> str:
+    """For an argument or a variable, which may hold any bytes but NUL."""
+    return os.fsdecode(mutated_bytes(rng, sample.encode()).replace(b"\0", b""))
+
+
+def mutated_text(rng: Random, phrases: Sequence[str]) -> str:
+    """Some phrases. A few may be repeated at length, which shows up a slow regular expression."""
+    before, repeated, after = (
+        "".join(rng.choices(phrases, k=rng.randint(1, n))) for n in (8, 3, 4)
+    )
+    if rng.random() < 0.3:
+        repeated = mutated_bytes(rng, repeated.encode()).decode(errors="replace") or " "
+    times = rng.choice([*[1] * 12, 30, 30, _LONGEST_TEXT // len(repeated)])
+    return before * rng.randrange(2) + repeated * times + after * rng.randrange(2)
 
 
 def mutated_json(rng: Random, sample: Any) -> Any:

@@ -8,7 +8,7 @@ from gepa_stoppers import build_policy, load_policy
 from gepa_stoppers_cli._input.flags import parse_stops
 from gepa_stoppers_cli._input.governance import from_policy_file
 
-from .mutating import mutated_bytes, mutated_json
+from .mutating import mutated_bytes, mutated_json, mutated_word
 
 _STOPPERS = {
     "max_cost": {"max_cost": 5, "grace": "1m"},
@@ -21,11 +21,14 @@ _STOPPERS = {
     "score_threshold": 0.9,
     "all": [{"plateau": {"window": 3, "min_delta": 0.1}}, {"any": {"regression": 2}}],
     "any": ["stuck", {"has_tool_call": "finish"}, {"step_count_is": 9}],
+    "allowed_models": ["gpt-4o*"],
+    "call_errors": 5,
 }
 _METER = {
     "prices": {"input": 1, "output": 4, "mine": {"input": 2, "output": 8, "cache_read": 0.2}},
     "max_output_tokens": 100,
     "lost_calls": "worst_case",
+    "hosts": ["*.example.test"],
 }
 _TEXTS = {
     ".toml": b'[stop]\nmax_cost = 5\ndeadline = 2099-01-01T18:00:00Z\nfile = {path = "stop"}\n'
@@ -34,13 +37,12 @@ _TEXTS = {
     b"  all:\n    - plateau: *most\n    - timeout: !!str 90s\nobserve: [progress]\n",
     ".json": json.dumps({"stop": _STOPPERS, "observe": {"progress": {"interval": 2}}}).encode(),
 }
-_FLAGS = [b"timeout=1h30m", b"max_cost=.5", b'deadline="18:00"', b'file={path = "stop", grace = 2}']
+_FLAGS = ["timeout=1h30m", "max_cost=.5", 'deadline="18:00"', 'file={path = "stop", grace = 2}']
 
 
 def try_one(rng: Random, folder: Path) -> None:
     if rng.random() < 0.2:
-        flag = mutated_bytes(rng, rng.choice(_FLAGS)).decode(errors="surrogateescape")
-        build_policy(parse_stops([flag]))
+        build_policy(parse_stops([mutated_word(rng, rng.choice(_FLAGS))]))
         return
     if rng.random() < 0.5:
         stop = dict(rng.sample(list(_STOPPERS.items()), 2))

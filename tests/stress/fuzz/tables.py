@@ -26,7 +26,8 @@ def try_one(rng: Random, folder: Path) -> None:
         path.write_text(json.dumps(mutated_json(rng, {"name": "set", "rows": rows})))
     else:
         path.write_bytes(mutated_bytes(rng, _written(rng, rows, path.suffix)))
-    assert load_dataset(path)
+    names = rng.choice([None, None, columns, rng.choices([*_COLUMNS, "", " Input"], k=2)])
+    assert load_dataset(path, names)
 
 
 def _cell(rng: Random) -> str:

@@ -20,12 +20,17 @@ from gepa_stoppers import CallRecord, CallRequest, ToolStep
 from gepa_stoppers_meter import meter
 
 from .calls import CALLS, READ, WRITTEN, Call
-from .mutating import mutated_bytes, mutated_json
+from .mutating import mutated_bytes, mutated_json, mutated_text
 
 _DISTANT = [{"max_cost": 10**6}, {"max_tokens": 10**12}]
 _NEAR = [{"max_cost": 0.05}, {"max_tokens": 30_000}]
-_TARGETS = {"nothing": 1, "media": 4, "request": 8, "reply": 8}
+_TARGETS = {"nothing": 1, "media": 4, "result": 2, "request": 8, "reply": 8}
 """What is changed, and how often. A valid call shows that the others reach the meter."""
+_TOOL_OUTPUT = [
+    *("call_", "request id: ", "0x1f", "12:30:01", "2030-01-01T", "1m ", "0.5", "ms", " in ", "7"),
+    *("took ", "Exit code: ", '{"error": ', "a", "-", ".", " ", "\n"),
+]
+"""What `stuck` and `tool_errors` look for."""
 
 
 class _Watcher:
@@ -50,39 +55,46 @@ def try_one(rng: Random, folder: Path) -> None:
     if target == "media":
         media = [mutated_bytes(rng, each) for each in media]
     call = rng.choice(CALLS)(rng.random() < 0.5, *(base64.b64encode(it).decode() for it in media))
+    calls = list(filter(None, [call.earlier, call]))
     content = _mutated(rng, call.body) if target == "request" else _json(call.body)
-    reply = _reply(rng, call, is_changed=target == "reply")
-    size = rng.choice([7, 100, 10_000])
+    if target == "result":
+        content = content.replace(b'"seen"', _json(f"seen {mutated_text(rng, _TOOL_OUTPUT)}"))
+    contents = [*(_json(each.body) for each in calls[:-1]), content]
+    replies = [_reply(rng, each, is_changed=target == "reply") for each in calls]
+    size, received = rng.choice([7, 100, 10_000]), []
 
     def serve(request: httpx2.Request) -> httpx2.Response:
         if request.url.raw_path.decode() != call.path:  # It asks for a count of tokens.
             return httpx2.Response(
                 200, content=_mutated(rng, {"input_tokens": 9, "totalTokens": 9})
             )
+        reply = replies[len(received)]
         pieces = (reply[start : start + size] for start in range(0, len(reply), size))
         return httpx2.Response(200, headers={"content-type": call.content_type}, content=pieces)
 
-    policy = rng.choice(_DISTANT if target == "nothing" else _DISTANT + _NEAR)
-    watcher, received = _Watcher(), None
+    limit = rng.choice(_DISTANT if target == "nothing" else _DISTANT + _NEAR)
+    policy, watcher = {**limit, "stuck": 3, "tool_errors": 3}, _Watcher()
     with (
         httpx2.Client(transport=httpx2.MockTransport(serve)) as client,
         meter(policy, observers=[watcher], prices={"input": 1, "output": 4}) as metered,
     ):
-        received = client.post(f"http://127.0.0.1{call.path}", content=content).content
+        for each in contents:
+            received.append(client.post(f"http://127.0.0.1{call.path}", content=each).content)
     if watcher.failure:
         raise watcher.failure
 
     result, records = metered.result, watcher.records
     assert sum(each.tokens for each in records) == result.total_tokens
     assert all(each.tokens >= 0 and 0 <= (each.cost or 0) < math.inf for each in records)
-    if target != "request":
+    if target == "request" or limit in _NEAR:
+        return
+    assert len(records) == len(calls)
+    assert received == replies, "the client got other bytes than were sent"
+    if target != "reply":
         [step] = watcher.steps
         assert step.tool_calls[0].arguments == {"a": 1}
         assert "seen" in step.tool_results[0].result
-    if target != "request" and policy in _DISTANT:
-        assert len(records) == 1
-        assert received == reply, "the client got other bytes than were sent"
-        assert target == "reply" or result.total_tokens == READ + WRITTEN
+        assert result.total_tokens == (READ + WRITTEN) * len(calls)
 
 
 def _reply(rng: Random, call: Call, *, is_changed: bool) -> bytes:
@@ -95,7 +107,8 @@ def _reply(rng: Random, call: Call, *, is_changed: bool) -> bytes:
             frames[place] = wrap(_mutated(rng, document))
         else:
             frames[place] = mutated_bytes(rng, frames[place])
-    return b"".join(frames)
+    can_wait = "amazon" not in call.content_type  # Blank lines keep a slow reply's client waiting.
+    return b"\n" * can_wait * rng.choice([0, 0, 1, 20]) + b"".join(frames)
 
 
 @functools.cache

@@ -8,7 +8,6 @@ import time
 
 from .loop import Loop
 
-_POLL_SECONDS = 0.001
 _HANG_SECONDS = 60
 
 # A fork has the parent's imports, which would otherwise take most of each attempt's time.
@@ -29,7 +28,7 @@ def is_killed(loop: Loop, rng: random.Random, early_share: float, idle_attempts:
             deadline = time.monotonic() + _HANG_SECONDS
             while victim.is_alive() and _size(loop) <= due:
                 assert time.monotonic() < deadline, "an attempt hung"
-                time.sleep(_POLL_SECONDS)
+                time.sleep(loop.jitter_seconds / 2)
             time.sleep(jitter * loop.jitter_seconds)
     finally:
         victim.kill()

@@ -18,8 +18,8 @@ from tests.meter.provider import Provider
 from ..command_line import gepa_stoppers
 from .loop import Call, Loop, whole_lines
 
-_QUESTIONS = 60
-_BUDGET = 700
+_QUESTIONS = 24
+_BUDGET = 280
 """In tokens, of which a question takes 12."""
 _LIMITED = 124
 _LEASE_SECONDS = 1
@@ -31,6 +31,7 @@ class Exec(Loop):
     in_flight = 3
     start_seconds = 0.05
     stride = 8000
+    jitter_seconds = 0.02
 
     def __init__(self, folder: Path, seed: int, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(folder, seed)
