@@ -59,8 +59,9 @@ async def test_a_folder_that_is_missing_is_not_made(file):
         lambda data: data.replace(b'{"cost": "2"}', b'{"cost": "0"}'),
         lambda data: data.replace(b'{"cost": "2"}', b'{"cost": "\xff"}'),
         lambda data: data.replace(b"budget:team", b"budget:tram"),
+        lambda data: data.replace(b"tablehashes", b"table\xacashes"),
     ],
-    ids=["emptied", "cut", "overwritten", "table", "index", "digit", "encoding", "key"],
+    ids=["emptied", "cut", "overwritten", "table", "index", "digit", "encoding", "key", "schema"],
 )
 async def test_a_damaged_file_is_an_error_and_is_left_as_it_is(file, cli, damage):
     await spend(team(cost=2), cost=1)
@@ -73,6 +74,12 @@ async def test_a_damaged_file_is_an_error_and_is_left_as_it_is(file, cli, damage
     shown = cli("budget", "show", "--url", file.url)
     assert (shown.status, "is damaged" in shown.err) == (2, True)
     assert file.path.read_bytes() == damaged
+
+
+@pytest.mark.parametrize("meter", ["evaluations", "tokens"])
+def test_a_limit_that_no_store_can_hold_is_refused(meter):
+    with pytest.raises(ConfigurationError, match=f"{meter}: should be"):
+        BudgetStopper("team", **{meter: 2**63})
 
 
 @pytest.mark.parametrize("version", [0, 2])

@@ -107,7 +107,7 @@ class SqliteStore(Store):
         with self._lock:
             try:
                 yield self._connect()
-            except (sqlite3.Error, OSError) as error:
+            except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
                 self._close()
                 raise self._explained(error) from None
 
@@ -132,10 +132,10 @@ class SqliteStore(Store):
         _check(connection)
         return connection
 
-    def _explained(self, error: sqlite3.Error | OSError) -> Exception:
-        # A sqlite3.Error that has no code is from our checks, or from text that is not UTF-8.
+    def _explained(self, error: Exception) -> Exception:
+        # An error that has no code is from our checks, or from text that is not UTF-8.
         code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
-        if isinstance(error, sqlite3.Error) and code.startswith(_DAMAGE):
+        if not isinstance(error, OSError) and code.startswith(_DAMAGE):
             return ConfigurationError(
                 f"{self.label} is damaged ({error}), so what has been spent is unknown. "
                 "Restore it, or delete it to count from zero."

@@ -37,6 +37,7 @@ _PAUSE_SECONDS = (0.05, 0.15)
 _LEASES_TO_WAIT = 30
 _SPEND = ("tokens", "cost")
 _Label = Annotated[str, Field(min_length=1, max_length=200)]
+_Count = Annotated[Count, Field(le=10**18)]  # Lua takes no more than 64 bits.
 _log = logging.getLogger("gepa_stoppers.budgets")
 
 
@@ -60,8 +61,8 @@ class BudgetStopper(Stopper):
         self,
         name: Annotated[str, Field(min_length=1, description="Runs that give it share a budget.")],
         *,
-        evaluations: Annotated[Count | None, Field(description="Evaluations to allow.")] = None,
-        tokens: Annotated[Count | None, Field(description="Input plus output tokens.")] = None,
+        evaluations: Annotated[_Count | None, Field(description="Evaluations to allow.")] = None,
+        tokens: Annotated[_Count | None, Field(description="Input plus output tokens.")] = None,
         cost: Annotated[Number | None, Field(gt=0, description="US dollars to allow.")] = None,
         period: Annotated[
             Period | None, Field(description="How often the count starts again, in UTC.")
