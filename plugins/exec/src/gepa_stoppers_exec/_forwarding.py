@@ -35,7 +35,7 @@ from ._outbound import Outbound
 _OF_ONE_CONNECTION = frozenset(
     ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer"]
 )
-_SET_AFRESH = frozenset(["host", "accept-encoding", "expect", "transfer-encoding"])
+_SET_AFRESH = frozenset(["host", "expect", "transfer-encoding"])
 _OF_THE_BODY = frozenset(["content-length", "content-encoding"])
 _OF_THE_USERS_PROXY = (
     *(aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError),
@@ -128,6 +128,8 @@ class Forwarder:
         # aiohttp has decompressed the body, if it had to.
         is_as_it_came = not isinstance(content, bytes) and "content-encoding" not in request.headers
         dropped = _OF_ONE_CONNECTION | _SET_AFRESH | (set() if is_as_it_came else _OF_THE_BODY)
+        if not request.is_signed:  # aiohttp then asks only for what it can decompress.
+            dropped |= {"accept-encoding"}
         headers = [
             (name, target.keys.put_back(text))
             for name, text in request.headers.items()

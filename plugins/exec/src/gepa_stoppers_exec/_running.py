@@ -19,6 +19,7 @@ from gepa_stoppers import (
     ConfigurationError,
     NamedStopper,
     Policy,
+    Remaining,
     Result,
     Stopper,
     StopperState,
@@ -114,6 +115,7 @@ class _Attempt:
             result=result,
             exit_status=_FAILED if has_failed else status,
             command_status=self._status,
+            is_at_a_limit=self.run is not None and _is_at_a_limit(self.run),
             account=self._account,
             sent_elsewhere=self._proxy.sent_elsewhere,
             run_dir=self._flags.run_dir,
@@ -173,10 +175,18 @@ async def _cancel_when_due(waiting: anyio.CancelScope, run: AsyncRun, calls: Cal
     waiting.cancel()
 
 
+def _fired(run: AsyncRun) -> list[NamedStopper]:
+    names = {cause.name for cause in run.stopped_by}
+    return [leaf for leaf in run.policy.leaves if leaf.name in names]
+
+
+def _is_at_a_limit(run: AsyncRun) -> bool:
+    return any(leaf.remaining(run.state) != Remaining() for leaf in _fired(run))
+
+
 def _only_limits_calls(run: AsyncRun) -> bool:
     """Whether the stop came from counting calls, and not from a clock or from outside."""
-    fired = {cause.name for cause in run.stopped_by}
-    leaves = [leaf for leaf in run.policy.leaves if leaf.name in fired]
+    leaves = _fired(run)
     return bool(leaves) and all(
         (leaf.replayable or leaf.budget_id)
         and leaf.grace == leaf.remaining(run.state).seconds == math.inf

@@ -23,6 +23,8 @@ class Summary:
     exit_status: int
     command_status: int | None
     """If it exited by itself."""
+    is_at_a_limit: bool
+    """Whether a budget or a clock stopped it, and not a person or what the calls showed."""
     account: Account
     sent_elsewhere: Mapping[str, int]
     run_dir: Path | None
@@ -49,7 +51,10 @@ class Summary:
     def _rows(self) -> Iterator[tuple[str, str]]:
         account = self.account
         if self.kept_before and account.spend and not account.reused:
-            yield "Reused", f"nothing: no request matched any of the {self.kept_before:,} kept"
+            yield (
+                "Reused",
+                f"nothing: these were new requests, and not the {self.kept_before:,} kept",
+            )
         if (used := account.on_subscription).tokens:
             said = f"{dollars(used.cost)} of this attempt is a list price, and not a bill"
             yield "Subscription", f"{said}: those calls were made on a login"
@@ -64,12 +69,19 @@ class Summary:
         if self.command_status == 0 and self.account.reused and not self.account.spend:
             yield "Every answer was an old one. For new ones, give --no-reuse or another --run-dir."
         if self.command_status is None:
-            yield f"The run is kept in {self.run_dir}. To go on, {_way_on(self.result)}."
+            yield f"The run is kept in {self.run_dir}.{self._way_on()}"
         elif self.command_status and self.kept_now:
             yield (
                 "A rerun gets the same replies. If the last one made the command fail, add "
                 "--forget 1 to ask for that one again."
             )
+
+    def _way_on(self) -> str:
+        if self.result.interrupted:
+            return " To go on, run the same command."
+        if self.result.stop_reason is StopReason.ERROR:
+            return " To go on, mend that and run it again."
+        return " To go on, raise the limit and run it again." if self.is_at_a_limit else ""
 
     def _as_json(self) -> dict[str, object]:
         account = self.account
@@ -99,14 +111,6 @@ def clear(json_file: Path, run_dir: Path | None) -> None:
         json_file.write_text("")
     except OSError as error:
         raise ConfigurationError(f"--json: cannot write {json_file}: {error.strerror}") from None
-
-
-def _way_on(result: Result) -> str:
-    if result.interrupted:
-        return "run the same command"
-    if result.stop_reason is StopReason.ERROR:
-        return "mend that and run it again"
-    return "raise the limit and run it again"
 
 
 def _as_markdown(rows: list[tuple[str, str]], advice: list[str]) -> str:
