@@ -1,15 +1,18 @@
 import contextlib
 import json
 import os
+import ssl
 import subprocess
 import sys
 import time
 
+import httpx2
 import psutil
 import pytest
 
 from tests.exec.real.internet import Internet
 from tests.meter.asking import asking
+from tests.meter.provider import KEY
 from tests.offline import only_loopback  # noqa: F401
 
 EXEC = [sys.executable, "-m", "gepa_stoppers_cli", "exec"]
@@ -45,6 +48,22 @@ class Session:
         request, url = self.request(format, **options)
         return request.post(self._client, url)
 
+    def ask_host(self, host="api.openai.com", format="chat", **options):
+        """As a program does that has the URL and the key in its code."""
+        with self.client() as client:
+            return asking(format, **options).post(client, f"https://{host}")
+
+    def client(self):
+        """One that heeds the command's HTTPS_PROXY and SSL_CERT_FILE."""
+        tls = ssl.create_default_context(cafile=self.environment["SSL_CERT_FILE"])
+        proxy = self.environment["HTTPS_PROXY"]
+        return httpx2.Client(proxy=proxy, verify=tls, trust_env=False, timeout=30)
+
+    def run(self, *words, **variables):
+        """A program, as if the command had started it."""
+        options = {"env": self.environment | variables, "capture_output": True, "text": True}
+        return subprocess.run(list(map(str, words)), check=False, timeout=100, **options)
+
     def end(self):
         """Have the command exit. Gives the exit status and stderr."""
         stderr = self.process.communicate(timeout=30)[1]
@@ -57,8 +76,9 @@ class Session:
 
 @pytest.fixture
 def environment(provider, tmp_path_factory):
-    plain = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-    plain["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+    plain = {"PATH": os.environ["PATH"], "HOME": str(tmp_path_factory.mktemp("home"))}
+    # The folder of a killed `exec` stays behind.
+    plain["TMPDIR"] = str(tmp_path_factory.mktemp("temporary"))
     return plain | provider.environment()
 
 
@@ -66,6 +86,14 @@ def environment(provider, tmp_path_factory):
 def internet(tmp_path_factory):
     with Internet(tmp_path_factory.mktemp("internet")) as internet:
         yield internet
+
+
+@pytest.fixture
+def online(environment, provider, internet):
+    """Takes the base URLs out of `environment`, and puts it behind the stand-in's proxy."""
+    for name in provider.environment():
+        del environment[name]
+    environment |= internet.environment() | {"OPENAI_API_KEY": KEY}
 
 
 @pytest.fixture
@@ -86,7 +114,12 @@ def launch(environment, tmp_path):
 
 @pytest.fixture
 def session(launch, client):
-    return lambda *flags: Session(launch(*flags, "--", sys.executable, "-c", _WAITING), client)
+    def session(*flags, inside=(), **options):
+        """`inside` is another command, which is to run that one."""
+        waiting = [*inside, sys.executable, "-c", _WAITING]
+        return Session(launch(*flags, "--", *waiting, **options), client)
+
+    return session
 
 
 @pytest.fixture

@@ -70,6 +70,11 @@ def test_the_command_keeps_its_streams_and_its_status(finish):
         (["--policy", "missing.toml"], {}, "missing.toml"),
         ([*PYTHON, "1"], {"OPENAI_API_BASE": "http://127.0.0.1:1"}, "name different servers"),
         ([*PYTHON, "1"], {"OPENAI_BASE_URL": "localhost"}, "should be an http"),
+        ([*PYTHON, "1"], {"HTTPS_PROXY": "ftp://proxy.test"}, "HTTPS_PROXY should be"),
+        (["--host", "http://llm.test"], {}, "--host should be a host that speaks HTTPS"),
+        (["--host", "llm.test", "--no-intercept"], {}, "--host has no effect"),
+        (["--forget", "1"], {}, "--run-dir"),
+        (["--json", "absent/summary.json"], {}, "--json: cannot write"),
     ],
 )
 def test_bad_input_is_refused_before_it_runs(finish, environment, arguments, variables, cause):
@@ -82,7 +87,8 @@ def test_bad_input_is_refused_before_it_runs(finish, environment, arguments, var
 
 def test_it_warns_of_keys_it_does_not_meter_and_of_seeing_no_usage(finish, environment):
     environment["OPENROUTER_API_KEY"] = "sk-or-secret"
-    stderr = finish("--stop", "max_cost=1", "--", "true").stderr
+    assert "OPENROUTER_API_KEY" not in finish("--", "true").stderr
+    stderr = finish("--stop", "max_cost=1", "--no-intercept", "--", "true").stderr
     assert "OPENROUTER_API_KEY" in stderr
     assert "sk-or-secret" not in stderr
     assert "max_cost saw no usage" in stderr

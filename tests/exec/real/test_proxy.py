@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import json
+import resource
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from tests.meter.asking import FORMATS, asking
 from tests.meter.provider import KEY, Provider, Reply
 
 FAR = ("--stop", "max_cost=100")
+GZIP = {"Content-Encoding": "gzip"}
 GRACEFUL = """
 import os, signal, sys, urllib.request
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("Bye")))
@@ -63,7 +65,7 @@ def test_replies_errors_and_streams_are_as_without_it(session, client, provider)
 def test_free_and_compressed_requests_are_forwarded(session, client, provider):
     request, url = (command := session(*FAR)).request()
     assert client.get(url + "/models", headers=request.headers).json()["object"] == "list"
-    headers = request.headers | {"Content-Encoding": "gzip"}
+    headers = request.headers | GZIP
     packed = gzip.compress(json.dumps(request.body).encode())
     assert client.post(url + request.path, headers=headers, content=packed).status_code == 200
     counting, url = command.request("messages")
@@ -80,7 +82,7 @@ def test_bad_requests_are_refused_by_name_and_spend_nothing(session, client, pro
         (client.post(chat, headers=headers, content=b'{"model": '), 400, "not valid JSON"),
         (client.post(url + "/batches", headers=headers, json={}), 400, "/v1/batches"),
         (command.ask(model="mine\x1b[2J"), 400, "--prices"),
-        (client.get(url + "/realtime", headers={"Upgrade": "websocket"}), 400, "WebSocket"),
+        (client.post(chat, headers=headers | GZIP, content=b"plain"), 400, "cannot be decoded"),
     ]
     stderr = command.end()[1]
     for response, status, cause in refusals:
@@ -89,6 +91,7 @@ def test_bad_requests_are_refused_by_name_and_spend_nothing(session, client, pro
         assert cause in stderr
     assert "--allow-unbounded" in stderr
     assert "\x1b" not in stderr
+    assert "Traceback" not in stderr
     assert not provider.requests
 
 
@@ -135,7 +138,7 @@ def test_a_caller_without_the_secret_or_for_another_server_is_refused(session, p
     for path, status in [
         ("/openai/chat/completions", 403),
         (f"/{secret[:-1]}/openai/chat/completions", 403),
-        (f"{provider.url}/v1/chat/completions", 403),
+        (f"{provider.url}/v1/chat/completions", 407),
         (f"/{secret}/other/chat/completions", 404),
         (f"/{secret}/openai/%2e%2e/v1/chat/completions", 404),
     ]:
@@ -174,7 +177,7 @@ def test_each_spelling_of_a_base_url_reaches_the_same_server(
         request, _ = command.request(format)
         unversioned = request._replace(path=request.path.removeprefix(version))
         assert unversioned.post(client, command.environment[name]).status_code == 200
-    assert command.environment["no_proxy"] == "example.com,127.0.0.1"
+    assert command.environment["no_proxy"] == "example.com,localhost,127.0.0.1,::1"
 
 
 def test_a_refused_call_gets_no_answer_and_those_in_flight_get_theirs(session, provider, until):
@@ -243,3 +246,15 @@ def test_a_reply_ends_only_once_its_call_has_been_recorded(session, tmp_path):
     for number in range(1, 20):
         command.ask(stream=True)
         assert read_run(tmp_path / "run").result.total_iterations == number
+
+
+def test_with_few_descriptors_callers_wait_their_turn(session, online, internet):
+    internet.provider.script(Reply(delay=0.2))
+    limit = (resource.RLIMIT_NOFILE, (64, 64))
+    command = session(*FAR, "--run-dir", "run", preexec_fn=lambda: resource.setrlimit(*limit))
+    with ThreadPoolExecutor(100) as pool, command.client() as client:
+        calls = [pool.submit(command.ask) for _ in range(50)]
+        calls += [pool.submit(asking().post, client, "https://api.openai.com") for _ in range(50)]
+        assert [each.result().status_code for each in calls] == [200] * 100
+    status, stderr = command.end()
+    assert (status, stderr.split()[0]) == (0, "Ended")

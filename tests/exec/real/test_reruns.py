@@ -33,7 +33,7 @@ def test_a_rerun_gets_each_asking_its_own_reply_free_in_any_order(session, provi
     assert provider.billed_calls == 3
     assert "answer3" in second.ask().text
     stderr = second.end()[1]
-    assert "old answers" in stderr
+    assert "Every answer was an old one" not in stderr
     assert "3 answers from earlier" in stderr
     result = read_run(tmp_path / "run").result
     assert (result.total_evaluations, result.total_iterations) == (4, 4)
@@ -104,7 +104,7 @@ def test_the_other_commands_work_on_its_folder(session, tmp_path):
     assert "running" in run("status", "run")
     run("stop", "run")
     status, stderr = command.wait()
-    assert (status, "stop_request" in stderr) == (124, True)
+    assert (status, "stop_request" in stderr, "raise the limit" in stderr) == (124, True, False)
     assert "1 of 3 iterations" in run("replay", "run", "--stop", "max_evaluations=1")
     assert "stop_request" in (tmp_path / run("report", "run").strip()).read_text()
 
@@ -127,3 +127,67 @@ def test_a_rerun_carries_on_a_chain_of_responses(session):
         for _ in range(turns):
             earlier = {"previous_response_id": command.ask("responses", **earlier).json()["id"]}
         assert command.end()[0] == 0
+
+
+def test_the_match_ignores_the_order_of_keys_and_what_names_a_session(session, client, provider):
+    def ask_in_each_format(name, order):
+        command, answers = session(*KEPT), []
+        for format, fields in {
+            "chat": {"user": name, "prompt_cache_key": name},
+            "responses": {"client_metadata": {"session": name}},
+            "messages": {"metadata": {"user_id": name}},
+            "gemini": {"labels": {"session": name}},
+        }.items():
+            request, url = command.request(format, **fields)
+            body = dict(order(request.body.items()))
+            answers.append(request._replace(body=body).post(client, url).text)
+        return answers, command.end()[1]
+
+    first, _ = ask_in_each_format("first", list)
+    second, stderr = ask_in_each_format("second", reversed)
+    assert (second, provider.billed_calls) == (first, 4)
+    assert "Every answer was an old one" in stderr
+
+
+def test_a_reply_is_kept_whichever_way_its_request_came(session, online, internet):
+    first = session(*KEPT)
+    by_base_url = first.ask().text
+    first.end()
+    assert session(*KEPT).ask_host().text == by_base_url
+    assert internet.provider.billed_calls == 1
+
+
+def test_another_command_in_the_folder_shares_the_budget_and_reuses_nothing(session, tmp_path):
+    first = session(*KEPT)
+    first.ask()
+    first.end()
+    second = session(*KEPT, inside=["env"])
+    assert "answer1" in second.ask("messages").text
+    status, stderr = second.end()
+    assert (status, "completed" in stderr) == (0, False)
+    assert "nothing: these were new requests, and not the 1 kept" in stderr
+    assert read_run(tmp_path / "run").result.total_evaluations == 2
+
+
+def test_a_failed_command_is_offered_forget_which_asks_again_for_the_last_replies(session):
+    first = session(*KEPT, inside=["sh", "-c", '"$@"; exit 3', "sh"])
+    assert "answer2" in [first.ask().text for _ in range(3)][-1]
+    status, stderr = first.end()
+    assert (status, "--forget 1" in stderr) == (3, True)
+    for flags in (("--forget", 2), ()):
+        command = session(*KEPT, *flags)
+        answers = [command.ask().json()["choices"][0]["message"]["content"] for _ in range(3)]
+        assert answers == ["answer0", "answer3", "answer4"]
+        assert "--forget" not in command.end()[1]
+
+
+def test_addresses_and_placeholders_are_the_same_next_time_unless_they_are_in_use(session):
+    def seen_by(command):
+        return [command.environment[f"OPENAI_{name}"] for name in ("BASE_URL", "API_KEY")]
+
+    first, beside_it = session(), session()
+    assert seen_by(beside_it)[0] != seen_by(first)[0]
+    assert [each.ask().status_code for each in (first, beside_it)] == [200, 200]
+    first.end()
+    assert seen_by(later := session()) == seen_by(first)
+    assert later.environment["HTTPS_PROXY"] != first.environment["HTTPS_PROXY"]
