@@ -13,11 +13,19 @@ from .mutating import mutated_bytes, mutated_json, mutated_word
 from .running import run_command
 
 _OPTIONS = {
-    "name": "team", "evaluations": 10, "tokens": 1000, "cost": 5, "period": "day",
-    "per": "tenant", "labels": {"tenant": "acme"}, "patience": "2s", "lease": 30, "grace": 1,
+    "name": "team",
+    "evaluations": 10,
+    "tokens": 1000,
+    "cost": 5,
+    "period": "day",
+    "per": "tenant",
+    "labels": {"tenant": "acme"},
+    "patience": "2s",
+    "lease": 30,
+    "grace": 1,
 }
 _FLAGS = {"cost": "2.5", "tokens": "1000", "evaluations": "none", "period": "week"}
-_SPENT = Usage(1, 123, 0.25)
+_SPENT = Usage(tokens=123, cost=0.25)
 
 
 def try_one(rng: Random, folder: Path) -> None:
@@ -39,7 +47,8 @@ def try_one(rng: Random, folder: Path) -> None:
             run_command("budget", "show", "--url", url, "--", name)
         case "file":
             file.write_bytes(_damaged(rng, whole))
-            assert BudgetStopper("team", url=url).spent() == _SPENT, "damage went unnoticed"
+            spent = BudgetStopper("team", url=url).spent()
+            assert spent == _SPENT, f"damage went unnoticed, and {spent} is spent"
             _spend({"budget": {"name": "team", "cost": 5, "url": url}})
 
 

@@ -32,6 +32,7 @@ class Call(NamedTuple):
     body: Json
     content_type: str
     frames: list[Frame]
+    origin: str = "http://127.0.0.1"
     earlier: "Call | None" = None
     """One that has to be made first."""
 
@@ -69,7 +70,7 @@ def _responses(stream: bool, image: str, pdf: str) -> Call:
 def _stored(stream: bool, image: str, pdf: str) -> Call:
     """The server holds the conversation, and so the call of the tool whose result this gives."""
     first = _responses(stream, image, pdf)
-    question, _, _, result = first.body["input"]
+    question, result = first.body["input"][0], first.body["input"][-1] | {"call_id": "call_1"}
     named = {"conversation": {"id": "conv_1"}} if stream else {"previous_response_id": "resp_1"}
     last = first.frames[-1].document
     last.get("response", last)["id"] = "resp_1"
@@ -110,7 +111,8 @@ def _code_assist(stream: bool, image: str, pdf: str) -> Call:
     call = _gemini(stream, image, pdf)
     body = {"model": "gemini-2.5-flash", "project": "mine", "request": call.body}
     frames = [each._replace(document={"response": each.document}) for each in call.frames]
-    return Call(f"/v1internal:{call.path.rpartition(':')[2]}", body, call.content_type, frames)
+    path = f"/v1internal:{call.path.rpartition(':')[2]}"
+    return Call(path, body, call.content_type, frames, "https://cloudcode-pa.googleapis.com")
 
 
 def _converse(stream: bool, image: str, pdf: str) -> Call:

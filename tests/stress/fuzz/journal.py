@@ -1,6 +1,8 @@
 """The journal, through `read_run`, `read_calls`, `replay` and the report."""
 
+import contextlib
 import functools
+import itertools
 import json
 from pathlib import Path
 from random import Random
@@ -8,10 +10,18 @@ from typing import Any
 
 import httpx2
 
-from gepa_stoppers import read_calls, read_run, replay
+from gepa_stoppers import EvolutionError, ModelCall, read_calls, read_run, replay
 from gepa_stoppers_cli._report import write_report
 from gepa_stoppers_meter import meter
-from tests.cli.recorded_runs import record_loop, record_merge, record_quiz
+from tests.cli.recorded_runs import (
+    by_length,
+    record_adaptive,
+    record_agent,
+    record_loop,
+    record_merge,
+    record_quiz,
+    record_run,
+)
 from tests.core.checksums import with_checksums
 from tests.meter.asking import asking
 from tests.meter.provider import Provider, Reply
@@ -43,7 +53,10 @@ def _samples(folder: Path) -> list[bytes]:
     record_quiz(folder / "quiz")
     record_merge(folder / "merge")
     record_loop(folder / "loop", 4, {"max_cost": 5})
+    record_adaptive(folder / "adaptive")
+    record_agent(folder / "agent")
     _record_calls(folder / "calls")
+    _record_troubles(folder)
     places = [ROOT / "tests/core/fixtures", ROOT / "tests/released/fixtures", folder]
     return [
         path.read_bytes() for each in places for path in sorted(each.glob("*/**/journal.jsonl"))
@@ -51,12 +64,38 @@ def _samples(folder: Path) -> list[bytes]:
 
 
 def _record_calls(run_dir: Path) -> None:
-    """One call is answered, one fails, and one is lost."""
+    """One call is answered, one fails, and one is lost. A second attempt reuses the answer."""
     with Provider() as provider, httpx2.Client(trust_env=False) as client:
         provider.script(Reply(), Reply(status=500), Reply(status=504))
-        with meter({"max_cost": 1}, run_dir=run_dir, labels={"team": "search"}):
-            for _ in range(3):
-                asking().post(client, provider.url)
+        for calls in (3, 1):
+            with meter({"max_cost": 1}, run_dir=run_dir, labels={"team": "search"}):
+                for _ in range(calls):
+                    asking().post(client, provider.url)
+
+
+def _record_troubles(folder: Path) -> None:
+    """Evolutions with a failed row, with a call that a limit refuses, and with an outage."""
+    evaluations = itertools.count()
+
+    async def fails_at_first(candidate: dict[str, str], example: str) -> float:
+        if next(evaluations) in (1, 2):
+            raise TimeoutError
+        return await by_length(candidate, example)
+
+    async def calls_for_each_word(candidate: dict[str, str], example: str) -> float:
+        for _ in candidate["prompt"].split():
+            with (call := ModelCall()).reserve(tokens=10):
+                call.charge(tokens=10, cost=0.25, model="small")
+        return await by_length(candidate, example)
+
+    async def is_down(*_: object) -> str:
+        raise TimeoutError
+
+    for failure_score in (0, -1):
+        record_run(folder / "retried", evaluate=fails_at_first, failure_score=failure_score)
+    record_run(folder / "refused", evaluate=calls_for_each_word, stop_callbacks={"max_tokens": 85})
+    with contextlib.suppress(EvolutionError):
+        record_run(folder / "outage", propose=is_down, max_iterations=20)
 
 
 def _mutated_facts(rng: Random, sample: bytes) -> list[Any]:

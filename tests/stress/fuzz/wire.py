@@ -79,7 +79,7 @@ def try_one(rng: Random, folder: Path) -> None:
         meter(policy, observers=[watcher], prices={"input": 1, "output": 4}) as metered,
     ):
         for each in contents:
-            received.append(client.post(f"http://127.0.0.1{call.path}", content=each).content)
+            received.append(client.post(call.origin + call.path, content=each).content)
     if watcher.failure:
         raise watcher.failure
 
