@@ -7,7 +7,9 @@ from ..workload import COMPONENT, Settings, Workload
 
 def run(work: Workload, settings: Settings, observer: object = None) -> str:
     config = EvolutionConfig(
+        search="gepa",  # The peers' algorithm, so that each engine does the same work.
         max_iterations=settings.iterations,
+        patience=0,
         reflection_minibatch_size=settings.minibatch,
         run_dir=settings.run_dir,
         seed=settings.seed,

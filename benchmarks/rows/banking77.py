@@ -1,7 +1,7 @@
 """What the same budget buys on real data: the test score of evolved keyword rules.
 
 The folder's task.py gives `SEED`, `load(split)`, `score(candidate, example)` and
-`revise(rules, examples)`. Both engines keep their default settings.
+`revise(rules, examples)`. This project runs its "gepa" search, and gepa its defaults.
 """
 
 import functools

@@ -123,7 +123,7 @@ def _peak_megabytes(action: str, folder: str, count: int) -> float:
     else:
         task = Task({"text": ""}, evaluate, lambda *_: str(time.monotonic_ns()))
         policy = {"max_evaluations": count}
-        config = EvolutionConfig(run_dir=folder, max_iterations=count, stop_callbacks=policy)
+        config = EvolutionConfig(search="gepa", patience=0, run_dir=folder, stop_callbacks=policy)
         result = run_sync(evolve(task, range(500), config=config))
     assert result.total_evaluations == count
     return peak_megabytes(os.getpid())
