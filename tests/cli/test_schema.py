@@ -5,7 +5,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
-from gepa_stoppers_cli._commands.schemas import file_schema
+from tests.cli.helpers import run_process
 from tests.samples import ROOT, samples
 
 PARSERS = {"toml": tomllib.loads, "yaml": YAML(typ="safe").load}
@@ -28,11 +28,11 @@ def documented():
 
 @pytest.fixture(scope="module")
 def validator():
-    return Draft202012Validator(file_schema())
+    return Draft202012Validator(json.loads(run_process("schema").out))
 
 
-def test_the_command_prints_a_valid_schema(cli):
-    Draft202012Validator.check_schema(json.loads(cli("schema").out))
+def test_the_command_prints_a_valid_schema(validator):
+    Draft202012Validator.check_schema(validator.schema)
 
 
 def test_every_file_in_the_docs_is_valid(validator):

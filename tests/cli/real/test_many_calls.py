@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from gepa_stoppers.testing import make_record
-from gepa_stoppers_cli._report import write_report
 from tests.cli.helpers import COMMAND
 from tests.cli.recorded_runs import record_calls
 
@@ -45,8 +44,9 @@ def test_ten_times_the_calls_take_at_most_twice_the_memory(runs, form):
     assert peaks[100_000] <= 2 * peaks[10_000]
 
 
-def test_the_report_can_be_mailed_and_says_what_it_left_out(runs, browser):
-    path = write_report(runs[100_000])
+def test_the_report_can_be_mailed_and_says_what_it_left_out(runs, browser, cli):
+    assert cli("report", runs[100_000]).status == 0
+    path = runs[100_000] / "report.html"
     print(f"\nreport: {path.stat().st_size:,} bytes")
     assert path.stat().st_size < 10_000_000
     with browser.new_page(offline=True) as page:

@@ -7,7 +7,6 @@ import pytest
 from playwright.sync_api import expect
 
 from gepa_stoppers import Evaluation, EvolutionConfig, Task, evolve, run_sync
-from gepa_stoppers_cli._report import write_report
 from tests.cli.real.test_report_in_browser import assert_fits
 from tests.cli.recorded_runs import record_adaptive, record_agent, record_loop, record_quiz
 
@@ -23,7 +22,7 @@ def device(request):
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, cli):
     contexts, complaints = [], []
 
     def visit(run_dir, **options):
@@ -32,7 +31,8 @@ def visit(browser):
         page = contexts[-1].new_page()
         page.on("console", complaints.append)
         page.on("pageerror", complaints.append)
-        page.goto(write_report(run_dir).as_uri())
+        assert cli("report", run_dir).status == 0
+        page.goto((run_dir / "report.html").as_uri())
         return page
 
     yield visit

@@ -4,7 +4,6 @@ import pytest
 
 from gepa_stoppers import Evaluation, EvolutionError, Stopper
 from gepa_stoppers.testing import make_record
-from gepa_stoppers_cli._report import write_report
 from tests.cli.recorded_runs import by_length, priced, record_calls, record_merge, record_run
 
 MARKUP = [
@@ -16,7 +15,7 @@ MARKUP = [
 
 
 @pytest.fixture
-def open_report(browser):
+def open_report(browser, cli):
     """Opens a report with no network, and holds that it asks for nothing and logs nothing."""
     pages, heard = [], []
 
@@ -24,7 +23,8 @@ def open_report(browser):
         # With the page's own policy off, it is the escaping that is tested.
         viewport = {"width": width, "height": 800}
         pages.append(page := browser.new_page(offline=True, bypass_csp=True, viewport=viewport))
-        url = write_report(run_dir).as_uri()
+        assert cli("report", run_dir).status == 0
+        url = (run_dir / "report.html").as_uri()
         page.on("request", lambda request: request.url == url or heard.append(request.url))
         page.on("console", lambda message: heard.append(message.text))
         page.goto(url)
