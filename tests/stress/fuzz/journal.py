@@ -15,6 +15,7 @@ from gepa_stoppers_cli._report import write_report
 from gepa_stoppers_meter import meter
 from tests.cli.recorded_runs import (
     by_length,
+    priced,
     record_adaptive,
     record_agent,
     record_loop,
@@ -82,18 +83,19 @@ def _record_troubles(folder: Path) -> None:
             raise TimeoutError
         return await by_length(candidate, example)
 
-    async def calls_for_each_word(candidate: dict[str, str], example: str) -> float:
-        for _ in candidate["prompt"].split():
-            with (call := ModelCall()).reserve(tokens=10):
-                call.charge(tokens=10, cost=0.25, model="small")
-        return await by_length(candidate, example)
+    async def calls_for_each_word(component: str, candidate: dict[str, str], _: object) -> str:
+        for _word in candidate[component].split():
+            with (call := ModelCall()).reserve(tokens=10_000):
+                call.charge(tokens=10_000, cost=0.25, model="small")
+        return f"{candidate[component]} more"
 
     async def is_down(*_: object) -> str:
         raise TimeoutError
 
     for failure_score in (0, -1):
         record_run(folder / "retried", evaluate=fails_at_first, failure_score=failure_score)
-    record_run(folder / "refused", evaluate=calls_for_each_word, stop_callbacks={"max_tokens": 85})
+    limit = {"max_tokens": 49_000}
+    record_run(folder / "refused", None, priced, calls_for_each_word, stop_callbacks=limit)
     with contextlib.suppress(EvolutionError):
         record_run(folder / "outage", propose=is_down, max_iterations=20)
 
