@@ -34,7 +34,6 @@ def tokens_reserved(client, provider, request):
     [
         (asking("responses", tools=[{"type": "mcp"}]), "tool 'mcp'"),
         (asking("responses", multi_agent={"enabled": True}), "multi_agent"),
-        (asking("responses", input=[{"type": "compaction_trigger"}]), "compaction"),
         (asking("chat", preset="@preset/mine"), "preset"),
         (asking("responses", background=True), "background"),
         (asking("chat", mcp_servers=[{"name": "x"}]), "mcp_servers"),

@@ -10,6 +10,10 @@ error = chat.error
 cap_too_large = chat.cap_too_large
 
 
+class Freeform(str):
+    """The input of a custom tool, which is not JSON."""
+
+
 def cap(body):
     return "max_output_tokens", body.get("max_output_tokens")
 
@@ -70,7 +74,11 @@ def _items(turn, status):
         yield item | {"content": [part], "role": "assistant"}
     for call_id, name, given in turn.calls:
         item = {"id": f"fc_{call_id}", "type": "function_call", "status": "completed"}
-        yield item | {"arguments": arguments(given), "call_id": f"call_{call_id}", "name": name}
+        if isinstance(given, Freeform):
+            item |= {"type": "custom_tool_call", "input": given}
+        else:
+            item |= {"arguments": arguments(given)}
+        yield item | {"call_id": f"call_{call_id}", "name": name}
 
 
 def _events(turn, response):
@@ -87,7 +95,7 @@ def _events(turn, response):
         yield "output_item.added", {"output_index": index, "item": empty}
         if is_text:
             yield from _text_events(turn, item["content"][0], place | {"content_index": 0})
-        else:
+        elif "arguments" in item:
             yield "function_call_arguments.delta", place | {"delta": item["arguments"]}
             yield "function_call_arguments.done", place | {"arguments": item["arguments"]}
         yield "output_item.done", {"output_index": index, "item": item}

@@ -26,7 +26,7 @@ _INVOKE = r"invoke(?P<stream>-with-response-stream)?"
 _DEPLOYMENT = r"/openai/(v1|deployments/(?P<model>[^/]+))"
 _POSTS = {
     "(/api)?/v1/chat/completions": (chat, None),
-    "/v1/responses": (responses, None),
+    "(/v1|/backend-api/codex)/responses": (responses, None),
     "/v1/embeddings": (embeddings, None),
     f"/v1/messages|{COUNT_TOKENS}": (messages, None),
     f"/v1(beta)?/{_GENERATE}": (gemini, None),

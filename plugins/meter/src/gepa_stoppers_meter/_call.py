@@ -344,7 +344,8 @@ class MeteredCall:
 
     def _learn(self, reading: Reading, bill: Bill) -> None:
         self._quirks.longest_reply = max(self._quirks.longest_reply, bill.output_tokens)
-        self._sizing.input.remember(bill.input_tokens, bill.output_tokens)
+        reasoning = self.format.most_reasoning(reading, bill.output_tokens)
+        self._sizing.input.remember(bill.input_tokens, bill.output_tokens, reasoning)
         if reading.id:
             self._memory.reply_sizes.put(reading.id, bill.input_tokens + bill.output_tokens)
         if self._transcript is not None and reading.output:

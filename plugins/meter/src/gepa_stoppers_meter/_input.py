@@ -46,7 +46,7 @@ class InputSize:
         """Names a part that only the model's context window bounds."""
         self.largest_medium = "", 0
         self.has_recordings = False
-        self._earlier_output = 0
+        self._earlier_reasoning = 0
 
         messages = body.get(name := format.conversation_field)
         messages = messages if isinstance(messages, list) else [messages]
@@ -67,11 +67,11 @@ class InputSize:
             self.tokens = from_the_count if self.unsized else min(self.tokens, from_the_count)
             self.unsized = unsized
 
-    def remember(self, input_tokens: int, output_tokens: int) -> None:
-        """Some providers count a conversation's old reasoning again, so all its output is kept."""
+    def remember(self, input_tokens: int, output_tokens: int, reasoning_tokens: int) -> None:
+        """Some providers count a conversation's old reasoning again, so its total is kept."""
         if self._has_tools_off:  # Some servers then leave the tools out of the prompt.
             return
-        counts = input_tokens, self._earlier_output, output_tokens
+        counts = input_tokens, self._earlier_reasoning, output_tokens, reasoning_tokens
         self._memory.conversations.put(self._digest, counts)
 
     def _longest_known(self, place: str, texts: list[bytes]) -> tuple[bytes, int, int | None]:
@@ -80,10 +80,10 @@ class InputSize:
         for messages, text in enumerate(texts):
             digest.update(text)
             if earlier := self._memory.conversations.get(digest.digest()):
-                read, before, written = earlier
+                read, before, written, reasoned = earlier
                 is_repeated = messages == len(texts) - 1  # Then that reply is no part of this one.
-                self._earlier_output = before + (0 if is_repeated else written)
-                known, counted = messages, read + self._earlier_output
+                self._earlier_reasoning = before + (0 if is_repeated else reasoned)
+                known, counted = messages, read + before + (0 if is_repeated else written)
         return digest.digest(), known, counted
 
     def _size(self, message: object, text: bytes) -> tuple[int, str | None]:

@@ -58,8 +58,8 @@ class Memory:
     def __init__(self) -> None:
         self.reply_sizes: Recent[str, int] = Recent()
         """The tokens of each reply and reasoning item, by its id."""
-        self.conversations: Recent[bytes, tuple[int, int, int]] = Recent()
-        """By a request's hash: its input, its conversation's earlier output, and its own."""
+        self.conversations: Recent[bytes, tuple[int, int, int, int]] = Recent()
+        """By a request's hash: its input, the earlier reasoning, and its output and reasoning."""
         self.transcripts: Recent[str, list[object]] = Recent(1000)
         """What servers store of conversations, by the ids that later requests give instead."""
         self.page_counts: Recent[int, int] = Recent()

@@ -193,6 +193,10 @@ class Format:
         """
         return reading.usage
 
+    def most_reasoning(self, reading: Reading, output_tokens: int) -> int:
+        """How much of a reply's output may have been reasoning."""
+        return output_tokens
+
     def error(self, status: int, message: str) -> Json:
         """An error's body, in the shape that this format's SDKs read."""
         kind = "permission_error" if status == 403 else "invalid_request_error"

@@ -48,6 +48,10 @@ _CLIENT_CALLS = (
     *("function_call", "custom_tool_call", "local_shell_call", "shell_call"),
     *("apply_patch_call", "computer_call"),
 )
+_OF_A_SESSIONS_ITEM = ("id", "internal_chat_message_metadata_passthrough")
+"""The second is Codex's, and has its turn's id and the time."""
+_LEAST_COMPACTION_CAP = 20_000
+"""OpenAI rejects a lower one."""
 _TICKS_IN_A_DOLLAR = 10**10
 
 
@@ -200,20 +204,22 @@ class Responses(_OpenAI):
         plain = dict(super().without_session(body))
         if items := tables(body.get("input")):
             plain["input"] = [
-                {key: it for key, it in item.items() if key != "id"}
+                {key: it for key, it in item.items() if key not in _OF_A_SESSIONS_ITEM}
                 if item.keys() - {"id", "type"}
                 else item
                 for item in items
             ]
         return plain
 
+    def thinking_budget(self, body: Json) -> int:
+        kinds = (item.get("type") for item in tables(body.get("input")))
+        return _LEAST_COMPACTION_CAP if "compaction_trigger" in kinds else 0
+
     def server_tools(self, body: Json) -> Iterator[ServerTool | str]:
         tools, items = tables(body.get("tools")), tables(body.get("input"))
         for item in items:
             if item.get("type") in ("additional_tools", "configuration_update"):
                 tools += tables(item.get("tools")) or tables(table(item.get("tools")).get("add"))
-            elif item.get("type") == "compaction_trigger":
-                yield "compaction"
         for tool in _server_tools(tools):
             uses = count(body.get("max_tool_calls"))
             yield tool if isinstance(tool, str) else tool._replace(uses=uses, can_be_limited=True)
@@ -255,6 +261,11 @@ class Responses(_OpenAI):
     def usage(self, reading: Reading) -> Mapping[str, Any]:
         calls = {unit: reading.usage.get(kind) for kind, unit in _CHARGED_CALLS.items()}
         return {**super().usage(reading), **calls}
+
+    def most_reasoning(self, reading: Reading, output_tokens: int) -> int:
+        """Reasoning can be sent back only as an item, and some servers do not count it apart."""
+        stated = count(table(reading.usage.get("output_tokens_details")).get("reasoning_tokens"))
+        return stated or output_tokens * bool(reading.reasoning_ids)
 
 
 class Embeddings(_OpenAI):

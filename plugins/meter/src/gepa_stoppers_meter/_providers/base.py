@@ -34,6 +34,8 @@ class Provider:
     formats: Sequence[Format] = ()
     url_variables: Sequence[str] = ()
     """The environment variables in which its clients look for a base URL."""
+    avoided_variables: Sequence[str] = ()
+    """Those of them that change more than a client's URL, so a proxy sets them only if it must."""
     key_variables: Sequence[str] = ()
     default_url = ""
     version = ""

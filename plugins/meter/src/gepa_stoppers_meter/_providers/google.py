@@ -22,6 +22,7 @@ class Gemini(Provider):
         "GEMINI_API_BASE",
         "GEMINI_BASE_URL",
     )
+    avoided_variables = ("GOOGLE_GEMINI_BASE_URL",)  # Gemini CLI then ignores its API key.
     key_variables: tuple[str, ...] = (
         *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "PALM_API_KEY"),
     )
