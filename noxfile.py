@@ -16,6 +16,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 PLUGINS = sorted(file.parent.name for file in Path("plugins").glob("*/pyproject.toml"))
 BUILT_IN = ["limits", "scores", "system"]
 CORE_TESTS = [f"tests/{name}" for name in ("core", *BUILT_IN)]
+AGENT_TESTS = "tests/exec/real/agents"
 STANDARD = [*BUILT_IN, "budgets", "calls", "cli", "exec", "meter"]
 """What the root distribution installs. A session that needs the llm plugin adds it."""
 FRAMEWORKS_PYTHON = "3.12"
@@ -101,7 +102,19 @@ def proxy(session: nox.Session) -> None:
     """`exec` around real processes, and under a terminal."""
     _install(session, *STANDARD)
     session.install("google-genai", "openai", "pip", "requests", "trustme")
-    _run_offline(session, "pytest", "--numprocesses=auto", "tests/exec/real")
+    _run_offline(
+        session, "pytest", "--numprocesses=auto", "tests/exec/real", f"--ignore={AGENT_TESTS}"
+    )
+
+
+@nox.session
+def agents(session: nox.Session) -> None:
+    """Claude Code, Codex and Gemini CLI under `exec`. Needs micromamba."""
+    _install(session, *STANDARD)
+    session.install("trustme")
+    programs = ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.4"]
+    _install_from_npm(session, *programs, "@google/gemini-cli@0.72.0")
+    _run_offline(session, "pytest", "--numprocesses=auto", "--dist=worksteal", AGENT_TESTS)
 
 
 @nox.session(tags=WAITING)
@@ -161,12 +174,7 @@ def frameworks(session: nox.Session) -> None:
 def clients(session: nox.Session) -> None:
     """Unchanged programs on each model client, under the meter. Needs micromamba."""
     _install(session, *STANDARD, "llm", group="clients")
-    _install_programs(session, "nodejs=24")
-    prefix = session.cache_dir.resolve() / "clients-npm"
-    quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
-    sdks = ["openai@6", "@anthropic-ai/sdk", "@google/genai"]
-    session.run("npm", "install", *quietly, "--prefix", prefix, *sdks, external=True)
-    session.env["NODE_PATH"] = str(prefix / "node_modules")
+    _install_from_npm(session, "openai@6", "@anthropic-ai/sdk", "@google/genai")
     _run_offline(session, "pytest", "--numprocesses=auto", "--dist=worksteal", "tests/meter/real")
 
 
@@ -211,6 +219,15 @@ def _install_programs(session: nox.Session, *packages: str) -> None:
         session.run("micromamba", *create, "--prefix", prefix, *packages, external=True)
         complete.touch()
     session.env["PATH"] = os.pathsep.join([str(prefix / "bin"), os.environ["PATH"]])
+
+
+def _install_from_npm(session: nox.Session, *packages: str) -> None:
+    """Put Node on the session's PATH, and the packages on its NODE_PATH."""
+    _install_programs(session, "nodejs=24")
+    prefix = session.cache_dir.resolve() / f"{session.name}-npm"
+    quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+    session.run("npm", "install", *quietly, "--prefix", prefix, *packages, external=True)
+    session.env["NODE_PATH"] = str(prefix / "node_modules")
 
 
 def _pytest(session: nox.Session, *arguments: str) -> None:

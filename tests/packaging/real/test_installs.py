@@ -76,10 +76,8 @@ def test_the_demo_runs_after_an_install_from_built_wheels(wheels, tmp_path, inst
 
 
 def assert_the_hint_brings_redis(program, cwd, **variables):
-    (cwd / "policy.toml").write_text('stop.budget = { name = "a", url = "unix:///no.sock" }')
-    refused = subprocess.run(
-        [program, "check", "policy.toml"], cwd=cwd, capture_output=True, text=True, check=False
-    )
+    show = [program, "budget", "show", "--url", f"unix://{cwd}/none.sock"]
+    refused = subprocess.run(show, capture_output=True, text=True, check=False)
     [command] = re.findall(r"needs the redis extra: (.+')", refused.stderr)
     run(*shlex.split(command), cwd=cwd, **variables)
     assert "redis_flag" in run(program, "list", cwd=cwd)

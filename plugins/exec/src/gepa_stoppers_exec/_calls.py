@@ -7,6 +7,7 @@ import contextvars
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from gepa_stoppers import ModelCall, Stopped
@@ -20,9 +21,12 @@ from gepa_stoppers_meter.proxying import (
     Route,
     Scope,
     Upstream,
+    error_reply,
 )
 
 _KEEP_ALIVE_SECONDS = 5.0
+_STOPPED = 400
+"""Agents retry on most other statuses, or take them for a login that has expired."""
 
 
 class Piece(NamedTuple):
@@ -36,6 +40,7 @@ class PendingReply:
     """A call, and the parts of its reply that its client has yet to be sent.
 
     If a stop refuses the call, no part ever comes, so the command cannot save an error as a result.
+    Only an agent is told, since it needs the error to keep its session.
     """
 
     def __init__(
@@ -43,7 +48,7 @@ class PendingReply:
     ) -> None:
         self.exchange = exchange
         self.was_refused = False
-        self._has_left = False
+        self._has_left = self._has_head = self._was_told = False
         self._items: asyncio.Queue[Part | Exception | None] = asyncio.Queue()
         """None follows the last part."""
         self._loop = asyncio.get_running_loop()
@@ -66,6 +71,26 @@ class PendingReply:
                 raise items[-1]
             has_begun = True
 
+    @cached_property
+    def is_an_agents(self) -> bool:
+        """Whether it streams the next turn of a conversation with tools."""
+        metered = self.exchange.metered
+        is_stream = metered.format.is_stream(metered.request.path, metered.body)
+        return is_stream and any(metered.format.steps(metered.body))
+
+    def tell_of_stop(self) -> None:
+        if self._was_told:
+            return
+        self._was_told = True
+        self.task.cancel()
+        format, why = self.exchange.metered.format, "the run has stopped"
+        if self._has_head:
+            self._put(format.error_event(_STOPPED, f"gepa-stoppers: {why}"))
+        else:
+            for part in error_reply(format, _STOPPED, why):
+                self._put(part)
+        self._put(None)
+
     def go_on_without_client(self) -> bool:
         """Read on, to learn the cost and to serve a retry. False if the call is cancelled."""
         self._has_left = True
@@ -77,15 +102,18 @@ class PendingReply:
         return True
 
     async def _make(self, upstream: Upstream) -> None:
-        put = self._items.put_nowait
         try:
             with self.exchange.metered.call.on_room_wanted(self._give_way):
-                for item in (*await self.exchange.answer(upstream, put), None):
-                    put(item)
+                for item in (*await self.exchange.answer(upstream, self._put), None):
+                    self._put(item)
         except Stopped:
             self.was_refused = True
         except Exception as error:
-            put(error)
+            self._put(error)
+
+    def _put(self, item: Part | Exception | None) -> None:
+        self._has_head = True  # A reply's first part is its head.
+        self._items.put_nowait(item)
 
     def _give_way(self) -> None:
         """A call whose client has left may be hung, and must not keep the room from others."""
@@ -108,6 +136,7 @@ class Calls:
         self._scope = scope
         self._context = contextvars.copy_context()
         self._pending: dict[asyncio.Task[None], PendingReply] = {}
+        self._with_client: set[PendingReply] = set()
         self._without_client: dict[object, PendingReply] = {}
 
     @property
@@ -130,12 +159,22 @@ class Calls:
         pending = PendingReply(exchange, upstream, self._context.copy())
         self._pending[pending.task] = pending
         pending.task.add_done_callback(self._forget)
+        self._with_client.add(pending)
         try:
             yield pending
         except BaseException:
             if not pending.task.done():
                 self._client_left(pending)
             raise
+        finally:
+            self._with_client.remove(pending)
+
+    def of_waiting_agents(self) -> list[PendingReply]:
+        return [each for each in self._with_client if each.is_an_agents]
+
+    def tell_agents_of_stop(self) -> None:
+        for each in self.of_waiting_agents():
+            each.tell_of_stop()
 
     async def drained(self) -> None:
         while self._pending:

@@ -91,7 +91,10 @@ class Environment:
                 if value.strip() == key and (name in names or len(key) >= _LEAST_SECRET):
                     changed[name] = placeholder
         for each in self.destinations:
-            changed |= dict.fromkeys(each.provider.url_variables, proxy + each.provider.name)
+            for name in each.provider.url_variables:
+                is_avoided = self._intercepts and name in each.provider.avoided_variables
+                if name in self._variables or not is_avoided:
+                    changed[name] = proxy + each.provider.name
         return changed
 
     def keys_of_other_providers(self) -> list[str]:

@@ -20,6 +20,7 @@ import psutil
 from gepa_stoppers import ConfigurationError
 
 from . import _process_tree
+from ._terminal import Terminal, is_in_the_foreground
 
 _DESCRIPTORS = 10_240
 _EXIT_SECONDS = 2.0
@@ -40,6 +41,7 @@ class Command:
         self._words = words
         self._process: subprocess.Popen[bytes] | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
+        self._terminal = Terminal()
         self._ended_by_us = False
         self._ctrl_c_at = -math.inf
 
@@ -49,6 +51,7 @@ class Command:
     def __exit__(self, *_: object) -> None:
         if self._ended_by_us:
             self._tree.end()
+            self._terminal.restore()
         if self._watchdog is not None:
             with self._watchdog:
                 self._watchdog.kill()
@@ -113,7 +116,7 @@ class Command:
         names = [each for each in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, each)]
         heeded = [signal.Signals[name] for name in names]
         heeded = [each for each in heeded if signal.getsignal(each) != signal.SIG_IGN]
-        if not (_is_in_the_foreground() and signal.SIGINT in heeded):
+        if not (is_in_the_foreground() and signal.SIGINT in heeded):
             yield heeded
             return
         before = signal.signal(signal.SIGINT, on_ctrl_c)
@@ -135,10 +138,3 @@ def _allow_many_connections() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         most = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
-
-
-def _is_in_the_foreground() -> bool:
-    """Of the terminal that the command reads. A parent that gave us pipes may have one too."""
-    with contextlib.suppress(OSError, AttributeError):
-        return os.tcgetpgrp(0) == os.getpgrp()
-    return False

@@ -104,9 +104,18 @@ class _Attempt:
                     try:
                         await self._run_command(run, calls)
                     finally:
-                        calls.close()
-                        if self._status is None:
-                            self._command.terminate()
+                        await self._end(calls)
+
+    async def _end(self, calls: Calls) -> None:
+        """Some agents take a signal to mean "undo this turn", but keep their work on an error."""
+        try:
+            if self._status is None and calls.of_waiting_agents():
+                port = int(self._proxy.address.rpartition(":")[2])
+                await self._command.let_callers_exit(port, calls.tell_agents_of_stop)
+        finally:
+            calls.close()
+            if self._status is None:
+                self._command.terminate()
 
     def summary(self, result: Result, *, has_failed: bool) -> Summary:
         stopped = _INTERRUPTED if result.interrupted else _LIMITED
