@@ -31,14 +31,24 @@ from ._protocol import (
 )
 from ._results import Limit, Record, Result, StopCause, StopReason
 from ._run_sync import run_sync
-from ._supervisor.context import Stopped
-from ._supervisor.demand import Demand, Room
-from ._supervisor.model_call import ModelCall
-from ._supervisor.payer import counting_calls
-from ._supervisor.run import AsyncRun, Run
-from ._supervisor.supervisor import Supervisor
-from ._supervisor.sync_run import SyncRun
-from ._supervisor.usage import report_usage, reserve
+from ._shared_budget import SharedBudget
+from ._supervisor import (
+    AsyncRun,
+    Demand,
+    LoopLimit,
+    ModelCall,
+    Room,
+    Run,
+    RunDir,
+    Stopped,
+    Supervisor,
+    SyncRun,
+    WorkUsage,
+    collecting_usage,
+    counting_calls,
+    report_usage,
+    reserve,
+)
 
 if TYPE_CHECKING:
     from ._evolution import (
@@ -109,6 +119,7 @@ __all__ = [
     "IterationRecord",
     "JournalError",
     "Limit",
+    "LoopLimit",
     "ModelCall",
     "NamedStopper",
     "Need",
@@ -123,7 +134,9 @@ __all__ = [
     "Result",
     "Room",
     "Run",
+    "RunDir",
     "ScoredPair",
+    "SharedBudget",
     "Stage",
     "StepResult",
     "StopCause",
@@ -141,10 +154,12 @@ __all__ = [
     "ToolStep",
     "Trial",
     "Usage",
+    "WorkUsage",
     "as_evaluation",
     "build_observers",
     "build_policy",
     "build_settings",
+    "collecting_usage",
     "compare",
     "counting_calls",
     "entry_points",

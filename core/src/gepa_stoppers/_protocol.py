@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
@@ -105,14 +105,9 @@ class Stopper:
     """Whether one object may serve several runs at once, and be asked from any thread."""
     replayable: bool | None = None
     """Whether the answer depends on states alone. By default, true unless `live`."""
-    budget_id: str | None = None
-    """For a stopper that can `claim`: equal for all that draw on one budget, and never secret."""
 
     def __call__(self, state: StopperState, /) -> bool | Awaitable[bool]:
         raise NotImplementedError
-
-    def set_labels(self, labels: Mapping[str, str]) -> None:
-        """Told the run's labels, before `setup`."""
 
     def setup(self) -> Awaitable[None] | None:
         """Start fresh for a run."""
@@ -134,49 +129,6 @@ class Stopper:
 
     async def watch(self, wake: Callable[[], None]) -> None:
         """Listen in the background for the length of the run. `wake()` has the run ask now."""
-
-    async def claim(self, usage: Usage) -> bool:
-        """Take `usage` from a budget held elsewhere, atomically. False refuses the work."""
-        return True
-
-    async def settle(self, correction: Usage) -> None:
-        """Add the difference, maybe negative, between what was claimed and what was used."""
-
-    async def unreserve(self, usage: Usage) -> None:
-        """These claimed tokens and dollars are no longer in flight. `settle` has just said what
-        was used of them."""
-
-    async def wait_for_room(self) -> bool:
-        """After a refused claim, pause and give True if other runs' work in flight may make room.
-
-        The run asks this only when none of its own reservations can end before the claim is met.
-        """
-        return False
-
-    def note_calls(self, count: int, estimated: Usage, spare: Usage) -> None:
-        """Told with each `settle`, and once a second while calls are in flight.
-
-        `count` is this run's calls that are in flight or waiting. `estimated` is the part of all
-        that it has settled that nobody reported. `spare` is the part of what it has claimed that
-        should not count if the process dies now.
-        """
-
-    def elsewhere(self) -> Usage:
-        """What other runs have reserved, with their calls in flight or waiting as evaluations."""
-        return NOTHING
-
-    def merge_limits(self, other: Any) -> None:
-        """Take on the limits of a later stopper with the same `budget_id`, which claims nothing."""
-
-    def should_warn(self, topic: str) -> bool:
-        """Whether this run is the one to send a warning, which `topic` tells from others.
-
-        A shared budget says yes to one of its runs. This may block, in any thread.
-        """
-        return True
-
-    def warning_failed(self, topic: str) -> None:
-        """The warning that `should_warn` gave to this run was not delivered. This may block."""
 
     def __or__(self, other: StopperProtocol) -> CompositeStopper:
         return CompositeStopper([self, other], "any")

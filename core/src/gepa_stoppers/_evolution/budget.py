@@ -7,9 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from .._protocol import NOTHING, SPEND, Usage
-from .._supervisor.context import Tally, frame
-from .._supervisor.last_work import leave_unless_room
-from .._supervisor.run import AsyncRun
+from .._supervisor import AsyncRun, WorkUsage
 from .costs import REFLECTIONS, TEST, Kind, most, scaled
 from .history import History
 from .pool import Draft
@@ -67,29 +65,29 @@ class Budget:
         return max(1, min(sizes))
 
     @asynccontextmanager
-    async def reflection(self, parent: Draft) -> AsyncIterator[Tally]:
+    async def reflection(self, parent: Draft) -> AsyncIterator[WorkUsage]:
         """One piece of the run's work, whose usage and time are noted."""
         self._require("another reflection", parent, self._costs.least("reflection"))
-        started, tally = self._run.state.elapsed_seconds, Tally()
+        started, tally = self._run.state.elapsed_seconds, WorkUsage()
         try:
-            async with self._run.work(evaluations=0):
-                yield (tally := frame.get().works[-1])
+            async with self._run.work(evaluations=0) as tally:
+                yield tally
         finally:
             self.note_refusals("reflection", [tally])
-        self._costs.add_reflection(tally.used)
+        self._costs.add_reflection(tally.usage)
         self._reflection_seconds = self._run.state.elapsed_seconds - started
 
-    def note_refusals(self, kind: Kind, cut_short: Iterable[Tally]) -> None:
+    def note_refusals(self, kind: Kind, cut_short: Iterable[WorkUsage]) -> None:
         """Record what refused work needed, so that a resumed run does not start it with less."""
-        wasted = [each for each in cut_short if NOTHING not in (each.refused, each.used)]
+        wasted = [each for each in cut_short if NOTHING not in (each.refused, each.usage)]
         if wasted:
-            self._costs.add_refusal(kind, most(*(each.used + each.refused for each in wasted)))
+            self._costs.add_refusal(kind, most(*(each.usage + each.refused for each in wasted)))
 
     def _require(self, what: str, candidate: Draft, need: Usage) -> None:
         need += self._kept_back(candidate)
         tokens = need.tokens if "tokens" in self._limited else 0
         need = Usage(need.evaluations, tokens, need.cost if "cost" in self._limited else 0.0)
-        leave_unless_room(self._run, need, f", which leaves too little for {what}")
+        self._run.require_room(need, what)
 
     def _evaluation(self, candidate: Draft) -> Usage:
         best = self._history.best or candidate

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from .._journal.lines import Fact
-from .._journal.writer import Journal
 from .._protocol import Usage
+from .._supervisor import RunDir
 from .costs import TEST, Costs, read_usage, usage_as_json
 from .held_out import HeldOut
 from .outcome import Outcome, Pair, as_fact, in_brief, in_full
@@ -18,7 +18,8 @@ class EvaluationCache:
     """A score stands for good. A failure stands only for its iteration, and is then tried again."""
 
     def __init__(self) -> None:
-        self.journal: Journal | None = None
+        self.run_dir: RunDir | None = None
+        """Set while it is open."""
         self.read_at: Callable[[int], Fact] | None = None
         """Reads a fact of the journal, for an outcome whose details were left there."""
         self.costs = Costs(self.write)
@@ -63,9 +64,9 @@ class EvaluationCache:
         return in_full(self.read_at(outcome.offset))
 
     def add(self, candidate_id: str, row: int, outcome: Outcome, usage: Usage) -> None:
-        if self.journal is not None:
+        if self.run_dir is not None:
             fact = as_fact(candidate_id, row, outcome) | usage_as_json(usage)
-            outcome = in_brief(fact, self.journal.append(fact))
+            outcome = in_brief(fact, self.run_dir.write(fact))
         self._outcomes[candidate_id][row] = outcome
         if outcome.score is None:
             self.failures[candidate_id, row] = outcome
@@ -101,8 +102,8 @@ class EvaluationCache:
             self.held_out = held_out
 
     def write(self, fact: Fact) -> None:
-        if self.journal is not None:
-            self.journal.append(fact)
+        if self.run_dir is not None:
+            self.run_dir.write(fact)
 
     def apply(self, fact: Fact, offset: int) -> None:
         match fact["type"]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from .._results import StopReason
-from .._supervisor.last_work import finish_before_last_work, with_last_work
-from .._supervisor.run import AsyncRun
+from .._supervisor import AsyncRun
 from .adaptive_search import AdaptiveSearch
 from .gepa_search import GepaSearch
 from .outage import check_baseline
@@ -26,7 +25,7 @@ class Engine:
         if self._history.best is None:
             await self._score_seed()
         if self._steps.data.test_rows:
-            await with_last_work(self._run, self._test_seed_and_search, self._test_best)
+            await self._run.with_last_work(self._test_seed_and_search, self._test_best)
         else:
             await self._iterate_until_stopped()
 
@@ -43,7 +42,7 @@ class Engine:
         history, outage_watch = self._history, self._steps.outage_watch
         while not self._run.poll():
             if explanation := self._steps.why_complete():
-                finish_before_last_work(self._run, StopReason.COMPLETED, explanation)
+                self._run.finish(StopReason.COMPLETED, explanation)
                 return
             number = len(history.records) + 1
             outage_watch.begin_iteration()

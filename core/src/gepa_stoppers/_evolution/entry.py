@@ -11,10 +11,7 @@ from typing import Any
 from .._concurrency.tasks import scope_is_cancelled
 from .._policy.tree import Policy
 from .._results import Result
-from .._supervisor.context import is_cut_off
-from .._supervisor.last_work import SupervisorOfLastWork
-from .._supervisor.past import Past
-from .._supervisor.supervisor import Supervisor
+from .._supervisor import Supervisor
 from .config import EvolutionConfig
 from .engine import Engine
 from .estimating import Estimate, estimate_of
@@ -52,27 +49,34 @@ async def evolve(
         results.append(history.summarize(result))
         return results[0]
 
-    with job.resumed_into(history) as run_dir:
-        with job.being_checked():
-            expected = estimate_of(job, history, run_dir.past if run_dir else Past())
+    with job.resumed_into(history):
+        with job.plan.in_force():
+            expected = estimate_of(job, history)
         for warning in expected.warnings:
             _log.warning("%s", warning)
         limits = limits_of(job.max_iterations, job.patience)
-        supervisor = (SupervisorOfLastWork if job.data.test_rows else Supervisor)(
+        supervisor = Supervisor(
             Policy("any", (*job.own_policy.children, *limits), job.own_policy.settings),
-            run_dir=run_dir,
+            run_dir=job.run_dir,
             observers=job.observers,
             plugins=config.plugins,
             supplies=SUPPLIES,
             kind=KIND,
             summarize=summarize,
+            has_last_work=bool(job.data.test_rows),
         )
+        run = None
         try:
             async with supervisor as run:
                 job.preflight_task(run.needs)
                 await Engine(Steps(job, history, run), run).evolve()
         except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
-            if history.best is None or not results or scope_is_cancelled() or is_cut_off():
+            if (
+                history.best is None
+                or not results
+                or scope_is_cancelled()
+                or (run and run.is_cut_off)
+            ):
                 raise
             if isinstance(interruption, asyncio.CancelledError):
                 _uncancel()
@@ -90,7 +94,7 @@ def preflight(
     """Make every check that `evolve` would, spending and writing nothing. Gives the policy."""
     job = Job(task, trainset, valset, testset, config)
     job.so_far()
-    return job.policy
+    return job.plan.policy
 
 
 def estimate(
@@ -103,8 +107,8 @@ def estimate(
 ) -> Estimate:
     """What `evolve` would use, and what its limits would buy. Spends and writes nothing."""
     job = Job(task, trainset, valset, testset, config)
-    with job.being_checked():
-        return estimate_of(job, *job.so_far())
+    with job.plan.in_force():
+        return estimate_of(job, job.so_far())
 
 
 def scored_pairs(

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from .._policy.leaf import NamedStopper
 from .._policy.tree import Policy, combine
-from .._protocol import Remaining, StopperState, Usage
-from .._supervisor.past import Past
+from .._protocol import UNSTARTED, Remaining, StopperState, Usage
 from .adaptive_search import DRAWS, FIRST_LAP
 from .budget import MARGIN
 from .history import History
@@ -64,13 +63,17 @@ class _Price(NamedTuple):
         }
 
 
-def estimate_of(job: Job, history: History, past: Past) -> Estimate:
-    data, state = job.data, past.counters.state(past.counters.seconds, past.counters.reserved)
+def estimate_of(job: Job, history: History) -> Estimate:
+    data, state = job.data, job.run_dir.state if job.run_dir else UNSTARTED
     baseline = 0 if history.best else len(history.paid.unpaid(history.seed.id, data.val_rows))
     untested = len(history.paid.unpaid(history.seed.id, data.test_rows))
     test = untested, untested + len(data.test_rows)
     iterations = max(0, min(job.max_iterations, _ENDLESS) - state.iteration)
-    sizes, prices, limits = _iteration_sizes(job), _prices(job), list(_limits(job.policy, state))
+    sizes, prices, limits = (
+        _iteration_sizes(job),
+        _prices(job),
+        list(_limits(job.plan.policy, state)),
+    )
     left = combine(min, [room for _, room in limits])
 
     # Any run lies between those in which every iteration is the cheapest, or the dearest.

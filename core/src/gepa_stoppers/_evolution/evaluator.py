@@ -10,9 +10,7 @@ from typing import Any
 from .._concurrency.calls import IsolatedTasks
 from .._errors import ConfigurationError
 from .._json import nearest_json
-from .._supervisor.context import Tally, frame, runs_left_by
-from .._supervisor.run import AsyncRun, abort, leave_if_stopping
-from .._supervisor.usage import report_usage
+from .._supervisor import AsyncRun, Stopped, WorkUsage, report_usage
 from .budget import Budget
 from .config import EvolutionConfig
 from .data import Data
@@ -89,7 +87,7 @@ class Evaluator:
             await self._pay_for(candidate, deque(unpaid[done:end]))
             done = end
         if paid.failure_count > failures_before:
-            leave_if_stopping(self._run)  # Ctrl+C, for one, also kills evaluations' subprocesses.
+            self._run.checkpoint()  # Ctrl+C, for one, also kills evaluations' subprocesses.
         if paid.failure_count and paid.lowest_score < failure_score:
             raise ConfigurationError(
                 f"an evaluation failed, and failure_score ({failure_score:g}) would rank "
@@ -103,7 +101,7 @@ class Evaluator:
     async def _pay_for(self, candidate: Draft, rows: deque[int]) -> None:
         """A stop is raised once the other evaluations have ended, and any other error at once."""
         tasks, stops = IsolatedTasks(), []
-        cut_short: list[Tally] = []
+        cut_short: list[WorkUsage] = []
 
         async def evaluate_next() -> None:
             if not rows:
@@ -111,7 +109,7 @@ class Evaluator:
             try:  # The row is taken here, since trio starts tasks in any order.
                 await self._evaluate(tasks, candidate, rows.popleft(), cut_short)
             except BaseException as error:
-                if not runs_left_by(error):
+                if not BaseExceptionGroup("", [error]).subgroup(Stopped):
                     raise
                 stops.append(error)
                 rows.clear()
@@ -122,23 +120,26 @@ class Evaluator:
             raise stops[0]
 
     async def _evaluate(
-        self, tasks: IsolatedTasks, candidate: Draft, row: int, cut_short: list[Tally]
+        self, tasks: IsolatedTasks, candidate: Draft, row: int, cut_short: list[WorkUsage]
     ) -> None:
-        components, example, tally = dict(candidate.components), self._data.examples[row], Tally()
+        components, example, tally = (
+            dict(candidate.components),
+            self._data.examples[row],
+            WorkUsage(),
+        )
         try:
-            async with self._run.work():
-                tally = frame.get().works[-1]
+            async with self._run.work() as tally:
                 outcome = self._outcome(row, await tasks.call(self._function, components, example))
         except BaseException as error:
             if tasks.cancelled or not is_failure(error):
                 cut_short.append(tally)
                 raise
             if fatal := error_of_the_run(error):
-                abort(self._run, fatal)
+                self._run.fail(fatal)
             outcome = Outcome(None, feedback=self._failures.note(error))
         if not tasks.cancelled:
             self._watch.saw_evaluation(outcome)
-            self._paid.add(candidate.id, row, outcome, tally.used)
+            self._paid.add(candidate.id, row, outcome, tally.usage)
 
     def _outcome(self, row: int, returned: Any) -> Outcome:
         if isinstance(returned, Evaluation):  # It was paid for, whatever its score.

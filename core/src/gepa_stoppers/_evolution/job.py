@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
 from .._errors import ConfigurationError
 from .._journal import lines
-from .._journal.folder import RunFolder
 from .._journal.lines import Fact
+from .._json import fingerprint
 from .._policy.builder import build_policy
 from .._policy.observers import build_observers
 from .._protocol import Need
-from .._supervisor.past import Past
-from .._supervisor.plan import digests_of, make_plan, rules_being_checked
-from .._supervisor.run_dir import Identity, OpenRunDir, open_run_dir, read_past
+from .._supervisor import RunDir, Supervisor
 from .config import EvolutionConfig
 from .costs import read_usage
 from .data import Data
@@ -45,8 +43,8 @@ class Job:
         if not isinstance(config, EvolutionConfig):
             raise ConfigurationError(f"config is an EvolutionConfig, not {type(config).__name__}")
         check_task(task, config.plugins)
-        self._folder = None if config.run_dir is None else RunFolder(config.run_dir)
-        header = lines.read_header(self._folder.journal) if self._folder else None
+        self.run_dir = None if config.run_dir is None else RunDir(config.run_dir)
+        header = self.run_dir.header if self.run_dir else None
         if callable(use_format := getattr(task, "use_format", None)):
             use_format(header["version"] if header else lines.VERSION)
         self.search = _search_of(config, header)
@@ -60,20 +58,16 @@ class Job:
         self.observers = build_observers([config.on_iteration, *listed], plugins=config.plugins)
         self.own_policy = build_policy(config.stop_callbacks, plugins=config.plugins)
         self.max_iterations, self.patience = iterations_and_patience(config, self.own_policy)
-        plan = make_plan(self.own_policy, self.observers, config.plugins, SUPPLIES, KIND)
-        self.policy, self._rules = plan.policy, plan.rules
-        needs = self.policy.needs.union(*(a.run.limited_spend for a in plan.outside.admissions))
+        self.plan = Supervisor(
+            self.own_policy,
+            observers=self.observers,
+            plugins=config.plugins,
+            supplies=SUPPLIES,
+            kind=KIND,
+        ).plan()
         self._checked_for: frozenset[Need] | None = None
-        with self.being_checked():
-            self.preflight_task(needs)
-
-    @contextmanager
-    def being_checked(self) -> Iterator[None]:
-        token = rules_being_checked.set([self._rules])
-        try:
-            yield
-        finally:
-            rules_being_checked.reset(token)
+        with self.plan.in_force():
+            self.preflight_task(self.plan.needs)
 
     def preflight_task(self, needs: frozenset[Need]) -> None:
         """Again once the stoppers are set up, if a stored limit has turned out to need more."""
@@ -83,13 +77,13 @@ class Job:
                 if callable(check := getattr(part, "preflight", None)):
                     check(data.seen_examples if part is task.propose else data.examples, needs)
 
-    def so_far(self) -> tuple[History, Past]:
+    def so_far(self) -> History:
         """What earlier attempts have done. Nothing is written."""
-        history, past = History(self.task.components), Past()
-        if self._folder is not None:
-            past, _ = read_past(self._folder, self._identity, history.apply)
+        history = History(self.task.components)
+        if self.run_dir is not None:
+            self.run_dir.read(*self._identity, history.apply)
         self._apply_settings(history)
-        return history, past
+        return history
 
     def scored_pairs(self) -> list[ScoredPair]:
         history, evaluated = History(self.task.components), []
@@ -100,9 +94,11 @@ class Job:
                 cost = read_usage(fact).cost
                 evaluated.append((fact["row"], fact["candidate_id"], fact["score"], cost))
 
-        past = read_past(self._folder, self._identity, visit)[0] if self._folder else Past()
+        if self.run_dir is None:
+            return []
+        self.run_dir.read(*self._identity, visit)
         known = {history.seed.id: history.seed, **history.pool.members}
-        examples, is_priced = self.data.examples, past.counters.total_cost is not None
+        examples, is_priced = self.data.examples, self.run_dir.has_known_cost
         return [
             ScoredPair(known[key].components, examples[row], score, cost if is_priced else None)
             for row, key, score, cost in sorted(evaluated)
@@ -110,19 +106,16 @@ class Job:
         ]
 
     @contextmanager
-    def resumed_into(self, history: History) -> Iterator[OpenRunDir | None]:
-        if self._folder is None:
+    def resumed_into(self, history: History) -> Iterator[None]:
+        run_dir = self.run_dir
+        with run_dir.opened(*self._identity, history.apply) if run_dir else nullcontext():
+            if run_dir is not None:
+                history.paid.run_dir, history.paid.read_at = run_dir, run_dir.fact_at
             self._apply_settings(history)
             self._keep_excerpts(history)
-            yield None
-            return
-        with open_run_dir(self._folder, self._identity, history.apply) as run_dir:
-            history.paid.journal, history.paid.read_at = run_dir.journal, run_dir.journal.read_at
-            self._apply_settings(history)
-            self._keep_excerpts(history)
-            if history.best is not None:
-                run_dir.past.correct_best_score(history.best.score)
-            yield run_dir
+            if run_dir is not None and history.best is not None:
+                run_dir.correct_best_score(history.best.score)
+            yield
 
     def _apply_settings(self, history: History) -> None:
         history.use_failure_score(self.config.failure_score)
@@ -140,11 +133,14 @@ class Job:
             history.paid.write(history.examples)
 
     @cached_property
-    def _identity(self) -> Identity:
+    def _identity(self) -> tuple[Fact, dict[str, str]]:
         header = {"kind": KIND, "components": dict(self.task.components)}
         header |= {**self.data.fingerprints(), "search": self.search}
-        digests = digests_of(getattr(self.task, "depends_on", None)) | self.data.digests()
-        return Identity(header, digests)
+        if not isinstance(depends_on := getattr(self.task, "depends_on", None), Mapping | None):
+            given = type(depends_on).__name__
+            raise ConfigurationError(f"depends_on should map names to values, not be a {given}")
+        fingerprints = {str(name): fingerprint(it) for name, it in (depends_on or {}).items()}
+        return header, fingerprints | self.data.digests()
 
 
 def _search_of(config: EvolutionConfig, header: Fact | None) -> str:

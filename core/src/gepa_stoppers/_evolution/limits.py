@@ -8,7 +8,7 @@ from .._policy.leaf import NamedStopper, offers
 from .._policy.tree import Policy
 from .._protocol import SPEND, UNSTARTED, Stopper, StopperState
 from .._results import StopReason
-from .._supervisor.stoppers import LoopLimit
+from .._supervisor import LoopLimit
 from .config import EvolutionConfig
 
 _DEFAULT = 50

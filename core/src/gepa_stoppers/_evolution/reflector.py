@@ -8,19 +8,12 @@ from typing import NamedTuple
 import anyio
 
 from .._concurrency.calls import call_isolated
-from .._policy.settings import ways_to_count_calls
-from .._supervisor.payer import calls_are_counted
-from .._supervisor.run import AsyncRun, leave_if_stopping, warn_of_unseen
+from .._supervisor import AsyncRun
 from .budget import Budget
 from .failures import FailureLog, error_of_the_run, is_failure
 from .pool import Draft
 from .result import SkipReason
 from .task import Propose, Trial
-
-_UNREPORTED = (
-    "what propose spends, since it reported no usage. If it calls a model, give that with "
-    "report_usage(tokens=..., cost=...){}. If it is free, report 0."
-)
 
 
 class NoProposal(NamedTuple):
@@ -51,10 +44,9 @@ class Reflector:
                 raise
             if fatal := error_of_the_run(error):
                 raise fatal from fatal.__cause__
-            leave_if_stopping(self._run)
+            self._run.checkpoint()
             return NoProposal("reflection_error", self._failures.note(error))
-        if usage.tokens is None and usage.cost is None and not calls_are_counted.get():
-            warn_of_unseen(self._run, _UNREPORTED.format(ways_to_count_calls()))
+        self._run.warn_if_unreported(usage, "propose")
         if timeout and timeout.cancelled_caught:
             return NoProposal("reflection_timeout", f"no proposal in {seconds:g} s")
         if not isinstance(text, str | None):

@@ -5,21 +5,18 @@ from __future__ import annotations
 import inspect
 import pickle
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import sniffio
 
-from .._calls import CallRecord
 from .._concurrency.tasks import awaited
 from .._concurrency.threads import context_for_threads, result_of
 from .._errors import ConfigurationError, describe
 from .._run_sync import run_sync
-from .._supervisor.context import Collector, Frame, frame, inside
-from .._supervisor.model_call import ModelCall
-from .._supervisor.usage import report_usage
+from .._supervisor import collecting_usage
 from .failures import ExecutorError, Failure, error_of_the_run, is_failure
 from .task import Evaluate
 
@@ -27,9 +24,7 @@ from .task import Evaluate
 class _Report(NamedTuple):
     returned: object
     error: Exception | None
-    tokens: int | None
-    cost: float | None
-    calls: list[CallRecord]
+    report_usage: Callable[[], None]
 
 
 async def evaluate_on(
@@ -41,14 +36,11 @@ async def evaluate_on(
                 context_for_threads().run, _to_completion, evaluate, candidate, example
             )
         return await result_of(future)
-    frame.get().works[-1].elsewhere = True
     # Dask runs equal calls once, and may answer a retry with the failure that it remembers.
     unique = uuid.uuid4().hex
     with _blaming_the_executor():
         report = await result_of(executor.submit(_elsewhere, evaluate, candidate, example, unique))
-    report_usage(tokens=report.tokens, cost=report.cost)
-    for call in report.calls:
-        ModelCall().note(call)
+    report.report_usage()
     if report.error is not None:
         raise report.error
     return report.returned
@@ -74,8 +66,7 @@ def _elsewhere(
 ) -> _Report:
     """The run is in another process, so usage is collected here and sent back."""
     sniffio.thread_local.name = None  # A worker that was forked under trio believes it still is.
-    tally = Collector()
-    with inside(Frame(works=(tally,))):
+    with collecting_usage() as collected:
         try:
             returned, error = _to_completion(evaluate, candidate, example), None
         except BaseException as raised:
@@ -84,7 +75,7 @@ def _elsewhere(
             # Many exceptions cannot be unpickled, and one such would break a whole process pool.
             fatal, returned = error_of_the_run(raised), None
             error = ConfigurationError(str(fatal)) if fatal else Failure(describe(raised))
-    return _Report(returned, error, tally.tokens, tally.cost, tally.calls)
+    return _Report(returned, error, collected().report)
 
 
 def _to_completion(evaluate: Evaluate, candidate: dict[str, str], example: object) -> object:

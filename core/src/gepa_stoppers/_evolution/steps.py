@@ -9,7 +9,7 @@ from typing import Any
 
 from .._concurrency.calls import call_isolated
 from .._errors import ConfigurationError
-from .._supervisor.run import AsyncRun, correct_best_score
+from .._supervisor import AsyncRun
 from .budget import Budget
 from .evaluator import Evaluator
 from .excerpts import fields_of
@@ -172,7 +172,7 @@ class Steps:
         if self._beats_the_best(score) and history.has_failed_rows(self.best):
             # An outage may have outlasted its retry, and must not be why it loses.
             history.rescore(self.best.id, await self.evaluator.scores(self.best, val_rows))
-            correct_best_score(self._run, self.best.score)
+            self._run.correct_best_score(self.best.score)
         accepted = self._beats_the_best(score)
         # In the pool, an outage's scores would stand for good. Left out, it can be tried again.
         if accepted or not mostly_failed(scores):

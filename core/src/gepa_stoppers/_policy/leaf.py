@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from typing import Any, get_args
 
 from .._errors import ConfigurationError, StopperError, describe
-from .._protocol import Need, Remaining, Stopper, StopperState
+from .._protocol import Need, Remaining, StopperState
+from .._shared_budget import SharedBudget
 
 HOUSE_PREFIX = "house:"
 
@@ -95,7 +96,7 @@ def _needs_polling(stopper: object) -> bool:
 def offers(leaf: NamedStopper, member: str) -> bool:
     """Whether the stopper has an optional method of its own, not the base class's default."""
     method = getattr(leaf.stopper, member, None)
-    default = getattr(Stopper, member, None)
+    default = getattr(SharedBudget, member, None)
     return callable(method) and getattr(method, "__func__", method) is not default
 
 

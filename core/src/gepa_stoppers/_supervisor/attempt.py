@@ -26,10 +26,9 @@ from .._policy.leaf import NamedStopper, invoke, offers
 from .._policy.tree import Policy
 from .._protocol import SPEND
 from .._results import Result
-from .active import ActiveRun, Phase
-from .admission import Admission
+from . import asking, charges
 from .call_hooks import CallHooks
-from .context import Frame, Stopped, Tally, frame, inside, runs_left_by, setting
+from .context import Frame, Stopped, WorkUsage, frame, inside, runs_left_by, setting
 from .conversations import copy_of
 from .ending import conclude
 from .hooks import Hooks
@@ -40,7 +39,8 @@ from .past import Past, limits_as_json
 from .payer import labels, open_to_workers
 from .plan import Plan
 from .run import AsyncRun, stop_of
-from .run_dir import OpenRunDir
+from .run_dir import RunDir
+from .state import Phase, RunState
 from .stoppers import POLL_SECONDS
 from .unseen import warn_if_nothing_was_seen, watch_for_unseen_spend, watching_for_unseen_spend
 
@@ -55,9 +55,9 @@ _STUCK = (
 
 def _context_of_call_hooks(run: Frame) -> Context:
     """What these hooks spend is the run's, as a part of the work whose call they hear of."""
-    tally, context = Tally(), context_for_threads()
-    tally.admissions, tally.is_call_hook = run.admissions, True
-    context.run(frame.set, Frame(run.admissions, (*run.works, tally)))
+    tally, context = WorkUsage(), context_for_threads()
+    tally.runs, tally.is_call_hook = run.runs, True
+    context.run(frame.set, Frame(run.runs, (*run.works, tally)))
     return context
 
 
@@ -67,42 +67,24 @@ class Attempt:
     Make it on the event loop that will supervise it.
     """
 
-    def __init__(self, plan: Plan, run_dir: OpenRunDir | None) -> None:
-        journal, past = run_dir or (None, Past())
+    def __init__(self, plan: Plan, run_dir: RunDir | None) -> None:
+        journal, past = (run_dir._journal, run_dir._past) if run_dir else (None, Past())
         loop, policy = Loop(), plan.policy
         if journal is not None:
             request = NamedStopper("stop_request", StopRequest(journal.folder))
             policy = Policy("any", (*policy.children, request))
         ledger = Ledger(past.counters, journal, loop.now)
-        self.active = ActiveRun(
-            plan.kind,
-            policy,
-            plan.lenient,
-            ledger,
-            loop,
-            labels=plan.labels,
-            counts_calls_as=plan.counts_calls_as,
-            reads_traffic=plan.reads_traffic,
-            is_main_flow=plan.is_main_flow,
-            is_after_a_limit=plan.is_after_a_limit,
-        )
+        self.active = RunState(policy, ledger, loop, plan.outside.runs, plan.setup)
         self.lifecycle = Lifecycle(policy.leaves)
         on_iteration = [hook for hook in plan.hooks if hook.event == "on_iteration"]
-        self._call_hooks = CallHooks(self.active, [*plan.call_hooks, *on_iteration])
-        self._admission = Admission(
-            self.active,
-            plan.outside.admissions,
-            self._call_hooks,
-            plan.rules,
-            plan.charged_elsewhere,
-        )
-        self.frame = Frame((*plan.outside.admissions, self._admission), plan.outside.works)
-        self._call_hooks.context = _context_of_call_hooks(self.frame)
-        self.cutoff = Cutoff(partial(stop_of, self.frame.admissions))
-        self._hooks = Hooks(plan.hooks, self.frame.admissions)
+        self.active.hooks = CallHooks(self.active, [*plan.call_hooks, *on_iteration])
+        self.frame = Frame((*plan.outside.runs, self.active), plan.outside.works)
+        self.active.hooks.context = _context_of_call_hooks(self.frame)
+        self.cutoff = Cutoff(partial(stop_of, self.frame.runs))
+        self._hooks = Hooks(plan.hooks, self.frame.runs)
         kept = KeptResults(journal, past.results)
-        self.run = AsyncRun(self.frame.admissions, self._hooks, self.cutoff, kept)
-        self._call_hooks.run = self.run
+        self.run = AsyncRun(self.frame.runs, self._hooks, self.cutoff, kept)
+        self.active.hooks.run = self.run
         self._plan = plan
         self._history = [each for each in past.boundaries if each.iteration not in past.outages]
         # The last boundary can stop a resumed run again, as can one that a final answer followed.
@@ -116,7 +98,7 @@ class Attempt:
             with (
                 self.lifecycle.exclusive(),
                 watching_for_unseen_spend(self.active),
-                open_to_workers(self.frame.admissions),
+                open_to_workers(self.frame.runs),
             ):
                 try:
                     yield
@@ -131,7 +113,7 @@ class Attempt:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Around the loop's block, in its own thread or task."""
-        with inside(self.frame), setting(labels, self._plan.labels):
+        with inside(self.frame), setting(labels, self._plan.setup.labels):
             yield
 
     def set_up(self) -> None:
@@ -139,7 +121,7 @@ class Attempt:
             self.active.warn_once(warning, warning)
         with self.active.failing():
             for leaf in self.active.policy.leaves:
-                invoke(leaf, "set_labels", self._plan.labels)
+                invoke(leaf, "set_labels", self._plan.setup.labels)
             self.lifecycle.set_up()
             for leaf in self.active.stoppers.of_conversations:
                 leaf.speaker = copy_of(leaf)  # One that cannot be copied is refused here.
@@ -152,7 +134,7 @@ class Attempt:
                 await self._open(spawn)
                 yield
                 # A stream that the block left just short of its end is about to say what it cost.
-                settled = self._admission.calls_settled()
+                settled = self.active.calls_settled()
                 with anyio.move_on_after(_LAST_CALLS_SECONDS):
                     await settled.wait()
         except BaseException as caught:
@@ -179,14 +161,14 @@ class Attempt:
         with active.stopping.cancelling() as setting_up:
             if self.lifecycle.is_setting_up:
                 await self._finish_set_up(spawn)
-        if self._admission.consults:
-            spawn(self._admission.keep_consulting)
-            spawn(self._admission.budgets.keep_settled)
+        if self.active.consults:
+            spawn(self.active.keep_consulting)
+            spawn(self.active.budgets.keep_settled)
         with self._until_cut_off(), self._hooks.in_flight():
             await self._catch_up()
         with active.lock:
             for record in lost.values():
-                self._call_hooks.tell(record, is_evaluation=False, is_iteration=False)
+                self.active.hooks.tell(record, is_evaluation=False, is_iteration=False)
         active.poll()
         if setting_up.cancelled_caught:
             self._cut_off()  # Not even closing work may start, with some of the limits missing.
@@ -211,11 +193,11 @@ class Attempt:
             self._stoppers_added += 1
             active.stoppers.add(leaf, active.ledger.state())
             if leaf in active.stoppers.async_live:
-                spawn(active.keep_asking, leaf)
+                spawn(asking.keep_asking, active, leaf)
             if offers(leaf, "watch"):
-                spawn(active.watch, leaf)
+                spawn(asking.watch, active, leaf)
             if offers(leaf, "claim"):
-                self._admission.budgets.add(leaf)
+                self.active.budgets.add(leaf)
             active.wake()
         self._learn_needs()
 
@@ -239,7 +221,7 @@ class Attempt:
                 await answer()
         await self._hooks.start(self.run)
         for state in history[-self._decisive :]:
-            await self.active.ask_at_boundary(state)
+            await asking.ask_at_boundary(self.active, state)
 
     @contextmanager
     def _until_cut_off(self) -> Iterator[None]:
@@ -253,9 +235,9 @@ class Attempt:
 
     async def _cut_off_when_due(self) -> None:
         with ExitStack() as stack:
-            for enclosing in self._plan.outside.admissions:
-                stack.enter_context(enclosing.run.cut_off.cancelling())
-            await self.active.until_grace_is_over()
+            for enclosing in self._plan.outside.runs:
+                stack.enter_context(enclosing.cut_off.cancelling())
+            await asking.until_grace_is_over(self.active)
             self._cut_off()
             await anyio.sleep(_STUCK_SECONDS)  # As a rule the block is left, which cancels this.
             self.active.warn_once("stuck", _STUCK.format(self.active.kind))
@@ -283,26 +265,26 @@ class Attempt:
         active = self.active
         self._cut_off()
         with active.lock:
-            self._admission.lose_calls_in_flight()
+            charges.lose_calls_in_flight(active)
             active.advance(Phase.ENDED)
             active.ledger.stop_clock()
-        await self._call_hooks.finish()
+        await self.active.hooks.finish()
 
     async def _close(self, error: BaseException | None) -> None:
         active = self.active
-        if self._admission.budgets.all:
+        if self.active.budgets.all:
             with anyio.move_on_after(1):
-                await self._admission.budgets.settle()
+                await self.active.budgets.settle()
         active.warn_of_unknown_cost()
-        if error is None and not self._plan.outside.admissions:
-            warn_if_nothing_was_seen(self._admission)
+        if error is None and not self._plan.outside.runs:
+            warn_if_nothing_was_seen(self.active)
         with active.lock:  # Abandoned threads may yet report usage.
-            result = conclude(self.frame.admissions, error)
+            result = conclude(self.frame.runs, error)
             try:
                 self._write_stop(result)
             except EvolutionError as failure:
                 error = error or failure
-                result = conclude(self.frame.admissions, error)
+                result = conclude(self.frame.runs, error)
         active.result = self._plan.summarize(result)
         if (error := await self._hooks.end(self.run, active.result, error)) is not None:
             raise error

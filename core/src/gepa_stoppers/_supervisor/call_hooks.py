@@ -31,8 +31,8 @@ from .._policy.leaf import NamedStopper, blame, blaming, offers
 from .._policy.observers import Hook
 from .._protocol import StopperState
 from .._results import Record
-from .active import ActiveRun, Phase
 from .conversations import Conversations
+from .state import Phase, RunState
 
 _HUNG_SECONDS = 1.0
 _LAST_CALLS_SECONDS = 5.0
@@ -64,7 +64,7 @@ class CallHooks:
     run: object
     """The handle that hooks are offered."""
 
-    def __init__(self, run: ActiveRun, hooks: list[Hook]) -> None:
+    def __init__(self, run: RunState, hooks: list[Hook]) -> None:
         self._run = run
         self._before, self._on_call, self._on_iteration = (
             [hook for hook in hooks if hook.event == event]

@@ -8,24 +8,26 @@ import time
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from .._calls import CallRecord
 from .._concurrency.loop import Latch
 from .._errors import JournalError
 from .._policy.tree import combine
 from .._protocol import Remaining, Usage
-from .admission import Admission
+from . import charges
 from .call_facts import OpenCall
 from .context import Frame, Stopped, frame
 from .demand import Demand, FixedDemand, Room, Size
 from .payer import Payer
 from .reservations import Ticket
+from .state import RunState
 from .unseen import warn_if_unseen
 from .work import Work
 
 _UNWINDING_SECONDS = 5.0
 
-Told = dict[Admission, Latch]
+Told = dict[RunState, Latch]
 """For each run, what opens once its hooks and stoppers have heard of a call."""
 
 
@@ -33,7 +35,7 @@ def charge_call(
     payer: Frame,
     record: CallRecord,
     url: str | None,
-    tickets: Mapping[Admission, Ticket] | None = None,
+    tickets: Mapping[RunState, Ticket] | None = None,
     *,
     is_last: bool = True,
 ) -> Told:
@@ -41,17 +43,18 @@ def charge_call(
     for work in payer.works:
         work.add_call(record)
     told = {
-        admission: admission.charge_call(
+        run: charges.charge_call(
+            run,
             record,
-            (tickets or {}).get(admission),
+            (tickets or {}).get(run),
             works=payer.works,
             url=url,
             is_last=is_last,
             tell=not payer.is_in_a_call_hook,
         )
-        for admission in payer.admissions
+        for run in payer.runs
     }
-    return {admission: latch for admission, latch in told.items() if latch}
+    return {run: latch for run, latch in told.items() if latch}
 
 
 class CallWork(Work):
@@ -72,7 +75,7 @@ class CallWork(Work):
         labels: Mapping[str, str],
         caller: int | None,
     ) -> None:
-        super().__init__(payer.frame.admissions, evaluations or 0, None, None, closing)
+        super().__init__(payer.frame.runs, evaluations or 0, None, None, closing)
         self._payer, self._demand, self._url, self._labels = payer, demand, url, labels
         self._follows_the_run = evaluations is None
         self._is_repeat = is_repeat
@@ -87,11 +90,8 @@ class CallWork(Work):
     def is_open(self) -> bool:
         return self.has_begun and not self._once.locked()
 
-    async def __aenter__(self) -> None:
-        if self._blocked_caller is None:
-            await super().__aenter__()
-        else:
-            self.__enter__()
+    async def __aenter__(self) -> Self:
+        return await super().__aenter__() if self._blocked_caller is None else self.__enter__()
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._blocked_caller is None:
@@ -131,31 +131,31 @@ class CallWork(Work):
 
     def _begin(self, *, blocking: bool) -> Generator[Latch, None, None]:
         if isinstance(self._demand, FixedDemand) and self._size[1] is None:
-            for admission in reversed(self.admissions):
-                admission.run.require("cost", "this call has no known price")
+            for run in reversed(self.runs):
+                run.require("cost", "this call has no known price")
         yield from super()._begin(blocking=blocking)
         least, most = (replace(each, labels=self._labels) for each in self._demand.if_lost())
         self._sent = OpenCall(least, most, time.monotonic())
-        for admission, ticket in self._tickets.copy().items():
+        for run, ticket in self._tickets.copy().items():
             try:
-                admission.open_call(ticket, least, most)
+                charges.open_call(run, ticket, least, most)
             except JournalError as error:  # A call that could not be recorded is not sent.
                 frame.set(self._before)
                 self.withdraw()
-                admission.run.fail(error)
-                raise Stopped(admission.run) from None
+                run.fail(error)
+                raise Stopped(run) from None
 
-    def _ticket(self, admission: Admission, blocking: bool) -> Ticket:
-        ticket = super()._ticket(admission, blocking)
-        evaluations, unit = ticket.usage.evaluations, admission.run.counts_calls_as
-        is_bare = admission is self.admissions[-1] and not ticket.nested
+    def _ticket(self, run: RunState, blocking: bool) -> Ticket:
+        ticket = super()._ticket(run, blocking)
+        evaluations, unit = ticket.usage.evaluations, run.setup.counts_calls_as
+        is_bare = run is self.runs[-1] and not ticket.nested
         if self._follows_the_run and is_bare and unit == "evaluation":
             evaluations = 1
         if unit == "iteration" and not self._payer.frame.is_in_a_call_hook:
             evaluations = 1
         if self._is_repeat:
             evaluations = 0
-        is_closing = self._closing and admission is self.admissions[-1]
+        is_closing = self._closing and run is self.runs[-1]
         return replace(
             ticket,
             usage=replace(_usage(self._size), evaluations=evaluations),
@@ -165,16 +165,16 @@ class CallWork(Work):
             is_call=True,
             asks_stoppers=is_bare and self._follows_the_run and unit is not None,
             has_no_context=self._payer.has_no_context,
-            resize=partial(self._resize, self._ceiling(admission)),
+            resize=partial(self._resize, self._ceiling(run)),
             shrink=self._shrink,
             explain=self._demand.explain,
         )
 
-    def _ceiling(self, admission: Admission) -> Remaining:
+    def _ceiling(self, run: RunState) -> Remaining:
         """What the runs before this one have reserved, and what those after it could."""
         amounts = [Remaining()]
-        for other in self.admissions:
-            if other is not admission and other.run.limited_spend:
+        for other in self.runs:
+            if other is not run and other.limited_spend:
                 if ticket := self._tickets.get(other):
                     tokens, cost = ticket.usage.tokens, self._size[1]
                     amounts.append(
@@ -194,8 +194,8 @@ class CallWork(Work):
         self._size = smaller
         return _usage(smaller)
 
-    def _is_nested_in(self, admission: Admission) -> bool:
-        return self._payer.is_in_work_of(admission)
+    def _is_nested_in(self, run: RunState) -> bool:
+        return self._payer.is_in_work_of(run)
 
     def _settle(self, error: BaseException | None) -> None:
         if frame.get() is self.inside:  # As in `context.setting`.
@@ -212,7 +212,7 @@ class CallWork(Work):
             # left waiting for it, under a budget whose grace has no end.
             refuser = self.refused_by
             if self._follows_the_run and refuser and not self._is_nested_in(refuser):
-                refuser.run.cut_off_within(_UNWINDING_SECONDS)
+                refuser.cut_off_within(_UNWINDING_SECONDS)
             raise
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeVar
 from .._calls import CallRecord
 from .._errors import ConfigurationError
 from .._protocol import NOTHING, Usage
-from .active import ActiveRun, Phase
-from .admission import Admission
+from . import charges
+from .state import Phase, RunState
 
 T = TypeVar("T")
 
@@ -20,26 +20,26 @@ T = TypeVar("T")
 class Stopped(BaseException):
     """Unwinds to the block of the run that stopped. Whoever catches it must raise it again."""
 
-    def __init__(self, run: ActiveRun) -> None:
+    def __init__(self, run: RunState) -> None:
         super().__init__("the run has stopped")
         self._run = run
 
 
-def runs_left_by(error: BaseException | None) -> list[ActiveRun]:
+def runs_left_by(error: BaseException | None) -> list[RunState]:
     if isinstance(error, BaseExceptionGroup):
         return [run for each in error.exceptions for run in runs_left_by(each)]
     return [error._run] if isinstance(error, Stopped) else []
 
 
-class Tally:
-    """The usage that was reported inside one piece of work. None means that none was."""
+class WorkUsage:
+    """What was reported inside one piece of work. For `tokens` and `cost`, None means nothing."""
 
-    admissions: tuple[Admission, ...] = ()
+    runs: tuple[RunState, ...] = ()
     """Of the runs that this is work of."""
     tokens: int | None = None
     cost: float | None = None
     """NaN if some of it is unknown."""
-    refused_by: Admission | None = None
+    refused_by: RunState | None = None
     refused: Usage = NOTHING
     """What the call inside it that was refused had asked for."""
     completed = False
@@ -54,13 +54,13 @@ class Tally:
         self.cost = (self.cost or 0.0) + (record.cost or 0.0)
 
     @property
-    def used(self) -> Usage:
+    def usage(self) -> Usage:
         """What is known of its tokens and cost."""
         cost = self.cost or 0.0
         return Usage(0, self.tokens or 0, 0.0 if math.isnan(cost) else cost)
 
 
-class Collector(Tally):
+class Collector(WorkUsage):
     """In an executor's worker, the work whose usage and calls are sent back to its run."""
 
     def __init__(self) -> None:
@@ -73,9 +73,9 @@ class Collector(Tally):
 class Frame(NamedTuple):
     """Both go from the outermost to the innermost."""
 
-    admissions: tuple[Admission, ...] = ()
+    runs: tuple[RunState, ...] = ()
     """One for each run."""
-    works: tuple[Tally, ...] = ()
+    works: tuple[WorkUsage, ...] = ()
 
     @property
     def collector(self) -> Collector | None:
@@ -93,8 +93,8 @@ class Frame(NamedTuple):
                 work.cost = (work.cost or 0.0) + cost
         known = None if cost is None else not math.isnan(cost)
         spent = Usage(0, tokens or 0, cost if cost and known else 0.0)
-        for admission in self.admissions:
-            admission.charge(spent, works=self.works, priced=known, estimated=estimated)
+        for run in self.runs:
+            charges.charge(run, spent, works=self.works, priced=known, estimated=estimated)
 
 
 NOWHERE = Frame()
@@ -122,16 +122,11 @@ def enclosing_frame() -> Frame:
     present = frame.get()
     if present.works:
         return present
-    return Frame(tuple(each for each in present.admissions if each.run.phase < Phase.ENDED))
-
-
-def is_cut_off() -> bool:
-    """Whether a run around the present code is cancelling it."""
-    return any(each.run.phase is Phase.CUT_OFF for each in frame.get().admissions)
+    return Frame(tuple(each for each in present.runs if each.phase < Phase.ENDED))
 
 
 def refuse_to_block_a_run(what: str) -> None:
-    runs = (each.run for each in frame.get().admissions)
+    runs = frame.get().runs
     if any(run.phase < Phase.ENDED and run.loop.is_current for run in runs):
         raise blocking_error(what)
 

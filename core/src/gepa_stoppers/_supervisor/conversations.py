@@ -15,7 +15,7 @@ from typing import Any
 from .._calls import StepResult, ToolStep
 from .._errors import ConfigurationError, describe
 from .._policy.leaf import NamedStopper, blaming
-from .active import ActiveRun
+from .state import RunState
 
 _REMEMBERED = 1000
 
@@ -23,7 +23,7 @@ _Copies = dict[NamedStopper, Any]
 
 
 class Conversations:
-    def __init__(self, run: ActiveRun) -> None:
+    def __init__(self, run: RunState) -> None:
         self._run = run
         self._by_last_step: OrderedDict[int, _Copies] = OrderedDict()
 

@@ -13,19 +13,18 @@ import anyio
 from .._errors import EvolutionError, describe
 from .._protocol import StopperState
 from .._results import Result, StopReason
-from .active import ActiveRun, Phase
-from .admission import Admission
 from .context import runs_left_by
 from .counters import Counters
 from .decision import Stop, with_final_totals
+from .state import Phase, RunState
 
 ctrl_c: ContextVar[threading.Event | None] = ContextVar("gepa_stoppers.ctrl_c", default=None)
 """Set by `run_sync`, which delivers Ctrl+C as a cancellation."""
 
 
-def conclude(admissions: tuple[Admission, ...], error: BaseException | None) -> Result:
+def conclude(runs: tuple[RunState, ...], error: BaseException | None) -> Result:
     """The result of the innermost run, which `error` is leaving."""
-    *enclosing, own = (each.run for each in admissions)
+    *enclosing, own = runs
     cancelled = isinstance(error, (anyio.get_cancelled_exc_class(), GeneratorExit))
     cut_outside = [run for run in enclosing if cancelled and run.phase >= Phase.CUT_OFF]
     stopped_outside = runs_left_by(error) or cut_outside
@@ -71,7 +70,7 @@ def result_at(state: StopperState, *, cost: float | None) -> Result:
     )
 
 
-def _final_stop(run: ActiveRun) -> Stop | None:
+def _final_stop(run: RunState) -> Stop | None:
     if run.stop is not None:
         with contextlib.suppress(EvolutionError):  # What the stoppers said at the time will do.
             final = run.ledger.counters.at_the_end().state(run.ledger.seconds())

@@ -12,8 +12,8 @@ import anyio
 from .._concurrency.calls import call_here
 from .._policy.observers import Hook
 from .._results import Result
-from .admission import Admission
-from .context import Frame, Tally, frame, inside
+from .context import Frame, WorkUsage, frame, inside
+from .state import RunState
 
 _RUN_END_SECONDS = 5.0
 _log = logging.getLogger("gepa_stoppers")
@@ -22,24 +22,24 @@ _log = logging.getLogger("gepa_stoppers")
 class Hooks:
     """Hooks are awaited in turn. One is told of the run's end unless it missed its start."""
 
-    def __init__(self, hooks: Sequence[Hook], admissions: tuple[Admission, ...]) -> None:
+    def __init__(self, hooks: Sequence[Hook], runs: tuple[RunState, ...]) -> None:
         self._hooks = hooks
-        self._admissions = admissions
+        self._runs = runs
         self._not_started = {hook.owner for hook in hooks}
 
     @contextmanager
     def in_flight(self) -> Iterator[None]:
         """Hooks need no admission, but they get the grace that admitted work does."""
-        admission, tally = self._admissions[-1], Tally()
-        tally.admissions = (admission,)
-        admission.in_flight[tally] = threading.get_ident()
-        admission.run.hooks_running += 1
+        run, tally = self._runs[-1], WorkUsage()
+        tally.runs = (run,)
+        run.in_flight[tally] = threading.get_ident()
+        run.hooks_running += 1
         try:
-            with inside(Frame(self._admissions, (*frame.get().works, tally))):
+            with inside(Frame(self._runs, (*frame.get().works, tally))):
                 yield
         finally:
-            admission.run.hooks_running -= 1
-            admission.end_in_flight(tally)
+            run.hooks_running -= 1
+            run.end_in_flight(tally)
 
     async def start(self, run: object) -> None:
         self._not_started = {hook.owner for hook in self._of("on_run_start")}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ class Ledger:
     def __init__(self, counters: Counters, journal: Journal | None, now: Callable[[], float]):
         self.counters = counters
         self.journal = journal
+        self.call_ids = itertools.count()
         self._now = now
         self._origin = now() - counters.seconds
 

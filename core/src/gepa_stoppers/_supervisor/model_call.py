@@ -17,8 +17,6 @@ from .._calls import CallRecord, CallRefused, CallRequest
 from .._concurrency.loop import Latch
 from .._policy.tree import combine
 from .._protocol import Need, Remaining
-from .active import ActiveRun
-from .admission import Admission
 from .amounts import checked_usage
 from .call_work import CallWork, Told, charge_call
 from .context import Stopped, frame
@@ -26,6 +24,7 @@ from .demand import Demand, FixedDemand, Shrink
 from .payer import labels, who_pays
 from .plan import rules_being_checked
 from .rules import Rules
+from .state import RunState
 from .unseen import warn_if_unseen
 
 _STOPPING_SECONDS = 5.0
@@ -41,17 +40,16 @@ class ModelCall:
     def __init__(self, url: str | None = None, *, blocking: bool = False) -> None:
         self.url = url
         self._payer = who_pays()
-        self._admissions = self._payer.frame.admissions
-        self._runs = [each.run for each in self._admissions]
+        self._runs = self._payer.frame.runs
         self._caller = threading.get_ident()
         self._blocking = blocking
-        self._rules = [*(each.rules for each in self._admissions), *rules_being_checked.get([])]
+        self._rules = [*(each.setup.rules for each in self._runs), *rules_being_checked.get()]
         self._work: CallWork | None = None
         self._closing = False
         self._told: Told = {}
         self._around = frame.get().works
         self.labels: Mapping[str, str] = {
-            **(self._runs[-1].labels if self._runs else {}),
+            **(self._runs[-1].setup.labels if self._runs else {}),
             **(labels.get() or {}),
         }
 
@@ -103,17 +101,17 @@ class ModelCall:
 
     def whole_room(self) -> Remaining:
         """What its runs' limits would allow it if no other work were in flight."""
-        return combine(min, [each.whole_room() for each in self._admissions])
+        return combine(min, [each.whole_room() for each in self._runs])
 
     async def check(self, request: CallRequest, *, closing: bool = False) -> None:
         """Put the request to the `before_call` hooks. Raises `CallRefused` if one refuses it."""
         if self._payer.refusal:
             raise self._payer.refusal
         self._closing = closing
-        for index, admission in enumerate(self._admissions):
-            if admission.hooks.has_rules and not self._payer.frame.is_in_a_call_hook:
-                is_blocked = self._blocks(admission.run)
-                await self._run_hooks(index, admission.hooks.check, request, is_blocked)
+        for index, run in enumerate(self._runs):
+            if run.hooks.has_rules and not self._payer.frame.is_in_a_call_hook:
+                is_blocked = self._blocks(run)
+                await self._run_hooks(index, run.hooks.check, request, is_blocked)
 
     def reserve(
         self,
@@ -179,16 +177,16 @@ class ModelCall:
         Once a run is stopping, they get five seconds at most.
         """
         cut_off = [run.cut_off for run in self._runs]
-        for admission, told in ((self._work.told if self._work else {}) | self._told).items():
-            ends = [told, *cut_off, *[admission.hooks.needs_loop] * self._blocks(admission.run)]
+        for run, told in ((self._work.told if self._work else {}) | self._told).items():
+            ends = [told, *cut_off, *[run.hooks.needs_loop] * self._blocks(run)]
             await self._wait([*ends, *(run.stopping for run in self._runs)])
             await self._wait(ends, _STOPPING_SECONDS)
 
     async def wait_for(self, future: Future[Any]) -> None:
         """Wait until the future is done. Raises `Stopped` once the call could not be admitted."""
         ends = {
-            each.run: each.run.cut_off if self._may_follow_a_stop(each) else each.run.stopping
-            for each in self._admissions
+            each: each.cut_off if self._may_follow_a_stop(each) else each.stopping
+            for each in self._runs
         }
         done = Latch()
         future.add_done_callback(lambda _: done.open())
@@ -211,7 +209,7 @@ class ModelCall:
         It is given the exception to raise in whoever is waiting for the call.
         """
 
-        def tell(run: ActiveRun) -> None:
+        def tell(run: RunState) -> None:
             if run.stop or run.error or run.finished:  # A reply may outlast a run that completed.
                 abandon(Stopped(run))
 
@@ -224,8 +222,8 @@ class ModelCall:
     def on_room_wanted(self, give_way: Callable[[], object]) -> Iterator[None]:
         """During the block, `give_way` is called in any thread when a call waits for room."""
         with ExitStack() as stack:
-            for admission in self._admissions:
-                stack.enter_context(admission.on_room_wanted(give_way))
+            for run in self._runs:
+                stack.enter_context(run.on_room_wanted(give_way))
             yield
 
     def _open_work(self) -> CallWork:
@@ -236,25 +234,25 @@ class ModelCall:
     def _fail(self, index: int, error: Exception) -> NoReturn:
         if not self._runs:
             raise error
-        admission = self._admissions[index]
-        admission.run.fail(error)
+        run = self._runs[index]
+        run.fail(error)
         for work in self._payer.frame.works:
-            if admission in work.admissions:
-                work.refused_by = admission
-        raise Stopped(admission.run)
+            if run in work.runs:
+                work.refused_by = run
+        raise Stopped(run)
 
-    def _may_follow_a_stop(self, admission: Admission) -> bool:
-        is_closing = self._closing and admission is self._admissions[-1]
-        return is_closing or self._payer.is_in_work_of(admission)
+    def _may_follow_a_stop(self, run: RunState) -> bool:
+        is_closing = self._closing and run is self._runs[-1]
+        return is_closing or self._payer.is_in_work_of(run)
 
     async def _run_hooks(self, index: int, function: Callable[..., object], *args: object) -> None:
-        await self.wait_for(future := self._admissions[index].hooks.start(function, *args))
+        await self.wait_for(future := self._runs[index].hooks.start(function, *args))
         if (error := future.exception()) is not None:
             if isinstance(error, CallRefused) or not isinstance(error, Exception):
                 raise error
             self._fail(index, error)
 
-    def _blocks(self, run: ActiveRun) -> bool:
+    def _blocks(self, run: RunState) -> bool:
         return self._blocking and self._caller == run.loop.thread
 
     async def _wait(self, latches: list[Latch], seconds: float = math.inf) -> None:

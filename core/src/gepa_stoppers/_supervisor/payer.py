@@ -16,9 +16,8 @@ import sniffio
 from .._calls import CallRefused
 from .._errors import ConfigurationError
 from .._results import StopReason
-from .active import ActiveRun, Phase
-from .admission import Admission
 from .context import NOWHERE, Frame, Stopped, frame, setting
+from .state import Phase, RunState
 
 _FORKED = (
     "a forked process called a model, and the limits of its parent's run cannot see that. "
@@ -32,8 +31,8 @@ _ENDED = (
 labels: ContextVar[Mapping[str, str] | None] = ContextVar("gepa_stoppers.labels", default=None)
 calls_are_counted = ContextVar("gepa_stoppers.calls_are_counted", default=False)
 
-_last_guess: ContextVar[tuple[Admission, ...]] = ContextVar("gepa_stoppers.last_guess", default=())
-_of_the_main_flow: list[tuple[Admission, ...]] = []
+_last_guess: ContextVar[tuple[RunState, ...]] = ContextVar("gepa_stoppers.last_guess", default=())
+_of_the_main_flow: list[tuple[RunState, ...]] = []
 _was_forked_in_a_limit = False
 
 
@@ -44,11 +43,11 @@ class Payer(NamedTuple):
     """Whether the call comes from a shared worker, so that it may be a part of any work."""
     refusal: BaseException | None = None
 
-    def is_in_work_of(self, admission: Admission) -> bool:
+    def is_in_work_of(self, run: RunState) -> bool:
         """A call with no context is taken for a part of whatever work is in flight."""
         if self.has_no_context:
-            return admission.has_work_in_flight
-        return any(admission in work.admissions for work in self.frame.works)
+            return run.has_work_in_flight
+        return any(run in work.runs for work in self.frame.works)
 
 
 def who_pays() -> Payer:
@@ -58,20 +57,20 @@ def who_pays() -> Payer:
         return Payer(present)
     if _was_forked_in_a_limit:
         return Payer(NOWHERE, refusal=ConfigurationError(_FORKED))
-    live = tuple(each for each in present.admissions if each.run.phase < Phase.ENDED)
-    ended = [each.run for each in present.admissions if each not in live]
+    live = tuple(each for each in present.runs if each.phase < Phase.ENDED)
+    ended = [each for each in present.runs if each not in live]
     # A worker thread keeps the context of whichever work started it, and goes on to serve others.
     is_a_worker = any(work.completed for work in present.works)
     abandoned = [] if is_a_worker else [run for run in ended if not _completed(run)]
     # In the main thread no task loses its context.
     is_unattached = not (live or abandoned or threading.current_thread() is threading.main_thread())
-    if is_unattached and all(run.is_main_flow for run in ended):
+    if is_unattached and all(run.setup.is_main_flow for run in ended):
         if main := _main_flow():
             _last_guess.set(main)
             return Payer(Frame(main), has_no_context=True)
         # The jobs that a run left in a worker's queue are that run's too.
-        ended += [each.run for each in _last_guess.get()]
-        abandoned = [each.run for each in _last_guess.get() if not _completed(each.run)]
+        ended += _last_guess.get()
+        abandoned = [each for each in _last_guess.get() if not _completed(each)]
     if abandoned:
         return Payer(NOWHERE, refusal=Stopped(abandoned[0]))
     if any(run.limited_spend for run in ended) or any(_outlives_a_limit(each) for each in live):
@@ -81,7 +80,7 @@ def who_pays() -> Payer:
 
 def is_after_a_limit() -> bool:
     """Whether the context names a run that limited spend and has ended."""
-    runs = (each.run for each in frame.get().admissions)
+    runs = frame.get().runs
     return any(run.phase is Phase.ENDED and run.limited_spend for run in runs)
 
 
@@ -105,15 +104,15 @@ def is_main_flow() -> bool:
 
 
 @contextmanager
-def open_to_workers(admissions: tuple[Admission, ...]) -> Iterator[None]:
+def open_to_workers(runs: tuple[RunState, ...]) -> Iterator[None]:
     """For the length of a run of the main flow, lets threads with no context find it."""
-    if admissions[-1].run.is_main_flow:
-        _of_the_main_flow.append(admissions)
+    if runs[-1].setup.is_main_flow:
+        _of_the_main_flow.append(runs)
     try:
         yield
     finally:
-        if admissions in _of_the_main_flow:
-            _of_the_main_flow.remove(admissions)
+        if runs in _of_the_main_flow:
+            _of_the_main_flow.remove(runs)
 
 
 @contextmanager
@@ -138,26 +137,26 @@ def with_labels(given: object) -> dict[str, str]:
     return {**(labels.get() or {}), **{name: str(value) for name, value in (given or {}).items()}}
 
 
-def _main_flow() -> tuple[Admission, ...]:
-    open_runs = (each for each in _of_the_main_flow[::-1] if each[-1].run.phase < Phase.ENDED)
+def _main_flow() -> tuple[RunState, ...]:
+    open_runs = (each for each in _of_the_main_flow[::-1] if each[-1].phase < Phase.ENDED)
     return next(open_runs, ())
 
 
-def _completed(run: ActiveRun) -> bool:
+def _completed(run: RunState) -> bool:
     if run.result is None:  # It is ending at this moment.
         return not (run.stop or run.error)
     return run.result.stop_reason is StopReason.COMPLETED
 
 
-def _outlives_a_limit(admission: Admission) -> bool:
-    return admission.run.is_after_a_limit and not admission.run.limited_spend
+def _outlives_a_limit(run: RunState) -> bool:
+    return run.setup.is_after_a_limit and not run.limited_spend
 
 
 def _after_fork() -> None:
     """A forked child has only copies of its parent's runs."""
     global _was_forked_in_a_limit  # noqa: PLW0603
-    around = frame.get().admissions or (_of_the_main_flow or [()])[-1]
-    _was_forked_in_a_limit |= any(each.run.limited_spend for each in around)
+    around = frame.get().runs or (_of_the_main_flow or [()])[-1]
+    _was_forked_in_a_limit |= any(each.limited_spend for each in around)
     _of_the_main_flow.clear()
     frame.set(NOWHERE)
 

@@ -10,56 +10,51 @@ from dataclasses import dataclass
 from functools import partial
 
 from .._errors import ConfigurationError
-from .._journal.folder import RunFolder
 from .._json import fingerprint
 from .._policy.builder import PolicyBuilder
 from .._policy.house import House, call_hook, load_house, should_stop_hooks, without_unsupplied
-from .._policy.leaf import NamedStopper
 from .._policy.observers import CALL_EVENTS, Hook, observers_hooks, plugins_hooks, stoppers_hooks
 from .._policy.registry import Registry
 from .._policy.tree import Policy
 from .._protocol import Need
 from .._results import Result
-from .active import CallUnit
-from .context import NOWHERE, Frame, enclosing_frame
+from .context import NOWHERE, Frame, enclosing_frame, setting
 from .payer import calls_are_counted, is_after_a_limit, is_main_flow, with_labels
 from .rules import Rules
-from .run_dir import Identity, OpenRunDir, open_run_dir
-from .shared_budgets import ChargedElsewhere
+from .run_dir import RunDir
+from .state import CallUnit, Setup
 
-rules_being_checked: ContextVar[list[Rules]] = ContextVar("gepa_stoppers.rules_being_checked")
-"""Lets a task's checks and estimates see the prices of a run that has yet to start."""
+rules_being_checked: ContextVar[Sequence[Rules]] = ContextVar("gepa_stoppers.rules", default=())
 
 
 @dataclass(frozen=True)
 class Plan:
-    kind: str
+    setup: Setup
     supplies: Collection[Need]
     policy: Policy
     """The loop's own, with the house's."""
-    lenient: frozenset[NamedStopper]
-    """The house limits that only warn when the loop cannot feed them."""
     warnings: Sequence[str]
     hooks: Sequence[Hook]
     call_hooks: Sequence[Hook]
     """The house's come first, and then the run's own."""
-    rules: Rules
-    charged_elsewhere: ChargedElsewhere
-    labels: Mapping[str, str]
-    counts_calls_as: CallUnit
-    reads_traffic: bool
-    """Whether its stoppers get their tool calls from the requests to models."""
-    is_main_flow: bool
-    is_after_a_limit: bool
     summarize: Callable[[Result], Result]
     outside: Frame
-    run_dir: RunFolder | OpenRunDir | None
+    run_dir: RunDir | None
     digests: Mapping[str, str]
 
-    def opened_run_dir(self) -> AbstractContextManager[OpenRunDir | None]:
-        if isinstance(self.run_dir, RunFolder):
-            return open_run_dir(self.run_dir, Identity({"kind": self.kind}, self.digests))
-        return nullcontext(self.run_dir)
+    @property
+    def needs(self) -> frozenset[Need]:
+        """What the policy reads, and any tokens and cost that enclosing runs limit."""
+        return self.policy.needs.union(*(run.limited_spend for run in self.outside.runs))
+
+    def in_force(self) -> AbstractContextManager[None]:
+        """In this block, a task's checks and estimates see the prices that the run would have."""
+        return setting(rules_being_checked, [self.setup.rules])
+
+    def opened_run_dir(self) -> AbstractContextManager[RunDir | None]:
+        if self.run_dir is None or self.run_dir._journal is not None:
+            return nullcontext(self.run_dir)
+        return self.run_dir.opened({"kind": self.setup.kind}, self.digests)
 
 
 def make_plan(
@@ -73,6 +68,7 @@ def make_plan(
     depends_on: object = None,
     labels: object = None,
     counts_calls_as: CallUnit = "evaluation",
+    has_last_work: bool = False,
 ) -> Plan:
     outside, registry = enclosing_frame(), Registry(plugins)
     outermost = outside == NOWHERE
@@ -97,36 +93,36 @@ def make_plan(
     house_hooks = _hooks_of(house, registry) if outermost else []
     of_the_house = [*house_hooks, *stoppers_hooks(Policy("any", kept).leaves)]
     house_settings = house.policy.settings
-    if outside.collector is not None and not outside.admissions:
+    if outside.collector is not None and not outside.runs:
         # The run is in another process. It hears of these calls, but too late to refuse or price.
         house = load_house(kind, registry, outermost=True)
         of_the_house = [*_hooks_of(house, registry), *stoppers_hooks(house.policy.leaves)]
         of_the_house = [each for each in of_the_house if each.event != "on_call"]
         house_settings = house.policy.settings
     call_hooks = [*of_the_house, *own_observers, *given_plugins, *stoppers_hooks(own.leaves)]
+    price_hooks = [each for each in call_hooks if each.event == "model_price"]
     return Plan(
-        kind=kind,
+        setup=Setup(
+            kind=kind,
+            labels=with_labels(labels),
+            lenient=frozenset(() if house.strict else house.policy.leaves),
+            rules=Rules(own.settings, house_settings, price_hooks),
+            charged_elsewhere=partial(_charged_elsewhere, registry),
+            counts_calls_as=counts_calls_as,
+            reads_traffic=reads_traffic,
+            has_last_work=has_last_work,
+            is_main_flow=is_main_flow(),
+            is_after_a_limit=is_after_a_limit(),
+        ),
         supplies=supplies,
         policy=tree,
-        lenient=frozenset(() if house.strict else house.policy.leaves),
         warnings=warnings,
         hooks=[*own_observers, *house_hooks, *given_plugins],
         call_hooks=[each for each in call_hooks if each.event in CALL_EVENTS],
-        rules=Rules(
-            own.settings,
-            house_settings,
-            [each for each in call_hooks if each.event == "model_price"],
-        ),
-        charged_elsewhere=partial(_charged_elsewhere, registry),
-        labels=with_labels(labels),
-        counts_calls_as=counts_calls_as,
-        reads_traffic=reads_traffic,
-        is_main_flow=is_main_flow(),
-        is_after_a_limit=is_after_a_limit(),
         summarize=summarize,
         outside=outside,
         run_dir=_checked_run_dir(run_dir),
-        digests={} if run_dir is None else digests_of(depends_on),
+        digests={} if run_dir is None else _fingerprints(depends_on),
     )
 
 
@@ -140,7 +136,7 @@ def _charged_elsewhere(registry: Registry, budget_id: str, url: str | None) -> s
     return next((str(each) for each in answers if each), None)
 
 
-def digests_of(depends_on: object) -> dict[str, str]:
+def _fingerprints(depends_on: object) -> dict[str, str]:
     if not isinstance(depends_on, Mapping | None):
         raise ConfigurationError(
             f"depends_on should map names to values, not be a {type(depends_on).__name__}"
@@ -148,9 +144,9 @@ def digests_of(depends_on: object) -> dict[str, str]:
     return {str(name): fingerprint(value) for name, value in (depends_on or {}).items()}
 
 
-def _checked_run_dir(run_dir: object) -> RunFolder | OpenRunDir | None:
-    if isinstance(run_dir, OpenRunDir | None):
+def _checked_run_dir(run_dir: object) -> RunDir | None:
+    if isinstance(run_dir, RunDir | None):
         return run_dir
     if not isinstance(run_dir, str | os.PathLike) or run_dir == "":
         raise ConfigurationError(f"run_dir should be the path of a folder, not {run_dir!r}")
-    return RunFolder(run_dir)
+    return RunDir(run_dir)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from functools import partial
 from types import EllipsisType
 from typing import Any, NoReturn
 
@@ -14,16 +15,18 @@ import anyio
 
 from .._concurrency.calls import call_isolated
 from .._concurrency.cutoff import Cutoff
-from .._errors import ConfigurationError, EvolutionError
-from .._policy.tree import Policy, combine
+from .._errors import ConfigurationError
+from .._policy.settings import ways_to_count_calls
+from .._policy.tree import Policy, combine, verdict
 from .._protocol import Need, Remaining, StopperState, Usage
 from .._results import UNDECIDED, Limit, Record, Result, StopCause, StopReason
-from .active import Phase
-from .admission import Admission
+from . import asking, charges
 from .amounts import checked_count, checked_usage
-from .context import Frame, Stopped, frame
+from .context import Frame, Stopped, WorkUsage, frame, runs_left_by
 from .hooks import Hooks
 from .kept import KeptResults, checked_key
+from .payer import calls_are_counted
+from .state import Phase, RunState
 from .stoppers import POLL_SECONDS
 from .views import View
 from .work import Work
@@ -32,12 +35,12 @@ from .work import Work
 class Run:
     """A run in progress, as hooks see it. It may be read from any thread."""
 
-    def __init__(self, admissions: tuple[Admission, ...]) -> None:
-        self._admissions = admissions
-        self._active = admissions[-1].run
+    def __init__(self, runs: tuple[RunState, ...]) -> None:
+        self._runs = runs
+        self._active = runs[-1]
         self.kind = self._active.kind
         """Which loop this is, such as `"evolution"`."""
-        self.labels: Mapping[str, str] = self._active.labels
+        self.labels: Mapping[str, str] = self._active.setup.labels
 
     @property
     def policy(self) -> Policy:
@@ -46,7 +49,7 @@ class Run:
     @property
     def needs(self) -> frozenset[Need]:
         """What the policy reads, and any tokens and cost that enclosing runs limit."""
-        return self.policy.needs.union(*(each.run.limited_spend for each in self._admissions))
+        return self.policy.needs.union(*(each.limited_spend for each in self._runs))
 
     @property
     def state(self) -> StopperState:
@@ -70,14 +73,19 @@ class Run:
 
     def remaining(self) -> Remaining:
         """The least that any limit allows, enclosing runs' too. Reservations count as used."""
-        *enclosing, own = (each.free_room() for each in self._admissions)
+        *enclosing, own = (each.free_room() for each in self._runs)
         # A run counts only its own evaluations.
         return combine(min, [own, *(replace(each, evaluations=math.inf) for each in enclosing)])
 
     @property
+    def is_cut_off(self) -> bool:
+        """Whether it, or a run around it, is cancelling its work."""
+        return any(run.phase is Phase.CUT_OFF for run in self._runs)
+
+    @property
     def waiting(self) -> int:
         """How many calls are waiting for room under a limit."""
-        return max(each.waiting for each in self._admissions)
+        return max(each.waiting for each in self._runs)
 
 
 class DrivenRun(Run):
@@ -96,9 +104,9 @@ class DrivenRun(Run):
         self._refuse_if_forked()
         usage = checked_usage(tokens, cost)
         if count := checked_count("evaluations", evaluations):
-            self._admissions[-1].count(count)
+            charges.count(self._active, count)
         if usage != (None, None):
-            Frame(self._admissions, frame.get().works).charge(*usage)
+            Frame(self._runs, frame.get().works).charge(*usage)
 
     def keep(self, key: object, result: object, *, tokens: int = 0, cost: float = 0.0) -> None:
         """Keep a result as `once` does, for a loop that guards the work itself."""
@@ -120,13 +128,52 @@ class DrivenRun(Run):
 
     def finish(self, reason: StopReason, explanation: str) -> None:
         """End for the loop's own reason, which outranks the stoppers'. No more work is admitted."""
-        self._active.finish(reason, explanation)
+        self._active.end(partial(self._active.finish, reason, explanation))
+
+    def fail(self, error: Exception) -> NoReturn:
+        """Leave the block, and end the run with `error`. Other work in flight has a short grace."""
+        self._active.fail(error)
+        raise Stopped(self._active)
+
+    def checkpoint(self) -> None:
+        """Leave the block if the run is stopping, or one around it is being interrupted."""
+        for run in self._runs:
+            if run.poll() and (run is self._active or (run.stop and run.stop.interrupts)):
+                raise Stopped(run)
+
+    def require_room(self, usage: Usage, what: str) -> None:
+        """Stop as if work of this size had been refused. If it would fit, nothing is counted."""
+        *enclosing, own = self._runs
+        note = f", which leaves too little for {what}"
+        if verdict(own.policy, fired := own.would_refuse(usage)):
+            own.stop_short(fired, note)
+            raise Stopped(own)
+        for outer in enclosing if usage.tokens or usage.cost else ():
+            fired = outer.would_refuse(replace(usage, evaluations=0))
+            if (found := verdict(outer.policy, fired)) and found.limits_spend:
+                own.end(partial(outer.stop_short, fired, note))
+                raise Stopped(own if own.postponed else outer)
+
+    def correct_best_score(self, score: float) -> None:
+        """For a loop that has scored its best again. Its next iteration puts that on record."""
+        with self._active.lock:
+            self._active.ledger.counters.correct_best_score(score)
+
+    def warn_if_unreported(self, work: WorkUsage, function: str) -> None:
+        """For work that is no evaluation, and so may report nothing, but may well call a model."""
+        if work.tokens is None and work.cost is None and not calls_are_counted.get():
+            for run in self._runs:
+                run.warn_of_unseen(
+                    f"what {function} spends, since it reported no usage. If it calls a model, "
+                    f"give that with report_usage(tokens=..., cost=...){ways_to_count_calls()}. "
+                    "If it is free, report 0."
+                )
 
     def _work(
         self, evaluations: int, tokens: int | None, cost: float | None, closing: bool
     ) -> Work:
         self._refuse_if_forked()
-        return Work(self._admissions, evaluations, tokens, cost, closing)
+        return Work(self._runs, evaluations, tokens, cost, closing)
 
     def _refuse_if_forked(self) -> None:
         if os.getpid() != self._active.pid:
@@ -140,9 +187,9 @@ class AsyncRun(DrivenRun):
     """The handle that `async with Supervisor(...)` gives."""
 
     def __init__(
-        self, admissions: tuple[Admission, ...], hooks: Hooks, cutoff: Cutoff, kept: KeptResults
+        self, runs: tuple[RunState, ...], hooks: Hooks, cutoff: Cutoff, kept: KeptResults
     ) -> None:
-        super().__init__(admissions)
+        super().__init__(runs)
         self._hooks = hooks
         self._cutoff = cutoff
         self._kept = kept
@@ -155,7 +202,7 @@ class AsyncRun(DrivenRun):
         tokens: int | None = None,
         cost: float | None = None,
         closing: bool = False,
-    ) -> AbstractAsyncContextManager[None]:
+    ) -> AbstractAsyncContextManager[WorkUsage]:
         """Guard a piece of paid work. If the policy refuses it, the supervisor's block is left.
 
         `tokens` and `cost` reserve its worst case, and are what it counts as unless
@@ -167,7 +214,7 @@ class AsyncRun(DrivenRun):
     async def call(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         """Call a sync or async function in such a way that a stop can abandon it."""
         if self._active.phase >= Phase.CUT_OFF:
-            raise stop_of(self._admissions)
+            raise stop_of(self._runs)
         with self._cutoff.guard():
             return await call_isolated(function, *args, **kwargs)
 
@@ -195,6 +242,28 @@ class AsyncRun(DrivenRun):
                 async with work:
                     self._keep(name, await self.call(function, *args), work)
         return kept.get(name, reused=reused)
+
+    async def with_last_work(
+        self, loop: Callable[[], Awaitable[None]], last: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Under `Supervisor(has_last_work=True)`: run `loop`, and then `last` before the run stops.
+
+        A boundary stopper, `finish` and work that would not fit each end only `loop`. Live
+        stoppers hold throughout, so `last` is ordinary work that passes no limit.
+        """
+        active = self._active
+        try:
+            await loop()
+        except Stopped as stop:
+            if runs_left_by(stop) != [active] or active.phase > Phase.RUNNING:
+                raise
+        with active.lock:
+            endings, active.postponed = active.postponed or [], None
+        await last()
+        for ending in endings:
+            ending()
+        if not active.is_ending:  # So it was the limit of a run around this one.
+            raise Stopped(next(run for run in self._runs if run.is_ending))
 
     async def wait(self, seconds: float = math.inf) -> bool:
         """Sleep until the run is stopping, but no longer than `seconds`. True if it is stopping."""
@@ -262,36 +331,13 @@ class AsyncRun(DrivenRun):
                     await self._hooks.iteration(
                         record=record, candidate_id=candidate_id, state=state, run=self
                     )
-                await active.ask_at_boundary(state)
+                await asking.ask_at_boundary(active, state)
         return active.phase >= Phase.STOPPING
 
 
-def stop_of(admissions: tuple[Admission, ...]) -> Stopped:
+def stop_of(runs: tuple[RunState, ...]) -> Stopped:
     """What leaves the outermost of these runs that has been cut off."""
-    return Stopped(next(each.run for each in admissions if each.run.phase >= Phase.CUT_OFF))
-
-
-def abort(run: Run, error: EvolutionError) -> NoReturn:
-    """End the run with `error`. Other work in flight has a short grace."""
-    run._active.fail(error)
-    raise Stopped(run._active)
-
-
-def leave_if_stopping(run: Run) -> None:
-    """Leave a run that is stopping, or one around it that is being interrupted."""
-    for active in (each.run for each in run._admissions):
-        if active.poll() and (active is run._active or (active.stop and active.stop.interrupts)):
-            raise Stopped(active)
-
-
-def correct_best_score(run: Run, score: float) -> None:
-    with run._active.lock:
-        run._active.ledger.counters.correct_best_score(score)
-
-
-def warn_of_unseen(run: Run, spend: str) -> None:
-    for admission in run._admissions:
-        admission.run.warn_of_unseen(spend)
+    return Stopped(next(each for each in runs if each.phase >= Phase.CUT_OFF))
 
 
 def _finite(score: float) -> float:

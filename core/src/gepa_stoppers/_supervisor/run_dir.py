@@ -5,77 +5,101 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Self
 
 from .._errors import ConfigurationError
 from .._journal import lines
 from .._journal.folder import RunFolder
 from .._journal.lines import Fact, Position, Visit
 from .._journal.writer import Journal
+from .._protocol import StopperState
 from .past import Past
 
 
-@dataclass(frozen=True)
-class Identity:
-    """What has to be the same for a run to carry on from another's journal."""
+class RunDir:
+    """A run's folder. A loop that keeps facts of its own opens it, and gives it to `Supervisor`.
 
-    header: Fact
-    """These fields never change."""
-    digests: Mapping[str, str]
-    """These may, until a result is kept. One that a journal lacks is recorded from then on."""
+    `header` has the run's `kind`, and whatever else may never change. `fingerprints` are of what
+    its results depend on, and may change until one is kept. `on_fact` is shown each earlier fact
+    and its offset.
+    """
 
-    def check(self, folder: RunFolder, past: Past) -> None:
-        if not past.header:
-            return
-        if past.header.get("kind") != self.header.get("kind"):
-            raise ConfigurationError(
-                f"{folder.path} holds another kind of run ({past.kind}). Use a new run_dir."
-            )
-        changed = [key for key, value in self.header.items() if past.header.get(key) != value]
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._folder = RunFolder(path)
+        self._past = Past()
+        self._journal: Journal | None = None
+
+    @property
+    def header(self) -> Fact | None:
+        """That of the run which it holds, if any. It has the journal's `version`."""
+        return lines.read_header(self._folder.journal)
+
+    @property
+    def state(self) -> StopperState:
+        """Of the attempts that have been read."""
+        counters = self._past.counters
+        return counters.state(counters.seconds, counters.reserved)
+
+    @property
+    def has_known_cost(self) -> bool:
+        return self._past.counters.total_cost is not None
+
+    def read(self, header: Fact, fingerprints: Mapping[str, str], on_fact: Visit) -> None:
+        """Go through the earlier attempts. Nothing is written."""
+        self._read(header, fingerprints, on_fact)
+
+    @contextmanager
+    def opened(
+        self, header: Fact, fingerprints: Mapping[str, str], on_fact: Visit = lambda *_: None
+    ) -> Iterator[Self]:
+        """`read`, and be the folder's one writer."""
+        with self._folder.taken():
+            end = self._read(header, fingerprints, on_fact)
+            with closing(Journal(self._folder, header, end)) as self._journal:
+                if (digests := self._past.digests | dict(fingerprints)) != self._past.digests:
+                    self.write({"type": "depends_on", "digests": digests})
+                yield self
+
+    def write(self, fact: Fact) -> int:
+        """Append a JSON object that has a `type`. Gives its offset."""
+        assert self._journal is not None
+        return self._journal.append(fact)
+
+    def fact_at(self, offset: int) -> Fact:
+        assert self._journal is not None
+        return self._journal.read_at(offset)
+
+    def correct_best_score(self, score: float) -> None:
+        """For a loop that has scored its candidates again, under new settings."""
+        self._past.correct_best_score(score)
+
+    def _read(self, header: Fact, fingerprints: Mapping[str, str], on_fact: Visit) -> Position:
+        self._past = past = Past()
+
+        def apply(fact: Fact, offset: int) -> None:
+            past.apply(fact, offset)
+            if fact["type"] == "header":  # At once, as `on_fact` can't read another kind's facts.
+                self._refuse_another_run(header, {})
+            on_fact(fact, offset)
+
+        if not os.path.exists(self._folder.journal):
+            return Position()
+        end = lines.read(self._folder.journal, apply)
         if past.has_results:
-            changed += [
-                k for k, value in self.digests.items() if past.digests.get(k, value) != value
-            ]
+            self._refuse_another_run(header, fingerprints)
+        return end
+
+    def _refuse_another_run(self, header: Fact, fingerprints: Mapping[str, str]) -> None:
+        past, path = self._past, self._folder.path
+        if past.kind != header["kind"]:
+            raise ConfigurationError(
+                f"{path} holds another kind of run ({past.kind}). Use a new run_dir."
+            )
+        changed = [key for key, value in header.items() if past.header.get(key) != value]
+        changed += [key for key, it in fingerprints.items() if past.digests.get(key, it) != it]
         if changed:
             what = "seed candidate" if changed[0] == "components" else changed[0]
             raise ConfigurationError(
-                f"{folder.path} holds a run with another {what}. "
+                f"{path} holds a run with another {what}. "
                 f"Restore the {what} to resume it, or use a new run_dir."
             )
-
-
-class OpenRunDir(NamedTuple):
-    """A loop that writes facts of its own opens its run_dir, and gives `Supervisor` this."""
-
-    journal: Journal
-    past: Past
-
-
-@contextmanager
-def open_run_dir(
-    folder: RunFolder, identity: Identity, visit: Visit | None = None
-) -> Iterator[OpenRunDir]:
-    """`visit` sees each fact too, for a loop that writes facts of its own."""
-    with folder.taken():
-        past, end = read_past(folder, identity, visit)
-        with closing(Journal(folder, identity.header, end)) as journal:
-            if (digests := past.digests | dict(identity.digests)) != past.digests:
-                journal.append({"type": "depends_on", "digests": digests})
-            yield OpenRunDir(journal, past)
-
-
-def read_past(folder: RunFolder, identity: Identity, visit: Visit | None) -> tuple[Past, Position]:
-    """Refuses the journal of another run."""
-    past = Past()
-
-    def apply(fact: Fact, offset: int) -> None:
-        past.apply(fact, offset)
-        if fact["type"] == "header":  # At once, since `visit` could not read another kind's facts.
-            identity.check(folder, past)
-        if visit is not None:
-            visit(fact, offset)
-
-    end = lines.read(folder.journal, apply) if os.path.exists(folder.journal) else Position()
-    identity.check(folder, past)
-    return past, end

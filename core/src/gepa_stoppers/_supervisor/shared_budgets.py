@@ -4,21 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
+from threading import RLock
+from typing import Protocol
 
 import anyio
 
-from .._concurrency.loop import Alarm
+from .._concurrency.loop import Alarm, Loop
 from .._policy.leaf import NamedStopper, invoke, resolve
 from .._protocol import NOTHING, SPEND, Usage
-from .active import ActiveRun
 
 ChargedElsewhere = Callable[[str, str | None], str | None]
 """As the hook of that name."""
-CallsInFlight = Callable[[Callable[[str | None], bool]], tuple[int, Usage]]
-"""Gives `count` and `spare` for `Stopper.note_calls`, of the calls whose URL passes a test."""
 
 _NOTE_SECONDS = 1.0
+
+
+class _Owner(Protocol):
+    """What they need of the run that holds them."""
+
+    lock: RLock
+    loop: Loop
+
+    def failing(self) -> AbstractContextManager[None]: ...
+
+    def warn_once(self, topic: object, message: str) -> None: ...
+
+    def calls_in_flight(self, is_charged: Callable[[str | None], bool]) -> tuple[int, Usage]:
+        """`count` and `spare` for `note_calls`, of the calls whose URL passes the test."""
 
 
 class SharedBudgets:
@@ -26,14 +40,12 @@ class SharedBudgets:
 
     def __init__(
         self,
-        run: ActiveRun,
+        run: _Owner,
         enclosing: Collection[SharedBudgets],
         charged_elsewhere: ChargedElsewhere,
-        calls_in_flight: CallsInFlight,
     ) -> None:
         self.all: list[NamedStopper] = []
         self._charged_elsewhere = charged_elsewhere
-        self._calls_in_flight = calls_in_flight
         self._estimated: dict[NamedStopper, Usage] = {}
         self._enclosing = enclosing
         self._of_an_enclosing_run: list[NamedStopper] = []
@@ -117,7 +129,7 @@ class SharedBudgets:
             for leaf in self.all:
                 with self._run.lock:
                     news = self._owed.pop(leaf, NOTHING), self._unreserved.pop(leaf, NOTHING)
-                    count, spare = self._calls_in_flight(partial(self._pays, leaf))
+                    count, spare = self._run.calls_in_flight(partial(self._pays, leaf))
                     estimated = self._estimated.get(leaf, NOTHING)
                 with self._run.failing():
                     if leaf not in self._of_an_enclosing_run:
@@ -145,7 +157,7 @@ class SharedBudgets:
     async def keep_settled(self) -> None:
         while True:
             with self._run.lock:
-                pause = _NOTE_SECONDS if self._calls_in_flight(lambda _: True)[0] else math.inf
+                pause = _NOTE_SECONDS if self._run.calls_in_flight(lambda _: True)[0] else math.inf
             await self._alarm.wait(0 if self._owed else pause)
             # Shielded, since a correction that is cut off may or may not have been made.
             with anyio.move_on_after(1, shield=True):

@@ -11,12 +11,12 @@ import anyio
 
 from .._protocol import Need
 from .._results import Result
-from .active import CallUnit
 from .attempt import Attempt
 from .context import refuse_to_block_a_run
 from .plan import Plan, make_plan
 from .run import AsyncRun
-from .run_dir import OpenRunDir
+from .run_dir import RunDir
+from .state import CallUnit
 from .sync_block import SyncBlock
 from .sync_run import SyncRun
 
@@ -37,13 +37,15 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
     `labels` go on the records of its model calls. With `counts_calls_as="evaluation"`, a call that
     is inside no piece of work counts as one. With `"iteration"`, every call is an evaluation and
     an iteration. With None, the loop does its own counting.
+
+    `has_last_work` is for a block that calls `run.with_last_work`, and nothing else.
     """
 
     def __init__(
         self,
         policy: object = None,
         *,
-        run_dir: str | os.PathLike[str] | OpenRunDir | None = None,
+        run_dir: str | os.PathLike[str] | RunDir | None = None,
         depends_on: Mapping[str, object] | None = None,
         observers: object = None,
         plugins: Iterable[object] = (),
@@ -52,6 +54,7 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
         summarize: Callable[[Result], Result] = lambda result: result,
         labels: Mapping[str, str] | None = None,
         counts_calls_as: CallUnit = "evaluation",
+        has_last_work: bool = False,
     ) -> None:
         plugins = [plugins] if isinstance(plugins, str) else list(plugins)
         self._make_plan = partial(
@@ -59,14 +62,19 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
             *(policy, observers, plugins, supplies, kind, summarize, run_dir, depends_on),
             labels=labels,
             counts_calls_as=counts_calls_as,
+            has_last_work=has_last_work,
         )
+
+    def plan(self) -> Plan:
+        """Make every check that entering it would. Nothing is set up, spent or written."""
+        return self._make_plan()
 
     @asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[AsyncRun]:
         plan = self._make_plan()
         with (
             plan.opened_run_dir() as run_dir,
-            (attempt := self._attempt(plan, run_dir)).accounted_for(),
+            (attempt := Attempt(plan, run_dir)).accounted_for(),
         ):
             try:
                 attempt.set_up()
@@ -82,6 +90,3 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
         refuse_to_block_a_run("`with Supervisor(...)`")
         with SyncBlock(self._make_plan()) as run:
             yield run
-
-    def _attempt(self, plan: Plan, run_dir: OpenRunDir | None) -> Attempt:
-        return Attempt(plan, run_dir)

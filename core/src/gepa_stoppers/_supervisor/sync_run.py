@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from anyio.from_thread import BlockingPortal
 
 from .._results import Record
-from .context import Stopped
+from .context import Stopped, WorkUsage
 from .run import AsyncRun, DrivenRun
 from .views import View
 
@@ -27,7 +27,7 @@ class SyncRun(DrivenRun):
     """
 
     def __init__(self, run: AsyncRun, portal: BlockingPortal) -> None:
-        super().__init__(run._admissions)
+        super().__init__(run._runs)
         self._run = run
         self._kept = run._kept
         self._portal = portal
@@ -39,7 +39,7 @@ class SyncRun(DrivenRun):
         tokens: int | None = None,
         cost: float | None = None,
         closing: bool = False,
-    ) -> AbstractContextManager[None]:
+    ) -> AbstractContextManager[WorkUsage]:
         return self._work(evaluations, tokens, cost, closing)
 
     def call(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:

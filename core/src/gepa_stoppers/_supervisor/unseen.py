@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from .._policy.leaf import HOUSE_PREFIX
 from .._policy.settings import ways_to_count_calls
 from .._protocol import NOTHING, SPEND
-from .active import ActiveRun
-from .admission import Admission
 from .context import Frame
 from .decision import Stop
+from .state import RunState
 
 _IN_A_THREAD = (
     "usage that was reported outside its run. A thread or task that you start belongs to the run "
@@ -27,16 +26,16 @@ _IF_CALLED = (
     "report_usage"
 )
 
-_not_yet_warned: set[ActiveRun] = set()
+_not_yet_warned: set[RunState] = set()
 
 
-def watch_for_unseen_spend(run: ActiveRun) -> None:
+def watch_for_unseen_spend(run: RunState) -> None:
     if run.limited_spend:
         _not_yet_warned.add(run)
 
 
 @contextmanager
-def watching_for_unseen_spend(run: ActiveRun) -> Iterator[None]:
+def watching_for_unseen_spend(run: RunState) -> Iterator[None]:
     watch_for_unseen_spend(run)
     try:
         yield
@@ -44,12 +43,12 @@ def watching_for_unseen_spend(run: ActiveRun) -> Iterator[None]:
         _not_yet_warned.discard(run)
 
 
-def warn_if_nothing_was_seen(admission: Admission) -> None:
+def warn_if_nothing_was_seen(run: RunState) -> None:
     """For a run that has ended. Its program may have called a model that no limit knew of."""
-    run, counters = admission.run, admission.run.ledger.counters
-    if admission.saw_usage or counters.priced is not None or counters.settled.tokens:
+    counters = run.ledger.counters
+    if run.saw_usage or counters.priced is not None or counters.settled.tokens:
         return
-    if run.counts_calls_as == "iteration" and not run.is_main_flow:
+    if run.setup.counts_calls_as == "iteration" and not run.setup.is_main_flow:
         return  # It is one of a server's many, and most of those have no call to make.
     if counters.reserved == NOTHING and not (run.error or (run.stop and _is_about_spend(run.stop))):
         for leaf in run.policy.leaves:
@@ -70,11 +69,11 @@ def warn_if_unseen(spender: Frame) -> None:
     """
     if not _not_yet_warned or _is_accounted_for(spender):
         return
-    runs = [each.run for each in spender.admissions]
+    runs = spender.runs
     for run in list(_not_yet_warned):
         if run.pid != os.getpid():
             run.warn_of_unseen(_IN_A_CHILD)
-        elif run not in runs and (not run.loop.is_current or (run.is_main_flow and not runs)):
+        elif run not in runs and (not run.loop.is_current or (run.setup.is_main_flow and not runs)):
             run.warn_of_unseen(_IN_A_THREAD)
         else:
             continue
@@ -85,5 +84,5 @@ def _is_accounted_for(spender: Frame) -> bool:
     if spender.collector is not None:
         return True
     # A thread that has lost its context gets house limits afresh, so those prove nothing.
-    leaves = (leaf for each in spender.admissions for leaf in each.run.policy.leaves)
+    leaves = (leaf for each in spender.runs for leaf in each.policy.leaves)
     return any(leaf.needs & SPEND and not leaf.name.startswith(HOUSE_PREFIX) for leaf in leaves)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
+from .._calls import CallRecord
 from .amounts import checked_usage
-from .context import NOWHERE, enclosing_frame, frame
+from .context import NOWHERE, Collector, Frame, enclosing_frame, frame, inside
+from .model_call import ModelCall
 from .unseen import warn_if_unseen
 from .work import Work
 
@@ -23,6 +27,29 @@ def report_usage(*, tokens: int | None = None, cost: float | None = None) -> Non
         warn_if_unseen(frame.get())
 
 
+class CollectedUsage(NamedTuple):
+    """What work used in another process. It can be pickled."""
+
+    tokens: int | None
+    cost: float | None
+    calls: list[CallRecord]
+
+    def report(self) -> None:
+        """In the run's own process, inside the piece of work that it belongs to."""
+        frame.get().works[-1].elsewhere = True
+        report_usage(tokens=self.tokens, cost=self.cost)
+        for call in self.calls:
+            ModelCall().note(call)
+
+
+@contextmanager
+def collecting_usage() -> Iterator[Callable[[], CollectedUsage]]:
+    """In a worker process, whose run is in another. Gives a way to get what the block has used."""
+    collector = Collector()
+    with inside(Frame(works=(collector,))):
+        yield lambda: CollectedUsage(collector.tokens, collector.cost, collector.calls)
+
+
 def reserve(*, tokens: int | None = None, cost: float | None = None) -> Work | nullcontext[None]:
     """Reserve a call's worst case against the current run and those around it.
 
@@ -30,7 +57,7 @@ def reserve(*, tokens: int | None = None, cost: float | None = None) -> Work | n
     nothing.
     """
     present = enclosing_frame()
-    work = Work(present.admissions, 0, tokens, cost, closing=False)
+    work = Work(present.runs, 0, tokens, cost, closing=False)
     if tokens or cost:
         warn_if_unseen(present)
     return nullcontext() if present == NOWHERE else work

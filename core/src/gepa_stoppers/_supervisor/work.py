@@ -6,18 +6,20 @@ import math
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from typing import Self
 
 from .._concurrency.loop import Latch
 from .._policy.settings import ways_to_count_calls
 from .._protocol import Usage
-from .admission import Admission
+from . import charges
 from .amounts import checked_count, checked_usage
-from .context import Frame, Stopped, Tally, blocking_error, frame, runs_left_by
+from .context import Frame, Stopped, WorkUsage, blocking_error, frame, runs_left_by
 from .payer import calls_are_counted
 from .reservations import Ticket
+from .state import RunState
 
 
-class Work(Tally):
+class Work(WorkUsage):
     """The block is entered only if every run around it admits it, and then each is released once.
 
     `_begin` and `_leave` yield whatever has to be waited for, so that `with` and `async with`
@@ -26,24 +28,25 @@ class Work(Tally):
 
     def __init__(
         self,
-        admissions: tuple[Admission, ...],
+        runs: tuple[RunState, ...],
         evaluations: int,
         tokens: int | None,
         cost: float | None,
         closing: bool,
     ) -> None:
-        self.admissions = admissions
+        self.runs = runs
         self._evaluations = checked_count("evaluations", evaluations)
         self._reserved_tokens, cost = checked_usage(tokens, cost)
         self._reserved_cost = cost if _is_known(cost) else None
         self._closing = closing
-        self._tickets: dict[Admission, Ticket] = {}
+        self._tickets: dict[RunState, Ticket] = {}
         self.has_begun = False
 
-    async def __aenter__(self) -> None:
+    async def __aenter__(self) -> Self:
         with closing(self._begin(blocking=False)) as steps:
             for latch in steps:
                 await latch.wait()
+        return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._settle(error)
@@ -51,10 +54,11 @@ class Work(Tally):
             for latch in self._leave(error, blocking=False):
                 await latch.wait()
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         with closing(self._begin(blocking=True)) as steps:
             for latch in steps:
                 latch.block()
+        return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._settle(error)
@@ -76,19 +80,19 @@ class Work(Tally):
         self._before = frame.get()
         self._outside, self._caller = self._place()
         unpriced = self._reserved_tokens and self._reserved_cost is None
-        for admission in reversed(self.admissions) if unpriced else ():
-            admission.run.require("cost", "this call has no known price")
+        for run in reversed(self.runs) if unpriced else ():
+            run.require("cost", "this call has no known price")
         try:
-            for admission in self.admissions:
-                ticket = self._tickets[admission] = self._ticket(admission, blocking)
-                admission.request(ticket)
+            for run in self.runs:
+                ticket = self._tickets[run] = self._ticket(run, blocking)
+                run.request(ticket)
                 if not ticket.answered.is_open:
-                    on_its_loop = admission.run.loop.thread == self._caller
-                    if blocking and admission.consults and on_its_loop:
+                    on_its_loop = run.loop.thread == self._caller
+                    if blocking and run.consults and on_its_loop:
                         raise blocking_error("A plain `with`, or a blocking model call,")
                     yield ticket.answered
                 if not ticket.admitted:
-                    self.refused_by = admission
+                    self.refused_by = run
                     break
         except BaseException:
             self._release()
@@ -98,18 +102,18 @@ class Work(Tally):
             self._release()
             # Marked, so that work which swallows the exception still doesn't count as done.
             for work in self._outside.works:
-                if refuser in work.admissions:
+                if refuser in work.runs:
                     work.refused_by, work.refused = refuser, asked
             yield from self._leave(None, blocking=blocking)
-        self.inside = Frame(self.admissions, (*self._outside.works, self))
+        self.inside = Frame(self.runs, (*self._outside.works, self))
         self.has_begun = True
         frame.set(self.inside)
-        for admission in self.admissions if unpriced else ():
-            admission.charge(Usage(), priced=False)
+        for run in self.runs if unpriced else ():
+            charges.charge(run, Usage(), priced=False)
 
-    def _ticket(self, admission: Admission, blocking: bool) -> Ticket:
-        own, enclosing = admission is self.admissions[-1], self._outside.works
-        nested = self._is_nested_in(admission)
+    def _ticket(self, run: RunState, blocking: bool) -> Ticket:
+        own, enclosing = run is self.runs[-1], self._outside.works
+        nested = self._is_nested_in(run)
         evaluations = self._evaluations if own else 0
         usage = Usage(evaluations, self._reserved_tokens or 0, self._reserved_cost or 0.0)
         # A run's own evaluations always count, so they are always asked for.
@@ -145,12 +149,11 @@ class Work(Tally):
         if not (reported or self.elsewhere) and calls_are_counted.get():
             return  # It made no call.
         unpriced = not _is_known(self.cost) and bool(self.tokens or self.cost)
-        for admission, ticket in self._tickets.items():
-            run = admission.run
+        for run, ticket in self._tickets.items():
             if ticket.nested and not ticket.usage.evaluations:
                 continue  # Inside an enclosing run's own work, it is that work which has to report.
             if unpriced:
-                admission.charge(Usage(), priced=False)
+                charges.charge(run, Usage(), priced=False)
             for need in run.limited_spend:
                 with run.failing():
                     if self._evaluations and not _is_known(getattr(self, need)):
@@ -163,27 +166,26 @@ class Work(Tally):
 
     def _release(self) -> None:
         tickets, self._tickets = self._tickets, {}
-        for admission, ticket in reversed(tickets.items()):
-            admission.release(ticket)
+        for run, ticket in reversed(tickets.items()):
+            run.release(ticket)
 
     def _leave(self, error: BaseException | None, *, blocking: bool) -> Iterator[Latch]:
         """If a stop is leaving, let other work have its grace. Raise one that was swallowed."""
         left = runs_left_by(error)
         refuser = self.refused_by if not left and isinstance(error, Exception | None) else None
-        for admission in self.admissions:
-            run = admission.run
-            if (admission is refuser or run in left) and not self._is_nested_in(admission):
-                if blocking and self._caller in admission.in_flight.copy().values():
+        for run in self.runs:
+            if (run is refuser or run in left) and not self._is_nested_in(run):
+                if blocking and self._caller in run.in_flight.copy().values():
                     continue  # That work cannot end while its thread waits here.
-                yield admission.drained()
+                yield run.drained()
                 # If the cancellation came after the exception, it would land in `finally` blocks.
                 if not blocking and run.loop.is_current and run.grace_is_over:
                     yield run.cut_off
         if refuser:
-            raise Stopped(refuser.run)
+            raise Stopped(refuser)
 
-    def _is_nested_in(self, admission: Admission) -> bool:
-        return any(admission in work.admissions for work in self._outside.works)
+    def _is_nested_in(self, run: RunState) -> bool:
+        return any(run in work.runs for work in self._outside.works)
 
 
 def _is_known(amount: float | None) -> bool:
