@@ -20,9 +20,9 @@ from ..workload import NEVER
 _SPENDS = (1_000, 2_000, 4_000)
 _TOLERANCE = 0.01
 _WITHOUT = {
-    "putting off validation": ("trail._EVALUATIONS_IN_A_STEP", NEVER),
-    "giving up on a loser": ("adaptive_search._is_behind", lambda *_: False),
-    "reflecting on failures": ("adaptive_search.DRAWS", 1),
+    "putting off validation": ("pending_steps._EVALUATIONS_IN_A_STEP", NEVER),
+    "giving up on a loser": ("adaptive._is_behind", lambda *_: False),
+    "reflecting on failures": ("adaptive.DRAWS", 1),
 }
 
 

@@ -17,7 +17,7 @@ def no_locks(monkeypatch):
 
     monkeypatch.setattr(fcntl, "flock", flock)
     monkeypatch.setattr("gepa_stoppers._journal.folder.HEARTBEAT_SECONDS", 0.3)
-    monkeypatch.setattr("gepa_stoppers._supervisor.attempt.HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr("gepa_stoppers._run.attempt.HEARTBEAT_SECONDS", 0.02)
 
 
 @pytest.mark.usefixtures("no_locks")

@@ -166,7 +166,7 @@ def test_a_hook_that_raises_ends_the_run_with_its_error(client, provider, hook):
 
 @pytest.mark.parametrize("hook", ["before_call", "on_call", "model_price"])
 def test_a_hook_that_hangs_does_not_hold_up_a_stop(client, provider, hook, monkeypatch):
-    monkeypatch.setattr("gepa_stoppers._supervisor.call_hooks._HUNG_SECONDS", 0.01)
+    monkeypatch.setattr("gepa_stoppers._run.hooks._HUNG_SECONDS", 0.01)
     is_hung, never = threading.Event(), threading.Event()
 
     class OnceHung(Stopper):
@@ -186,8 +186,8 @@ def test_a_hook_that_hangs_does_not_hold_up_a_stop(client, provider, hook, monke
 def test_a_hook_that_hangs_does_not_hold_up_a_budget_whose_grace_has_no_end(
     client, provider, monkeypatch
 ):
-    monkeypatch.setattr("gepa_stoppers._supervisor.call_hooks._HUNG_SECONDS", 0.01)
-    monkeypatch.setattr("gepa_stoppers._supervisor.model_call._STOPPING_SECONDS", 0.01)
+    monkeypatch.setattr("gepa_stoppers._run.hooks._HUNG_SECONDS", 0.01)
+    monkeypatch.setattr("gepa_stoppers._run.model_call._STOPPING_SECONDS", 0.01)
     never = threading.Event()
     hung = SimpleNamespace(on_call=lambda: never.wait())  # noqa: PLW0108
     with meter({"max_evaluations": 1}, observers=hung) as metered:

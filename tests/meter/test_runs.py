@@ -248,7 +248,7 @@ def test_jobs_that_a_stopped_run_left_with_its_workers_do_not_go_on_spending(pro
 
 
 def test_a_block_that_waits_for_workers_that_were_refused_is_cancelled(provider, monkeypatch):
-    monkeypatch.setattr("gepa_stoppers._supervisor.call_work._UNWINDING_SECONDS", 0.01)
+    monkeypatch.setattr("gepa_stoppers._run.call_work._UNWINDING_SECONDS", 0.01)
 
     async def main():
         async with httpx2.AsyncClient() as client, meter(), Supervisor({"max_tokens": 1}) as run:
@@ -261,7 +261,7 @@ def test_a_block_that_waits_for_workers_that_were_refused_is_cancelled(provider,
 
 
 def test_a_plain_block_that_outlasts_its_stop_says_why(monkeypatch, caplog):
-    monkeypatch.setattr("gepa_stoppers._supervisor.attempt._STUCK_SECONDS", 0.01)
+    monkeypatch.setattr("gepa_stoppers._run.attempt._STUCK_SECONDS", 0.01)
     with Supervisor({"timeout": 0.01}):
         while "has not been left" not in caplog.text:
             time.sleep(0.01)

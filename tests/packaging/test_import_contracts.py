@@ -6,36 +6,24 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-import pytest
-
 from tests.packaging.workspace import MEMBERS
 from tests.samples import ROOT
 
-ONLY_PUBLIC = "Distributions use only one another's public modules"
+FORBIDDEN = {
+    "gepa_stoppers._errors": "gepa_stoppers_limits",
+    "gepa_stoppers_limits._cost": "gepa_stoppers._run.handle",
+    "gepa_stoppers_exec._proxy": "gepa_stoppers_meter._scope",
+    "gepa_stoppers._run.handle": "gepa_stoppers._evolution.task",
+    "gepa_stoppers._evolution.engine": "gepa_stoppers._run.state",
+}
 
 
-@pytest.mark.parametrize(
-    ("module", "line", "contract"),
-    [
-        ("gepa_stoppers/_errors.py", "import gepa_stoppers_limits", "Core imports no plugin"),
-        (
-            "gepa_stoppers_limits/__init__.py",
-            "from gepa_stoppers._supervisor.run import Run",
-            ONLY_PUBLIC,
-        ),
-        ("gepa_stoppers_exec/_proxy.py", "from gepa_stoppers_meter import _scope", ONLY_PUBLIC),
-        (
-            "gepa_stoppers/_supervisor/run.py",
-            "from .._evolution.task import Task",
-            "Core's layers point one way",
-        ),
-    ],
-)
-def test_a_forbidden_import_breaks_its_contract(tmp_path, module, line, contract):
+def test_each_forbidden_import_is_named_and_breaks_a_contract(tmp_path):
     for folder in MEMBERS.values():
         shutil.copytree(folder / "src", tmp_path, dirs_exist_ok=True)
-    with (tmp_path / module).open("a", encoding="utf-8") as file:
-        file.write(f"{line}\n")
+    for module, imported in FORBIDDEN.items():
+        with (tmp_path / f"{module.replace('.', '/')}.py").open("a", encoding="utf-8") as file:
+            file.write(f"import {imported}\n")
     program = Path(sysconfig.get_path("scripts"), "lint-imports")
     done = subprocess.run(
         [program, "--no-cache", ROOT / "pyproject.toml"],
@@ -45,5 +33,6 @@ def test_a_forbidden_import_breaks_its_contract(tmp_path, module, line, contract
         text=True,
         check=False,
     )
-    assert done.returncode == 1
-    assert f"{contract} BROKEN" in done.stdout, done.stdout + done.stderr
+    assert "0 kept" in done.stdout, done.stdout + done.stderr
+    said = " ".join(done.stdout.split())
+    assert [pair for pair in FORBIDDEN.items() if " -> ".join(pair) not in said] == []

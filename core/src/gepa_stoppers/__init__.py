@@ -7,18 +7,16 @@ from ._calls import CallRecord, CallRefused, CallRequest, StepResult, ToolCall, 
 from ._errors import ConfigurationError, EvolutionError, JournalError, StopperError
 from ._hookspecs import hookimpl
 from ._install import how_to_install
-from ._journal.stop_request import request_stop
+from ._journal.folder import request_stop
 from ._json import fingerprint
 from ._policy.builder import build_policy
 from ._policy.discovery import entry_points, load_entry_point
-from ._policy.files import load_policy
+from ._policy.files import build_settings, load_policy
 from ._policy.house import house_limits
-from ._policy.leaf import NamedStopper
 from ._policy.observers import build_observers
 from ._policy.options import validated
 from ._policy.registry import Plugin, list_plugins
-from ._policy.settings import build_settings
-from ._policy.tree import Policy
+from ._policy.tree import NamedStopper, Policy
 from ._policy.variables import expand_variables
 from ._protocol import (
     CompositeStopper,
@@ -30,9 +28,7 @@ from ._protocol import (
     Usage,
 )
 from ._results import Limit, Record, Result, StopCause, StopReason
-from ._run_sync import run_sync
-from ._shared_budget import SharedBudget
-from ._supervisor import (
+from ._run import (
     AsyncRun,
     Demand,
     LoopLimit,
@@ -49,6 +45,8 @@ from ._supervisor import (
     report_usage,
     reserve,
 )
+from ._run_sync import run_sync
+from ._shared_budget import SharedBudget
 
 if TYPE_CHECKING:
     from ._evolution import (
@@ -82,14 +80,7 @@ else:
         module = "._evolution"
         if name in ("Count", "Duration", "Grace", "Number"):
             module = "._policy.option_types"
-        elif name in (
-            "RecordedRun",
-            "Replay",
-            "Stage",
-            "read_calls",
-            "read_run",
-            "replay",
-        ):
+        elif name in ("RecordedRun", "Replay", "Stage", "read_calls", "read_run", "replay"):
             module = "._recorded"
         return getattr(importlib.import_module(module, __name__), name)
 

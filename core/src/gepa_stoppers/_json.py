@@ -13,6 +13,8 @@ import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from typing import Any
 
+from ._errors import ConfigurationError
+
 canonical_json = json.JSONEncoder(sort_keys=True).encode
 
 _SPELLED_OUT = (
@@ -82,6 +84,14 @@ def digest(values: Iterable[object]) -> str:
 def fingerprint(value: object) -> str:
     """A hash of the contents, which is the same in every process, as `depends_on` uses."""
     return digest([value])
+
+
+def fingerprints(depends_on: object) -> dict[str, str]:
+    if not isinstance(depends_on, Mapping | None):
+        raise ConfigurationError(
+            f"depends_on should map names to values, not be a {type(depends_on).__name__}"
+        )
+    return {str(name): fingerprint(value) for name, value in (depends_on or {}).items()}
 
 
 def identity_of(value: object) -> object:

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from ._concurrency.runner import complete, on_new_loop
 from ._concurrency.threads import context_for_threads, daemon_threads
-from ._supervisor.context import refuse_to_block_a_run
-from ._supervisor.ending import ctrl_c
+from ._run.context import refuse_to_block_a_run
+from ._run.ending import ctrl_c
 
 T = TypeVar("T")
 _ECHO_SECONDS = 0.1

@@ -1,13 +1,13 @@
 """Prompt evolution by GEPA (arXiv:2507.19457), as a client of the supervisor."""
 
+from .api import estimate, evolve, preflight, scored_pairs
 from .config import EvolutionConfig
-from .entry import estimate, evolve, preflight, scored_pairs
 from .estimating import Estimate
-from .interval import Gain, compare
+from .examples import ScoredPair
 from .pool import Candidate
 from .result import EvolutionResult, HeldOutTest, IterationRecord, RecordedExample
-from .scored import ScoredPair
 from .task import Evaluation, Task, Trial, as_evaluation
+from .testset import Gain, compare
 
 __all__ = [
     "Candidate",

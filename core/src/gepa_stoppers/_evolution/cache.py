@@ -1,17 +1,114 @@
-"""The evaluations that a run has paid for."""
+"""The evaluations that a run has paid for, and what they and its reflections cost."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from .._journal.lines import Fact
-from .._protocol import Usage
-from .._supervisor import RunDir
-from .costs import TEST, Costs, read_usage, usage_as_json
-from .held_out import HeldOut
-from .outcome import Outcome, Pair, as_fact, in_brief, in_full
+from .._json import nearest_json
+from .._protocol import NOTHING, Usage
+from .._run import RunDir
+from .testset import HeldOut
+
+Pair = tuple[str, int]
+"""A candidate's id and a row."""
+
+_DETAILS = ("output", "feedback", "trace")
+
+
+class Outcome(NamedTuple):
+    score: float | None
+    """None if the evaluation failed. Its error is then the feedback."""
+    output: Any = None
+    feedback: str | None = None
+    trace: Any = None
+    offset: int | None = None
+    """Where the journal has the three fields above, if they are not held here."""
+
+
+def as_fact(candidate_id: str, row: int, outcome: Outcome) -> Fact:
+    fact = {"type": "evaluated", "candidate_id": candidate_id, "row": row, "score": outcome.score}
+    for name in _DETAILS:
+        if (value := getattr(outcome, name)) is not None:
+            fact[name] = nearest_json(value)
+    return fact
+
+
+def in_brief(fact: Fact, offset: int) -> Outcome:
+    """Outputs and traces can be large, and few are ever wanted again, so they stay on disk."""
+    if fact["score"] is None:
+        return Outcome(None, feedback=fact.get("feedback"))
+    return Outcome(fact["score"], offset=None if fact.keys().isdisjoint(_DETAILS) else offset)
+
+
+def in_full(fact: Fact) -> Outcome:
+    return Outcome(fact["score"], *map(fact.get, _DETAILS))
+
+
+Kind = Literal["evaluation", "reflection"]
+REFLECTIONS, TEST = "reflections", "test"
+"""Accounts. Each candidate has one too, under its id, for its evaluations outside the test."""
+
+
+class Costs:
+    """What evaluations and reflections have used, to predict what later ones will."""
+
+    def __init__(self, write: Callable[[Fact], object]) -> None:
+        self._cheapest: dict[Kind, Usage] = {}
+        self._refused: dict[Kind, Usage] = {}
+        self._totals: defaultdict[str, Usage] = defaultdict(Usage)
+        self._write = write
+
+    def add(self, account: str, usage: Usage) -> None:
+        self._totals[account] += Usage(1, usage.tokens, usage.cost)
+        kind: Kind = "reflection" if account == REFLECTIONS else "evaluation"
+        if usage.tokens or usage.cost:  # A free one was a cache hit, or a part of another's batch.
+            known = self._cheapest.get(kind, usage)
+            tokens, cost = min(known.tokens, usage.tokens), min(known.cost, usage.cost)
+            self._cheapest[kind] = Usage(0, tokens, cost)
+        self._refused.pop(kind, None)
+
+    def add_reflection(self, usage: Usage) -> None:
+        if usage != NOTHING:
+            self._write({"type": "reflected", **usage_as_json(usage)})
+            self.add(REFLECTIONS, usage)
+
+    def add_refusal(self, kind: Kind, need: Usage) -> None:
+        """A limit has refused a piece of work part of the way in, which showed what it needs."""
+        self._write({"type": "refused", "work": kind, **usage_as_json(need)})
+        self._refused[kind] = need
+
+    def least(self, kind: Kind) -> Usage:
+        """With less than this left, the next piece of work has no hope of finishing."""
+        return self._refused.get(kind) or self._cheapest.get(kind, NOTHING)
+
+    def knows(self, account: str) -> bool:
+        return account in self._totals
+
+    def mean(self, account: str) -> Usage:
+        total = self._totals.get(account)
+        return NOTHING if total is None else scaled(total, 1 / total.evaluations)
+
+
+def scaled(usage: Usage, factor: float) -> Usage:
+    """Its tokens and cost only."""
+    return Usage(0, round(usage.tokens * factor), usage.cost * factor)
+
+
+def most(*usages: Usage) -> Usage:
+    """Their tokens and cost only."""
+    return Usage(0, max(each.tokens for each in usages), max(each.cost for each in usages))
+
+
+def usage_as_json(usage: Usage) -> Fact:
+    return {name: value for name in ("tokens", "cost") if (value := getattr(usage, name))}
+
+
+def read_usage(fact: Fact) -> Usage:
+    return Usage(0, fact.get("tokens", 0), fact.get("cost", 0.0))
 
 
 class EvaluationCache:

@@ -12,8 +12,7 @@ from .._errors import ConfigurationError
 from .._policy.builder import build_policy
 from .._policy.observers import build_observers
 from .._policy.option_types import Count, Duration, Integer, Number
-from .._policy.options import configuration_error, suggest
-from .._policy.signatures import accepts
+from .._policy.options import accepts, configuration_error, suggest
 
 
 class EvolutionConfig(BaseModel):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from .._results import StopReason
-from .._supervisor import AsyncRun
-from .adaptive_search import AdaptiveSearch
-from .gepa_search import GepaSearch
-from .outage import check_baseline
+from .._run import AsyncRun
+from .adaptive import AdaptiveSearch
+from .failures import check_baseline
+from .gepa import GepaSearch
 from .pool import Draft
 from .result import IterationRecord
 from .steps import Steps
@@ -54,7 +54,7 @@ class Engine:
             await self._run.record(
                 record,
                 candidates_count=len(history.pool.members),
-                deferred=history.trail.is_waiting or record.skip_reason == "minibatch_perfect",
+                deferred=history.pending.is_waiting or record.skip_reason == "minibatch_perfect",
             )
             if outage is not None:
                 history.note_outage(outage_watch.streak)
@@ -63,12 +63,12 @@ class Engine:
     async def _test_seed_and_search(self) -> None:
         """The seed is tested first, since that shows how much to keep back for the best."""
         await self._test(self._history.seed)
-        self._steps.budget.keeps_back_the_test = True
+        self._steps.lookahead.keeps_back_the_test = True
         await self._iterate_until_stopped()
 
     async def _test_best(self) -> None:
         steps, pair = self._steps, (self._history.seed, self._steps.best)
-        steps.budget.keeps_back_the_test = False
+        steps.lookahead.keeps_back_the_test = False
         for candidate in pair:
             await self._test(candidate)
         for candidate in pair:  # What has failed gets one more try, in case an outage has passed.

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._policy.leaf import NamedStopper
-from .._policy.tree import Policy, combine
+from .._policy.tree import NamedStopper, Policy, combine
 from .._protocol import UNSTARTED, Remaining, StopperState, Usage
-from .adaptive_search import DRAWS, FIRST_LAP
-from .budget import MARGIN
+from .adaptive import DRAWS, FIRST_LAP
 from .history import History
 from .job import Job
+from .lookahead import MARGIN
 
 _A_FEW = 3
 _ENDLESS = 10**15

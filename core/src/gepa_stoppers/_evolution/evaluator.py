@@ -10,15 +10,14 @@ from typing import Any
 from .._concurrency.calls import IsolatedTasks
 from .._errors import ConfigurationError
 from .._json import nearest_json
-from .._supervisor import AsyncRun, Stopped, WorkUsage, report_usage
-from .budget import Budget
+from .._run import AsyncRun, Stopped, WorkUsage, report_usage
+from .cache import Outcome
 from .config import EvolutionConfig
 from .data import Data
-from .excerpts import excerpt
-from .failures import FailureLog, error_of_the_run, is_failure
+from .examples import excerpt
+from .failures import FailureLog, OutageWatch, error_of_the_run, is_failure, mostly_failed
 from .history import History
-from .outage import OutageWatch, mostly_failed
-from .outcome import Outcome
+from .lookahead import Lookahead
 from .pool import Draft
 from .remote import evaluate_on
 from .task import Evaluate, Evaluation, Trial, as_evaluation
@@ -38,7 +37,7 @@ class Evaluator:
         config: EvolutionConfig,
         history: History,
         run: AsyncRun,
-        budget: Budget,
+        lookahead: Lookahead,
         watch: OutageWatch,
     ) -> None:
         executor = config.executor
@@ -49,7 +48,7 @@ class Evaluator:
         self._history = history
         self._paid = history.paid
         self._run = run
-        self._budget = budget
+        self._lookahead = lookahead
         self._watch = watch
         self._failures = FailureLog("evaluate")
         self.baseline: list[Trial] | None = None if history.best else []
@@ -83,7 +82,7 @@ class Evaluator:
         paid, failure_score = self._paid, self._history.failure_score
         unpaid, done, failures_before = paid.unpaid(candidate.id, rows), 0, paid.failure_count
         while done < len(unpaid):
-            end = int(min(len(unpaid), done + self._budget.wave(candidate, done)))
+            end = int(min(len(unpaid), done + self._lookahead.wave(candidate, done)))
             await self._pay_for(candidate, deque(unpaid[done:end]))
             done = end
         if paid.failure_count > failures_before:
@@ -115,31 +114,28 @@ class Evaluator:
                 rows.clear()
 
         await tasks.run((evaluate_next for _ in range(len(rows)) if rows), self._at_once)
-        self._budget.note_refusals("evaluation", cut_short)
+        self._lookahead.note_refusals("evaluation", cut_short)
         if stops:
             raise stops[0]
 
     async def _evaluate(
         self, tasks: IsolatedTasks, candidate: Draft, row: int, cut_short: list[WorkUsage]
     ) -> None:
-        components, example, tally = (
-            dict(candidate.components),
-            self._data.examples[row],
-            WorkUsage(),
-        )
+        components, example = dict(candidate.components), self._data.examples[row]
+        work = WorkUsage()  # Stands in for work that is refused.
         try:
-            async with self._run.work() as tally:
+            async with self._run.work() as work:
                 outcome = self._outcome(row, await tasks.call(self._function, components, example))
         except BaseException as error:
             if tasks.cancelled or not is_failure(error):
-                cut_short.append(tally)
+                cut_short.append(work)
                 raise
             if fatal := error_of_the_run(error):
                 self._run.fail(fatal)
             outcome = Outcome(None, feedback=self._failures.note(error))
         if not tasks.cancelled:
             self._watch.saw_evaluation(outcome)
-            self._paid.add(candidate.id, row, outcome, tally.usage)
+            self._paid.add(candidate.id, row, outcome, work.usage)
 
     def _outcome(self, row: int, returned: Any) -> Outcome:
         if isinstance(returned, Evaluation):  # It was paid for, whatever its score.

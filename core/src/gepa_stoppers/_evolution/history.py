@@ -11,10 +11,10 @@ from typing import NamedTuple
 from .._journal.lines import Fact
 from .._results import Result
 from .cache import EvaluationCache
-from .held_out import conclude_test
+from .pending_steps import PendingSteps
 from .pool import Candidate, Draft, Pool, draft
 from .result import EvolutionResult, IterationRecord
-from .trail import Trail
+from .testset import conclude_test
 
 
 class Proposal(NamedTuple):
@@ -40,7 +40,7 @@ class History:
         self.paid = EvaluationCache()
         self.pool = Pool()
         self.best: Candidate | None = None
-        self.trail = Trail()
+        self.pending = PendingSteps()
         self.records: list[IterationRecord] = []
         self.as_scored: dict[str, dict[str, str]] = {}
         """By candidate, the texts that the model saw, if the task added to them."""
@@ -105,7 +105,7 @@ class History:
             # A parent that was never validated is one of the steps from the best.
             members, best_id = self.pool.members, self.best.id
             parent_ids = tuple(each if each in members else best_id for each in record.parent_ids)
-            self.trail.follow(record, self.best)
+            self.pending.follow(record, self.best)
             self.records.append(record)
             self.tried.add(record.candidate_id or "")
         if (ranked := self._ranked) is not None:

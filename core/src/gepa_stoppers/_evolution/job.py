@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -10,20 +10,19 @@ from typing import Any
 from .._errors import ConfigurationError
 from .._journal import lines
 from .._journal.lines import Fact
-from .._json import fingerprint
+from .._json import fingerprints
 from .._policy.builder import build_policy
 from .._policy.observers import build_observers
 from .._protocol import Need
-from .._supervisor import RunDir, Supervisor
+from .._run import RunDir, Supervisor
+from .cache import read_usage
 from .config import EvolutionConfig
-from .costs import read_usage
 from .data import Data
-from .excerpts import fields_of, layout_of
-from .held_out import HeldOut
+from .examples import ScoredPair, fields_of, layout_of
 from .history import History
 from .limits import iterations_and_patience
-from .scored import ScoredPair
 from .task import TaskLike, check_task
+from .testset import HeldOut
 
 KIND = "evolution"
 SUPPLIES: tuple[Need, ...] = ("score", "tokens", "cost")
@@ -136,11 +135,8 @@ class Job:
     def _identity(self) -> tuple[Fact, dict[str, str]]:
         header = {"kind": KIND, "components": dict(self.task.components)}
         header |= {**self.data.fingerprints(), "search": self.search}
-        if not isinstance(depends_on := getattr(self.task, "depends_on", None), Mapping | None):
-            given = type(depends_on).__name__
-            raise ConfigurationError(f"depends_on should map names to values, not be a {given}")
-        fingerprints = {str(name): fingerprint(it) for name, it in (depends_on or {}).items()}
-        return header, fingerprints | self.data.digests()
+        depends_on = fingerprints(getattr(self.task, "depends_on", None))
+        return header, depends_on | self.data.digests()
 
 
 def _search_of(config: EvolutionConfig, header: Fact | None) -> str:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-from .._policy.leaf import NamedStopper, offers
-from .._policy.tree import Policy
+from .._policy.tree import NamedStopper, Policy, offers
 from .._protocol import SPEND, UNSTARTED, Stopper, StopperState
 from .._results import StopReason
-from .._supervisor import LoopLimit
+from .._run import LoopLimit
 from .config import EvolutionConfig
 
 _DEFAULT = 50

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import anyio
 
 from .._concurrency.calls import call_isolated
-from .._supervisor import AsyncRun
-from .budget import Budget
+from .._run import AsyncRun
 from .failures import FailureLog, error_of_the_run, is_failure
+from .lookahead import Lookahead
 from .pool import Draft
 from .result import SkipReason
 from .task import Propose, Trial
@@ -25,18 +25,18 @@ class Reflector:
     """Each reflection is one piece of the run's work. A failure during a stop is not recorded."""
 
     def __init__(
-        self, propose: Propose, timeout: float | None, run: AsyncRun, budget: Budget
+        self, propose: Propose, timeout: float | None, run: AsyncRun, lookahead: Lookahead
     ) -> None:
         self._propose = propose
         self._timeout = timeout
         self._run = run
-        self._budget = budget
+        self._lookahead = lookahead
         self._failures = FailureLog("propose")
 
     async def reflect(self, component: str, parent: Draft, trials: list[Trial]) -> str | NoProposal:
         seconds, components = self._timeout, dict(parent.components)
         try:
-            async with self._budget.reflection(parent) as usage:
+            async with self._lookahead.reflection(parent) as usage:
                 with anyio.move_on_after(seconds) if seconds else nullcontext() as timeout:
                     text = await call_isolated(self._propose, component, components, trials)
         except BaseException as error:

@@ -15,10 +15,10 @@ import sniffio
 from .._concurrency.tasks import awaited
 from .._concurrency.threads import context_for_threads, result_of
 from .._errors import ConfigurationError, describe
+from .._run import collecting_usage
 from .._run_sync import run_sync
-from .._supervisor import collecting_usage
-from .failures import ExecutorError, Failure, error_of_the_run, is_failure
-from .task import Evaluate
+from .failures import ExecutorError, error_of_the_run, is_failure
+from .task import Evaluate, Failure
 
 
 class _Report(NamedTuple):

@@ -9,15 +9,14 @@ from typing import Any
 
 from .._concurrency.calls import call_isolated
 from .._errors import ConfigurationError
-from .._supervisor import AsyncRun
-from .budget import Budget
+from .._run import AsyncRun
 from .evaluator import Evaluator
-from .excerpts import fields_of
+from .examples import fields_of
+from .failures import OutageWatch, mostly_failed
 from .history import History, Proposal
 from .job import Job
-from .merge import Merge, find_merge
-from .outage import OutageWatch, mostly_failed
-from .pool import Candidate, Draft, rewritten
+from .lookahead import Lookahead
+from .pool import Candidate, Draft, Merge, find_merge, rewritten
 from .reflector import Reflector
 from .result import SkipReason
 from .task import Trial
@@ -41,10 +40,10 @@ class Steps:
         self.search, self.max_iterations = job.search, job.max_iterations
         self._perfect_score = job.perfect_score
         self.history = history
-        self.budget = budget = Budget(history, run)
+        self.lookahead = lookahead = Lookahead(history, run)
         self.outage_watch = watch = OutageWatch()
-        self.evaluator = Evaluator(task.evaluate, data, config, history, run, budget, watch)
-        self._reflector = Reflector(task.propose, config.reflection_timeout_seconds, run, budget)
+        self.evaluator = Evaluator(task.evaluate, data, config, history, run, lookahead, watch)
+        self._reflector = Reflector(task.propose, config.reflection_timeout_seconds, run, lookahead)
         self._check_proposal = getattr(task.propose, "check_proposal", None)
         self._task = task
         self._run = run
@@ -93,7 +92,7 @@ class Steps:
         if self.best.score >= perfect:
             return f"the best has a perfect score ({perfect:g}) on the valset"
         was_idle = history.records and history.records[-1].skip_reason == "minibatch_perfect"
-        if not was_idle or history.trail.is_waiting:
+        if not was_idle or history.pending.is_waiting:
             return None
         has_choice = self.search == "gepa" and self.config.candidate_selector == "pareto"
         for parent in history.pool.frontier if has_choice else [self.best]:
@@ -188,7 +187,7 @@ class Steps:
 
     def _parent(self, proposal: Proposal) -> Draft:
         history = self.history
-        return history.pool.members.get(proposal.parent_id) or history.trail.head(self.best)
+        return history.pool.members.get(proposal.parent_id) or history.pending.head(self.best)
 
     async def _objection(self, proposal: Proposal) -> str | None:
         seed_text = self.history.seed.components[proposal.component]

@@ -11,9 +11,12 @@ from typing import Any, Protocol
 from .._errors import ConfigurationError
 from .._json import nearest_json
 from .._policy.house import call_hook
+from .._policy.options import accepts
 from .._policy.registry import Registry
-from .._policy.signatures import accepts
-from .failures import Failure
+
+
+class Failure(ValueError):
+    """A failed evaluation whose message is already the feedback to give."""
 
 
 @dataclass(frozen=True)

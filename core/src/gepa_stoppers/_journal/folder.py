@@ -1,4 +1,4 @@
-"""The files in a run_dir, and who may write them."""
+"""The files in a run_dir: who may write them, and how another process asks the run to stop."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._errors import ConfigurationError, JournalError
+from .._protocol import Stopper, StopperState
 
 HEARTBEAT_SECONDS = 1.0
 _MISSED_HEARTBEATS = 3
@@ -108,3 +109,38 @@ class RunFolder:
             file.seek(max(0, file.seek(0, os.SEEK_END) - (1 << 16)))
             return file.read()
         return b""
+
+
+class StopRequest(Stopper):
+    """Part of every policy that has a run_dir."""
+
+    live = True
+    reentrant = True
+    grace = 5.0
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._path = str(folder.stop_request)
+        self._found = False
+
+    def __call__(self, state: StopperState, /) -> bool:
+        self._found = self._found or os.access(self._path, os.F_OK)
+        return self._found
+
+    def explain(self, state: StopperState) -> str:
+        return "asked to stop from outside the run" if self._found else ""
+
+
+def request_stop(run_dir: str | os.PathLike[str]) -> bool:
+    """Ask the run in `run_dir` to finish. False if none is running there."""
+    folder = RunFolder(run_dir)
+    folder.require_journal()
+    if not folder.is_running():
+        return False
+    try:
+        folder.stop_request.touch()
+    except OSError as error:
+        raise JournalError(
+            f"cannot ask the run in {folder.path} to stop: {error.strerror}. "
+            "That takes permission to write in its folder."
+        ) from error
+    return True

@@ -9,10 +9,9 @@ from typing import Any, Literal
 
 from .._errors import ConfigurationError
 from .._protocol import CompositeStopper
-from .leaf import NamedStopper, offers
+from .options import accepts
 from .registry import Registry
-from .signatures import accepts
-from .tree import Policy
+from .tree import NamedStopper, Policy, offers
 
 MAX_DEPTH = 32
 MAX_ENTRIES = 1000

@@ -1,20 +1,27 @@
-"""Reads a policy from a TOML or JSON file."""
+"""Reads a policy from a TOML or JSON file, with the tables that it has for plugins.
+
+An entry point in `gepa_stoppers.settings` has such a table's name, and makes an object of it.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from .._errors import ConfigurationError
 from .builder import FilePolicy, build_policy
-from .settings import build_settings, table_names
+from .discovery import entry_points, load_entry_point
+from .options import signature_of
+from .variables import expand_variables
 
 MAX_BYTES = 1 << 20
+_GROUP = "settings"
 
 
 def load_policy(path: str | os.PathLike[str], *, plugins: Iterable[object] = ()) -> dict[str, Any]:
@@ -64,3 +71,31 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
         if count > 1:
             raise ValueError(f"{key!r} is given twice")
     return dict(pairs)
+
+
+def table_names() -> list[str]:
+    return list(entry_points(_GROUP))
+
+
+def build_settings(document: Mapping[str, object]) -> dict[str, object]:
+    """Validate each plugin's table in a document. Its other keys are passed over."""
+    settings = {}
+    for name in document.keys() & table_names():
+        if isinstance(table := document[name], bool):  # As a run file may have it.
+            continue
+        if not isinstance(table, Mapping):
+            raise ConfigurationError(f"{name} should be a table of options")
+        factory = load_entry_point(_GROUP, name)
+        settings[name] = factory(
+            **signature_of(factory).check(name, (), expand_variables(table, name))
+        )
+    return settings
+
+
+def ways_to_count_calls() -> str:
+    """The end of a sentence, from the `counts_calls` of installed plugins that have settings."""
+    ways = []
+    for name in table_names():
+        with contextlib.suppress(ConfigurationError, AttributeError):
+            ways.append(load_entry_point(_GROUP, name).counts_calls)
+    return f", or have the calls counted for you: {' or '.join(ways)}" if ways else ""

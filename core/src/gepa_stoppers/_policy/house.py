@@ -11,15 +11,12 @@ from typing import Any
 from .._errors import ConfigurationError, describe
 from .._protocol import Need, StopperState
 from .builder import Node, PolicyBuilder
-from .files import read_document
-from .home import home_expanded
-from .leaf import HOUSE_PREFIX, NamedStopper
+from .files import build_settings, read_document, table_names
 from .observers import observers_of
-from .options import suggest
+from .options import signature, suggest
 from .registry import Registry
-from .settings import build_settings, table_names
-from .signatures import signature
-from .tree import Policy
+from .tree import HOUSE_PREFIX, NamedStopper, Policy
+from .variables import home_expanded
 
 VARIABLE = "GEPA_STOPPERS_HOUSE"
 _KEYS = ("stop", "observe", "strict")

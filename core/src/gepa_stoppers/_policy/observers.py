@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import ConfigurationError
-from .leaf import NamedStopper
+from .options import accepts, signature
 from .registry import Registry
-from .signatures import accepts, signature
+from .tree import NamedStopper
 
 _ARGUMENTS = {
     "on_run_start": ("run",),

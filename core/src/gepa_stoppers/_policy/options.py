@@ -9,6 +9,7 @@ import difflib
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar, cast
@@ -167,3 +168,23 @@ def _option(parameter: inspect.Parameter) -> Option:
         default=None if required else parameter.default,
         description=declared.description or "",
     )
+
+
+def signature(function: Any) -> inspect.Signature:
+    """Without evaluating annotations, which may name a type that only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def accepts(function: Any, count: int) -> bool:
+    """Whether `function` can be called with that many positional arguments."""
+    try:
+        signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in callables have no signature.
+        pass
+    return True

@@ -13,9 +13,8 @@ import pluggy
 from .. import _hookspecs
 from .._errors import ConfigurationError, describe
 from .discovery import DISABLE, declarations
-from .home import home_expanded
 from .options import Option, Signature, signature_of, suggest
-from .variables import expand_variables
+from .variables import expand_variables, home_expanded
 
 Kind = Literal["stopper", "observer"]
 _KINDS: tuple[Kind, ...] = ("stopper", "observer")

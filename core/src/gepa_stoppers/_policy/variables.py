@@ -1,10 +1,11 @@
-"""Reads `${NAME}` in a stopper's or an observer's options from the environment."""
+"""Expands `${NAME}` and `~` in a stopper's or an observer's options."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from .._errors import ConfigurationError
@@ -40,3 +41,10 @@ def _mentions_one(value: object, depth: int) -> bool:
         value = list(value.values())
     items = value if isinstance(value, list | tuple) and depth else ()
     return any(_mentions_one(each, depth - 1) for each in items)
+
+
+def home_expanded(path: Path, place: str) -> Path:
+    try:
+        return path.expanduser()
+    except (RuntimeError, ValueError):  # There is no such user, or there could be none.
+        raise ConfigurationError(f"{place}: the ~ in a path names no home folder") from None

@@ -3,6 +3,6 @@
 from .calls import read_calls
 from .reading import RecordedRun, read_run
 from .replaying import Replay, replay
-from .stages import Stage
+from .spending import Stage
 
 __all__ = ["RecordedRun", "Replay", "Stage", "read_calls", "read_run", "replay"]

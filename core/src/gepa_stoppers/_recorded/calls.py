@@ -10,8 +10,7 @@ from .._calls import CallRecord
 from .._journal import lines
 from .._journal.folder import RunFolder
 from .._journal.lines import Fact
-from .._supervisor.call_facts import read_record
-from .._supervisor.counters import Counters
+from .._run.counters import Counters, read_record
 from . import shapes
 
 

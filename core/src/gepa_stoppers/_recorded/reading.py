@@ -11,23 +11,22 @@ from typing import Literal
 
 from .._calls import CallRecord
 from .._errors import ConfigurationError, JournalError
+from .._evolution.examples import seed_and_best
 from .._evolution.history import History
 from .._evolution.job import KIND
 from .._evolution.pool import Candidate
 from .._evolution.result import RecordedExample
-from .._evolution.scored import seed_and_best
 from .._journal import lines
 from .._journal.folder import RunFolder
 from .._journal.lines import Fact
 from .._protocol import NOTHING, StopperState, Usage
 from .._results import Limit, Result, StopCause, StopReason
-from .._supervisor.counters import Counters
-from .._supervisor.ending import totals
-from .._supervisor.past import Past
+from .._run.counters import Counters
+from .._run.ending import totals
+from .._run.resume import ResumeState
 from . import shapes
 from .calls import Calls
-from .spending import Spending
-from .stages import Stage, Stages
+from .spending import Spending, Stage, Stages
 
 Status = Literal["running", "killed", "interrupted", "finished", "failed"]
 
@@ -91,11 +90,13 @@ def read_run(run_dir: str | os.PathLike[str]) -> RecordedRun:
     return fold(run_dir, lambda fact, past: None)
 
 
-def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Past], None]) -> RecordedRun:
+def fold(
+    run_dir: str | os.PathLike[str], visit: Callable[[Fact, ResumeState], None]
+) -> RecordedRun:
     """`visit` sees each fact, once it has been applied."""
     folder = RunFolder(run_dir)
     folder.require_journal()
-    past, history, spending = Past(), History({}), Spending()
+    past, history, spending = ResumeState(), History({}), Spending()
     earlier_attempts: list[Result] = []
     calls, stages = Calls(), Stages()
 
@@ -126,7 +127,7 @@ def fold(run_dir: str | os.PathLike[str], visit: Callable[[Fact, Past], None]) -
 
 def _summary(
     folder: RunFolder,
-    past: Past,
+    past: ResumeState,
     history: History,
     spending: Spending,
     earlier_attempts: list[Result],
@@ -168,11 +169,11 @@ def _status(stop: Fact | None, running: bool) -> Status:
     return "interrupted" if stop["interrupted"] else "finished"
 
 
-def _counters(past: Past, status: Status) -> Counters:
+def _counters(past: ResumeState, status: Status) -> Counters:
     return past.counters if status == "running" else past.counters.at_the_end()
 
 
-def _result(past: Past, status: Status) -> Result:
+def _result(past: ResumeState, status: Status) -> Result:
     stop = past.stop or {
         "reason": StopReason.CANCELLED,
         "stopped_by": [],

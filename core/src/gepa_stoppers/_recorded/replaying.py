@@ -13,9 +13,9 @@ from .._journal.lines import Fact
 from .._policy.builder import build_policy
 from .._protocol import UNSTARTED, Need
 from .._results import Result
+from .._run.resume import ResumeState
+from .._run.simulation import Moment, simulate
 from .._run_sync import run_sync
-from .._supervisor.past import Past
-from .._supervisor.simulation import Moment, simulate
 from .reading import RecordedRun, fold
 
 
@@ -102,7 +102,7 @@ class _Timeline:
         self.looks_ahead = False
         self._state = UNSTARTED
 
-    def add(self, fact: Fact, past: Past) -> None:
+    def add(self, fact: Fact, past: ResumeState) -> None:
         self.looks_ahead |= past.header.get("search") == "adaptive" or fact["type"] == "testset"
         if "t" in fact:
             before = replace(self._state, elapsed_seconds=fact["t"])

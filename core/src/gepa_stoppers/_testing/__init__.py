@@ -1,1 +1,0 @@
-"""What `gepa_stoppers.testing` exports."""
