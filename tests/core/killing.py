@@ -15,7 +15,12 @@ CONCURRENCY = 3
 
 def kill_until_done(folder, settings, rng, calls_between):
     """Gives the number of kills: from inside a call, from outside at any moment, or mid-line."""
-    settings = {**settings, "max_concurrent_evals": CONCURRENCY, "use_merge": True}
+    settings = {
+        "search": "gepa",
+        **settings,
+        "max_concurrent_evals": CONCURRENCY,
+        "use_merge": True,
+    }
     command = [sys.executable, resumable.__file__, folder, json.dumps(settings)]
     journal, kills = folder / "run" / "journal.jsonl", 0
     while True:

@@ -55,7 +55,7 @@ def main(folder, settings, die_at=-1):
             os.kill(os.getpid(), signal.SIGKILL)
         calls += 1
 
-    config = EvolutionConfig(run_dir=folder / "run", **{"search": "gepa"} | settings)
+    config = EvolutionConfig(run_dir=folder / "run", **settings)
     run_sync(evolve(make_task(on_call), **data_for(settings), config=config))
 
 

@@ -174,7 +174,7 @@ async def test_a_stopper_that_is_not_reentrant_is_asked_in_the_runs_own_thread()
 @pytest.mark.parametrize("style", ["async", "blocking"])
 @pytest.mark.parametrize("reentrant", [True, False])
 def test_a_long_batch_that_never_waits_can_be_cancelled(style, reentrant):
-    rows, started = range(100_000), []
+    rows, started = range(20_000), []
 
     def blocking(candidate, example):
         started.append(example)

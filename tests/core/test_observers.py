@@ -76,7 +76,7 @@ async def test_a_hook_that_asks_for_something_else_is_refused():
     class Observer:
         def on_run_end(self, outcome): ...
 
-    with pytest.raises(ConfigurationError, match="on_run_end offers result, not 'outcome'"):
+    with pytest.raises(ConfigurationError, match="on_run_end offers result, run, not 'outcome'"):
         await evolved(observers=Observer())
 
 

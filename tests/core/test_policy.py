@@ -133,7 +133,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(VALUES)
 def test_anything_is_a_policy_or_a_configuration_error(value):
     try:

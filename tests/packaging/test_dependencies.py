@@ -16,6 +16,7 @@ PREFIX = "gepa-stoppers-"
 LATER_STANDARD_LIBRARY = {"annotationlib"}
 DISTRIBUTIONS = {
     "agents": "openai-agents",
+    "dotenv": "python-dotenv",
     "gepa_stoppers": "gepa-stoppers-core",
     "google.adk": "google-adk",
     "google.genai": "google-genai",

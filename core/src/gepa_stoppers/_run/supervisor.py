@@ -33,9 +33,9 @@ class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
     With a `run_dir`, a later attempt carries on with this one's counters and `once` results.
     `depends_on` names what those results depend on, and an attempt that changes it is refused.
 
-    `supplies` is what the loop can show its stoppers: by default scores, tokens and cost, and under
-    a meter the tool calls in its traffic. `kind` names the loop to hooks and in errors. `summarize`
-    turns the result into the loop's own subclass, which `run.result`, `on_run_end` and
+    `supplies` is what the loop can show its stoppers: by default scores, tokens and cost, and where
+    calls are counted, the tool calls in them. `kind` names the loop to hooks and in errors.
+    `summarize` turns the result into the loop's own subclass, which `run.result`, `on_run_end` and
     `EvolutionError.partial_result` then hold.
 
     `labels` go on the records of its model calls. With `counts_calls_as="evaluation"`, a call that
