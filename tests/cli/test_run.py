@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from importlib.metadata import version
 
 import pytest
@@ -189,9 +190,14 @@ def test_a_signal_stopper_is_added_only_for_signals_that_would_not_end_the_run(
     assert [line.split("listening for ")[1] for line in lines if "listening" in line] == listening
 
 
-def test_the_demo_learns_from_feedback_and_keeps_its_users_changes(cli, tmp_path):
+def test_the_demo_learns_from_feedback_and_keeps_its_users_changes(cli, tmp_path, monkeypatch):
+    """It needs neither the llm plugin nor exec, whose part is tested in real/test_demo.py."""
+    monkeypatch.setitem(sys.modules, "gepa_stoppers_llm", None)
+    monkeypatch.setenv("GEPA_STOPPERS_DISABLE", "gepa-stoppers-exec")
     folder = tmp_path / "gepa-stoppers-demo"
-    assert cli("demo").status == 0
+    status, out, _ = cli("demo")
+    assert (status, (folder / "exec/run").exists()) == (0, False)
+    assert "Skipped, since the exec command is not installed." in out
     result = read_run(folder / "run").result
     assert result.original_score < 0.1 < 0.7 < result.final_score
     assert result.test.low > 0
@@ -206,7 +212,7 @@ def test_the_demo_learns_from_feedback_and_keeps_its_users_changes(cli, tmp_path
     assert "task.py would be overwritten" in refused.err
 
     (folder / "run" / "journal.jsonl").unlink()
-    deaf = cli("run", folder / "run.toml", "--json", "--stop", "max_evaluations=200").json
+    deaf = cli("run", folder / "run.toml", "--json", "--set", "task.latency=0").json
     assert (deaf["improvement"], bool(deaf["total_iterations"])) == (0, True)
 
 

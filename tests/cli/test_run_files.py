@@ -195,11 +195,6 @@ def test_a_task_that_needs_the_llm_plugin_says_which_extra_has_it(cli, project, 
     assert "needs the llm extra: " in outcome.err
 
 
-def test_the_demo_needs_no_llm_plugin(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "gepa_stoppers_llm", None)
-    assert cli("demo").status == 0
-
-
 def test_a_yaml_anchor_may_be_given_again(recwarn):
     assert parse_yaml("[&a 1, *a, &a 2, *a]") == [1, 1, 2, 2]
     assert not recwarn.list

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import re
 import shlex
+import subprocess
+import sys
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 
-from gepa_stoppers import ConfigurationError, list_plugins
+from gepa_stoppers import ConfigurationError, entry_points, list_plugins
 
 from .._exit import Status
-from .._terminal import columns, say, show
+from .._terminal import columns, note, say, show
 from .running import run
 
 _TEMPLATES = files("gepa_stoppers_cli") / "_templates"
-_DEMO_FILES = ("run.toml", "task.py", "train.csv", "val.csv", "test.csv")
+_DEMO_FILES = (
+    "run.toml",
+    "task.py",
+    "train.csv",
+    "val.csv",
+    "test.csv",
+    "exec/agent.py",
+    "exec/stand_in.py",
+)
+_EMPTY_DOTENV = "# exec reads the nearest .env. This one keeps it from finding yours.\n"
+_STOPPED_BY_A_LIMIT = 124
 _PLUGIN_FILES = {
     "pyproject.toml": "pyproject.toml",
     "README.md": "README.md",
@@ -30,8 +42,15 @@ _RESERVED |= {"budgets", "calls", "exec", "meter", "scores", "system", "telemetr
 
 
 def demo(folder: Path) -> Status:
-    _write(folder, {name: _template("demo", name) for name in _DEMO_FILES})
-    say(f"The demo is in {folder}. It learns keywords that route support tickets to a team.\n")
+    texts = {name: _template("demo", name) for name in _DEMO_FILES}
+    _write(folder, {**texts, "exec/.env": _EMPTY_DOTENV})
+    say(f"The demo is in {folder}. It needs no key, and spends no real money.")
+
+    say("\n1. Limit a program", "bold cyan")
+    exec_worked = _demo_exec(folder / "exec")
+
+    say("\n2. Evolve a text", "bold cyan")
+    say("run.toml learns keywords that route support tickets to a team.\n")
     status = run(folder / "run.toml", [], [], as_json=False)
     run_file, run_dir = (shlex.quote(str(folder / name)) for name in ("run.toml", "run"))
     say("\nNext:", "bold cyan")
@@ -39,7 +58,35 @@ def demo(folder: Path) -> Status:
     say(f"gepa-stoppers replay {run_dir} --stop score_threshold=0.75")
     say(f"gepa-stoppers run {run_file} --stop max_evaluations=2000")
     say(f"gepa-stoppers export {run_dir}")
-    return status
+    return status if exec_worked else Status.FAILED
+
+
+def _demo_exec(folder: Path) -> bool:
+    """Stop a program at its budget, and resume it. False if that went wrong."""
+    if "exec" not in entry_points("commands"):
+        say("Skipped, since the exec command is not installed. It is in gepa-stoppers-exec.")
+        return True
+    if (folder / "run").exists():
+        say(f"This part has run before. To see it again, delete {folder / 'run'}.")
+        return True
+    say(f"In {folder}, agent.py makes five calls to a stand-in provider.")
+    say("Its budget does not cover them all.")
+    if not _exec_agent(folder, max_cost="0.05", expected=_STOPPED_BY_A_LIMIT):
+        return False
+    say("\nWith a higher limit it starts again, and the replies that were paid for come back free.")
+    return _exec_agent(folder, max_cost="0.10", expected=0)
+
+
+def _exec_agent(folder: Path, max_cost: str, expected: int) -> bool:
+    """As a process of its own, since the exec plugin depends on this one."""
+    options = ["exec", "--stop", f"max_cost={max_cost}", "--prices", "5,20", "--run-dir", "run"]
+    say(f"\n$ python stand_in.py gepa-stoppers {shlex.join(options)} -- python agent.py", "bold")
+    python = sys.executable  # Neither name need be on the PATH.
+    command = [python, "stand_in.py", python, "-m", "gepa_stoppers_cli", *options]
+    status = subprocess.call([*command, "--", python, "agent.py"], cwd=folder)
+    if status != expected:
+        note(f"Error: that should have exited with status {expected}, and not {status}.", "red")
+    return status == expected
 
 
 def new_plugin(given: str) -> Status:
