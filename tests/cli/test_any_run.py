@@ -66,11 +66,11 @@ def test_stop(cli, tmp_path):
 
 
 def test_house_limits_are_shown_and_hold(cli, project, house):
-    house("[stop]\nmax_evaluations = 10")
+    house("[stop]\nmax_evaluations = 12")
 
     assert "house:max_evaluations" in cli("list").out
     assert "house:max_evaluations" in cli("check", project.file).out
-    assert cli("run", project.file, "--json").json["total_evaluations"] == project.calls == 10
+    assert cli("run", project.file, "--json").json["total_evaluations"] == project.calls == 12
 
 
 @pytest.mark.parametrize("command", ["list", "check", "run"])

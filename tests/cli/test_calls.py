@@ -27,6 +27,7 @@ ANSWERED = make_record(
     cost=0.25,
     request_id="req_1",
     labels={"team": "search"},
+    fingerprint="f00d",
 )
 LOST = make_record(outcome="lost", status=None, input_tokens=70, cost=0.125, estimated=True)
 UNPRICED = make_record(model="local", input_tokens=5, cost=None, labels={"user": "ann"})
@@ -39,7 +40,8 @@ def rows_of(text):
 def test_the_table_has_a_row_for_each_call_and_the_totals(cli, tmp_path):
     record_calls(tmp_path / "run", [ANSWERED, LOST, UNPRICED])
     header, first, second, third, _, total = cli("calls", "run").out.splitlines()
-    assert len(header.split()) == len(fields(CallRecord))
+    only_in_csv_and_json = {"operation", "fingerprint"}
+    assert len(header.split()) == len(fields(CallRecord)) - len(only_in_csv_and_json)
     assert " ".join(first.split()[2:]) == (
         "1.50 openai gpt-4.1 answered 200 1,200 1,000 30 20 $0.250000 req_1 team=search"
     )
