@@ -9,9 +9,8 @@ import pytest
 from gepa_stoppers import Evaluation, ModelCall, RecordedExample, Supervisor, Trial, read_run
 from gepa_stoppers_cli._formatting import score
 from gepa_stoppers_cli._report.diff import compare
-from gepa_stoppers_cli._report.encoding import ByteAllowance
 from gepa_stoppers_cli._report.examples import Examples
-from gepa_stoppers_cli._report.page import render
+from gepa_stoppers_cli._report.page import ByteAllowance, render
 from gepa_stoppers_cli._summary import figures, limits_lag
 from tests.cli.recorded_runs import priced, record_adaptive, record_loop, record_quiz, record_run
 from tests.cli.test_report import BY_ITERATION, Report, marked

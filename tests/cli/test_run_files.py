@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gepa_stoppers import ConfigurationError
-from gepa_stoppers_cli._input.documents import parse_json, parse_toml
+from gepa_stoppers_cli._input.documents import parse_json, parse_toml, parse_yaml
 from gepa_stoppers_cli._input.run_file import read_run_file
-from gepa_stoppers_cli._input.yaml_documents import parse_yaml
 
 CLEAN = {
     "toml": 'trainset = "é.csv"\ntask = "t.py:t"\n[stop]\ntimeout = 5\n',

@@ -13,12 +13,12 @@ PARSERS = {"toml": tomllib.loads, "yaml": YAML(typ="safe").load}
 
 def documented():
     """Every TOML and YAML sample and file, but for Python projects and Kubernetes objects."""
-    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md"), *ROOT.glob("plugins/*/README.md")]
     texts = [(a.language, a.text) for page in pages for a in samples(page) if a.language in PARSERS]
     files = [*(ROOT / "docs").rglob("*.toml"), *ROOT.glob("plugins/cli/src/**/run.toml")]
     texts += [("toml", file.read_text()) for file in files]
     documents = [PARSERS[language](text) for language, text in texts if "apiVersion" not in text]
-    for file in (ROOT / "docs").rglob("*.yaml"):
+    for file in ROOT.glob("plugins/k8s/manifests/*.yaml"):
         for manifest in YAML(typ="safe").load_all(file.read_text()):
             data = manifest.get("data") or {}
             documents += [tomllib.loads(text) for key, text in data.items() if ".toml" in key]

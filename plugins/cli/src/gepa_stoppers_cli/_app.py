@@ -75,25 +75,25 @@ def demo(
     ),
 ) -> None:
     """Write a starter project and run it, with no model or key."""
-    from ._commands import starters
+    from ._commands.starters import demo
 
-    exit_with(starters.demo, folder)
+    exit_with(demo, folder)
 
 
 @app.command()
 def run(file: File, stops: Stops = None, sets: Sets = None, as_json: AsJson = False) -> None:
     """Run an evolution, or resume it from its run_dir."""
-    from ._commands import running
+    from ._commands.run import run
 
-    exit_with(running.run, file, stops or [], sets or [], as_json)
+    exit_with(run, file, stops or [], sets or [], as_json)
 
 
 @app.command()
 def check(file: File, stops: Stops = None, sets: Sets = None) -> None:
     """Validate a run file and show its policy and an estimate, spending nothing."""
-    from ._commands import checking
+    from ._commands.check import check
 
-    exit_with(checking.check, file, stops or [], sets or [])
+    exit_with(check, file, stops or [], sets or [])
 
 
 @app.command("eval")
@@ -121,10 +121,10 @@ def eval_(
     as_json: AsJson = False,
 ) -> None:
     """Compare the seed, the best, other texts and other models, evolving nothing."""
-    from ._commands import evaluating
+    from ._commands.eval import evaluate
 
     flags = changes or [], stops or [], sets or []
-    exit_with(evaluating.evaluate, file, data, texts or [], *flags, as_json)
+    exit_with(evaluate, file, data, texts or [], *flags, as_json)
 
 
 @app.command("list")
@@ -135,25 +135,25 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """Show the installed stoppers and observers."""
-    from ._commands import listing
+    from ._commands.list import list_installed
 
-    exit_with(listing.list_installed, name, as_json)
+    exit_with(list_installed, name, as_json)
 
 
 @app.command()
 def schema() -> None:
     """Print a JSON Schema for run and policy files, for editors."""
-    from ._commands import schemas
+    from ._commands.schema import print_schema
 
-    exit_with(schemas.print_schema)
+    exit_with(print_schema)
 
 
 @app.command()
 def status(run: Recorded, as_json: AsJson = False) -> None:
     """Show where a run stands and its best text so far, or list a folder of runs."""
-    from ._commands import recorded
+    from ._commands.recorded import status
 
-    exit_with(recorded.status, run, as_json)
+    exit_with(status, run, as_json)
 
 
 @app.command()
@@ -163,9 +163,9 @@ def calls(
     as_json: AsJson = False,
 ) -> None:
     """List a run's model calls, with their tokens, cost and labels."""
-    from ._commands import calls
+    from ._commands.calls import list_calls
 
-    exit_with(calls.list_calls, run, as_csv, as_json)
+    exit_with(list_calls, run, as_csv, as_json)
 
 
 @app.command()
@@ -179,17 +179,17 @@ def export(
     ] = False,
 ) -> None:
     """Print the best text exactly as it was scored, and nothing else."""
-    from ._commands import recorded
+    from ._commands.recorded import export
 
-    exit_with(recorded.export, run, component, anyway)
+    exit_with(export, run, component, anyway)
 
 
 @app.command()
 def stop(run: Recorded) -> None:
     """Ask a run in another process to finish."""
-    from ._commands import recorded
+    from ._commands.recorded import stop
 
-    exit_with(recorded.stop, run)
+    exit_with(stop, run)
 
 
 @app.command()
@@ -208,17 +208,17 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Show where another policy would have ended a run."""
-    from ._commands import replaying
+    from ._commands.replay import try_policy
 
-    exit_with(replaying.try_policy, run, stops, as_json)
+    exit_with(try_policy, run, stops, as_json)
 
 
 @app.command()
 def report(run: Recorded) -> None:
     """Write report.html, one offline page, in the run's folder."""
-    from ._commands import recorded
+    from ._commands.recorded import report
 
-    exit_with(recorded.report, run)
+    exit_with(report, run)
 
 
 @app.command()
@@ -229,6 +229,6 @@ def new_plugin(
     ],
 ) -> None:
     """Write an installable plugin project, with tests."""
-    from ._commands import starters
+    from ._commands.starters import new_plugin
 
-    exit_with(starters.new_plugin, name)
+    exit_with(new_plugin, name)

@@ -22,8 +22,7 @@ def exit_with(command: Callable[P, int], *args: P.args, **kwargs: P.kwargs) -> N
     """Exit with the status that `command` gives, or with a message for what it raises."""
     from gepa_stoppers import ConfigurationError, EvolutionError
 
-    from ._shutdown import stop_waiting_for_threads, watch_exit
-    from ._signals import keeping_the_status
+    from ._shutdown import keeping_the_status, stop_waiting_for_threads, watch_exit
     from ._streams import make_output_safe
     from ._terminal import note
 

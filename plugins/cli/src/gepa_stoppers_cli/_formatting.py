@@ -1,7 +1,8 @@
-"""Counts, scores, dollars and durations, for people."""
+"""Counts, scores, dollars, durations and hints, for people."""
 
 from __future__ import annotations
 
+import difflib
 import math
 from collections.abc import Callable, Collection
 
@@ -97,3 +98,8 @@ def usage_text(work: str, tokens: int, cost: float | None, estimated: float = 0.
     elif cost:
         parts.append(cost_text(cost, estimated))
     return ", ".join(parts)
+
+
+def suggest(wrong: object, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(str(wrong).lower(), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Available: {', '.join(known) or 'none'}."

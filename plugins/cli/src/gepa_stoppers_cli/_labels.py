@@ -1,9 +1,13 @@
-"""Finds the labels in a data set, for the split and for the scores by label."""
+"""Finds the labels in a data set, and how the seed and the best scored on each."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from gepa_stoppers import RecordedExample
 
 _COLUMNS = ("expected", "label")
 _LONGEST = 100
@@ -21,3 +25,26 @@ def labels_of(examples: Sequence[object]) -> list[str] | None:
 def _answer(example: object) -> str:
     fields = example if isinstance(example, Mapping) else {}
     return next((str(fields[name]) for name in _COLUMNS if name in fields), "")
+
+
+class LabelScore(NamedTuple):
+    label: str
+    set: str
+    examples: int
+    seed: float
+    best: float
+
+
+def scores_by_label(examples: Sequence[RecordedExample]) -> list[LabelScore]:
+    """On the testset if it was scored, and else on the valset. The best's lowest come first."""
+    scores: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    labels = labels_of([each.fields for each in examples]) or []
+    for label, each in zip(labels, examples, strict=False):
+        if each.seed and each.best:
+            scores[each.set][label].append((each.seed.score, each.best.score))
+    chosen = "testset" if "testset" in scores else "valset"
+    rows = [
+        LabelScore(label, chosen, len(pairs), *map(fmean, zip(*pairs, strict=True)))
+        for label, pairs in scores[chosen].items()
+    ]
+    return sorted(rows, key=lambda row: (row.best, row.label))

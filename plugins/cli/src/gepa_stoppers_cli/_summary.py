@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from typing import NamedTuple
 
 from gepa_stoppers import (
     EvolutionResult,
     HeldOutTest,
     Limit,
+    RecordedExample,
     RecordedRun,
     Result,
     StopReason,
+    Trial,
     Usage,
 )
 
-from ._breakdown import scores_by_label, undecided
 from ._formatting import counted, decimal, duration, reserved, score, spend, usage_text
+from ._labels import scores_by_label
 from ._terminal import columns, one_line, printable, say, show
 
 _MUCH_GROWTH = 4000
@@ -129,6 +132,26 @@ def _failures(result: EvolutionResult) -> list[tuple[str, str]]:
     if empty := sum(record.skip_reason == "empty_proposal" for record in history):
         rows.append(("Empty", f"{counted(empty, 'proposal')}: propose returned no text"))
     return rows
+
+
+class Undecided(NamedTuple):
+    seed: int
+    best: int
+    examples: int
+    reply: str
+    """One of them, and the best's if it has any."""
+
+
+def is_undecided(trial: Trial | None) -> bool:
+    return trial is not None and (trial.feedback or "").startswith("Undecided")
+
+
+def undecided(examples: Sequence[RecordedExample]) -> Undecided | None:
+    scored = [(each.seed, each.best) for each in examples if each.seed and each.best]
+    seed, best = ([pair[side] for pair in scored if is_undecided(pair[side])] for side in (0, 1))
+    if not (seed or best):
+        return None
+    return Undecided(len(seed), len(best), len(scored), (best or seed)[0].output or "")
 
 
 def _details(result: EvolutionResult) -> list[tuple[str, str]]:

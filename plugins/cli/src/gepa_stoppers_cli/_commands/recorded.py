@@ -17,8 +17,7 @@ from gepa_stoppers import (
 )
 
 from .._exit import Status
-from .._formatting import reserved, score, spend
-from .._input.names import suggest
+from .._formatting import reserved, score, spend, suggest
 from .._input.run_file import enter_recorded
 from .._streams import reserve_stdout
 from .._summary import as_dict, figures, limits_lag, limits_shown, show_result, standing

@@ -15,7 +15,7 @@ from gepa_stoppers import ConfigurationError, entry_points, list_plugins
 
 from .._exit import Status
 from .._terminal import columns, note, say, show
-from .running import run
+from .run import run
 
 _TEMPLATES = files("gepa_stoppers_cli") / "_templates"
 _DEMO_FILES = (

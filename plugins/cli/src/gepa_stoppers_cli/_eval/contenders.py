@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,17 +19,61 @@ from gepa_stoppers import (
     scored_pairs,
 )
 
-from .._formatting import counted
+from .._formatting import counted, suggest
 from .._input.datasets import load_dataset
 from .._input.documents import parse_json, reading
 from .._input.job import Job
-from .._input.names import suggest
+from .._input.run_file import read_run_file
 from .._input.tasks import load_task
 from .._terminal import note
-from .request import Request
 from .scoring import Contender, Scored
 
 _FIRST_FORMAT_OF_TODAYS_SCORERS = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    """`eval`'s own arguments. They are read before loading the job changes the working folder."""
+
+    edited_at: float
+    """The last moment at which the run file's `task` may have changed."""
+    data: Path | None
+    texts: dict[str, Path]
+    """Each `--text` file, by the name that it was given."""
+    changes: dict[str, object]
+    """For each `--vs` flag, the table that it gives."""
+
+
+def read_request(
+    file: Path,
+    data: Path | None,
+    texts: Sequence[Path],
+    vs_flags: Sequence[str],
+    set_flags: Sequence[str],
+) -> Request:
+    read_run_file(file, set_flags)  # So that a fault in these is not blamed on `--vs`.
+    return Request(
+        math.inf if any(map(_sets_the_task, set_flags)) else file.stat().st_mtime,
+        data and data.absolute(),
+        {str(path): path.absolute() for path in texts},
+        {flag: _changed_table(file, set_flags, flag) for flag in vs_flags},
+    )
+
+
+def _changed_table(file: Path, set_flags: Sequence[str], flag: str) -> object:
+    if not _sets_the_task(flag):
+        raise ConfigurationError(
+            "--vs: give a setting of the task, such as task.model=openai:gpt-4.1-mini"
+        )
+    try:
+        return read_run_file(file, [*set_flags, flag])["task"]
+    except ConfigurationError as error:
+        raise ConfigurationError(str(error).replace("--set", "--vs", 1)) from None
+
+
+def _sets_the_task(flag: str) -> bool:
+    key, equals, _ = flag.partition("=")
+    return bool(equals) and key.strip().split(".")[0] == "task"
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from .tables import SAMPLE, Example, examples_of, filled_rows
-from .tsv import uses_quoting
 
 _SEPARATORS = ",;\t|"
+
+_QUOTED_CELL = re.compile(r'(?<![^\t\n]) *"((?:[^"]++|"")*+)"(?![^\t\n])')
+_FIRST_ROW_OF_CELLS = re.compile(r"^.*\t *\S.*", re.MULTILINE)
+_FIRST_LINE = re.compile(r"\S.*")
 
 
 def parse_table(
@@ -29,7 +32,7 @@ def parse_table(
     else:
         readings = [("\t", False)] * tsv + [(each, True) for each in _SEPARATORS]
         separator, _ = max(readings, key=lambda reading: _regularity(text, *reading))
-    quoted = uses_quoting(text) if tsv and separator == "\t" else True
+    quoted = _tsv_uses_quoting(text) if tsv and separator == "\t" else True
     rows = filled_rows("line", _records(text, separator, quoted, strict=True))
     return examples_of(list(rows), columns, f". Put quotes around a text with {separator!r}")
 
@@ -64,3 +67,50 @@ def _regularity(text: str, separator: str, quoted: bool) -> tuple[int, int]:
     widths = Counter(len(row.cells) for row in rows)
     width, count = widths.most_common(1)[0] if widths else (0, 0)
     return (count, width) if width > 1 else (0, 0)
+
+
+def _tsv_uses_quoting(text: str) -> bool:
+    """Tells the two kinds of TSV apart, and raises if both are likely and they differ.
+
+    Excel and pandas put quotes around some cells, as in CSV. In plain TSV, a quote is part of the
+    text. Reading that as the first kind drops quotes, and merges the rows between two of them.
+    """
+    cells = list(_QUOTED_CELL.finditer(text))
+    header = cells and (_FIRST_ROW_OF_CELLS.search(text) or _FIRST_LINE.search(text))
+    if not header:
+        return False
+    tabs = header[0].rstrip().count("\t")
+    spanning = [cell for cell in cells if "\t" in cell[1] or "\n" in cell[1]]
+    may_be_rows = [cell for cell in spanning if _starts_and_ends_in_whole_rows(cell, tabs)]
+    unquoted = _QUOTED_CELL.sub("", text)
+
+    surely_quoted = (
+        cells[0].start() < header.end()
+        or any('""' in cell[1] for cell in cells)
+        or len(may_be_rows) < len(spanning)
+    )
+    surely_plain = '"' in unquoted  # A program that quotes leaves no quote outside a quoted cell.
+    if surely_quoted != surely_plain:
+        return surely_quoted
+    if may_be_rows:
+        raise _ambiguous(may_be_rows[0])
+    return True  # The rows are the same either way, and only quotes around whole cells are lost.
+
+
+def _starts_and_ends_in_whole_rows(cell: re.Match[str], tabs: int) -> bool:
+    """Whether the lines that hold its two quotes each have as many cells as the header."""
+    text = cell.string
+    start, end = text.rfind("\n", 0, cell.start()) + 1, text.find("\n", cell.end())
+    lines = text[start : end if end >= 0 else None].split("\n")
+    return all(
+        line.rstrip().count("\t") <= tabs <= line.count("\t") for line in (lines[0], lines[-1])
+    )
+
+
+def _ambiguous(cell: re.Match[str]) -> ValueError:
+    line = cell.string.count("\n", 0, cell.start()) + 1
+    return ValueError(
+        f"line {line}: a quote may enclose a cell, as in CSV, or be part of the text. "
+        "If such quotes enclose cells, rename the file to .csv. "
+        'If they are text, enclose those cells and double each quote: "a becomes """a"'
+    )

@@ -10,7 +10,7 @@ from typing import Any
 
 from gepa_stoppers import ConfigurationError, EvolutionConfig
 
-from .places import PATHS, TOP_KEYS
+from .paths import PATHS, TOP_KEYS
 
 
 def parse_stops(flags: Iterable[str]) -> dict[str, object]:

@@ -20,12 +20,11 @@ from gepa_stoppers import (
 )
 from gepa_stoppers_system import SignalStopper
 
-from .._signals import SignalHold
-from .documents import reading
+from .._formatting import suggest
+from .._shutdown import SignalHold
+from .documents import read_document, reading
 from .flags import parse_stops
-from .names import suggest
-from .places import TOP_KEYS
-from .run_file import read_document
+from .paths import TOP_KEYS
 
 
 def from_policy_file(

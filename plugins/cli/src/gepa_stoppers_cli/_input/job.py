@@ -18,11 +18,11 @@ from gepa_stoppers import (
     read_run,
 )
 
-from .._signals import SignalHold
+from .._shutdown import SignalHold
 from .datasets import check_same_columns, load_dataset
 from .flags import parse_stops
 from .governance import heeding, observers_of, policy_of
-from .places import DATA_SETS, refuse_misplaced
+from .paths import DATA_SETS, refuse_misplaced
 from .run_file import enter_run_file
 from .splitting import split, split_as_released
 from .tasks import load_task

@@ -12,14 +12,10 @@ from typing import Any
 
 from gepa_stoppers import ConfigurationError, EvolutionConfig, entry_points, list_plugins
 
-from .documents import parse_json, parse_toml, reading
+from .._formatting import suggest
+from .documents import read_document, reading
 from .flags import apply_sets
-from .names import suggest
-from .places import PATHS, RENAMED, TOP_KEYS, where_it_belongs
-from .yaml_documents import parse_yaml
-
-_MAX_BYTES = 1 << 20
-_PARSERS = {".toml": parse_toml, ".yaml": parse_yaml, ".yml": parse_yaml, ".json": parse_json}
+from .paths import PATHS, RENAMED, TOP_KEYS, where_it_belongs
 
 
 def enter_run_file(path: Path, set_flags: Sequence[str] = ()) -> dict[str, Any]:
@@ -58,14 +54,6 @@ def read_run_file(path: Path, set_flags: Sequence[str] = ()) -> dict[str, Any]:
         if key not in settings:
             raise ConfigurationError(f"{path}: {key} is required, at the top of the file")
     return settings
-
-
-def read_document(path: Path, kind: str) -> object:
-    if path.suffix.lower() not in _PARSERS:
-        raise ValueError(f"a {kind} file's name ends in .toml, .yaml or .json")
-    if path.stat().st_size > _MAX_BYTES:
-        raise ValueError(f"a {kind} file may be 1 MiB at most")
-    return _PARSERS[path.suffix.lower()](path.read_text(encoding="utf-8-sig"))
 
 
 def _checked(document: dict[Any, Any]) -> dict[str, Any]:

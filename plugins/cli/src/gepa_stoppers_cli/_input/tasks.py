@@ -16,8 +16,8 @@ from typing import Any
 from gepa_stoppers import ConfigurationError, how_to_install
 
 from .._exit import locate
-from .names import suggest
-from .places import where_it_belongs
+from .._formatting import suggest
+from .paths import where_it_belongs
 
 _EXTRAS = {
     f"gepa_stoppers_{name}": name for name in ("bridges", "k8s", "llm", "redis", "telemetry")

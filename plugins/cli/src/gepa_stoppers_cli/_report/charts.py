@@ -12,7 +12,7 @@ from gepa_stoppers import Candidate, EvolutionResult, RecordedRun, Result, Stopp
 
 from .._formatting import counted, duration
 from .lineage import Lineage
-from .money import dollars
+from .numbers import dollars
 from .plot import Plot, Point, Scale
 from .spending import Attempt
 

@@ -5,35 +5,63 @@ from __future__ import annotations
 import base64
 import functools
 import hashlib
+import re
+from collections.abc import Iterable
 from importlib import resources
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import jinja2
 from markupsafe import Markup
 
-from gepa_stoppers import EvolutionResult, Limit, RecordedRun, StopReason
+from gepa_stoppers import EvolutionError, EvolutionResult, Limit, RecordedRun, StopReason, read_run
 
-from .._breakdown import is_undecided, scores_by_label, undecided
 from .._formatting import (
     ROUNDING_ERROR,
     cost_text,
     counted,
     duration,
 )
-from .._summary import UNTESTED, limits_lag, limits_shown, remarks_on, standing
+from .._labels import scores_by_label
+from .._summary import (
+    UNTESTED,
+    is_undecided,
+    limits_lag,
+    limits_shown,
+    remarks_on,
+    standing,
+    undecided,
+)
 from . import iterations, spending
 from .calls import Calls
 from .charts import Charts
 from .diff import compare
-from .encoding import ByteAllowance, encoded, is_altered
 from .examples import Examples
 from .lineage import Lineage
-from .money import dollars, respelled
-from .scores import Scores
+from .numbers import Scores, dollars, respelled
 
 _MOST_BYTES = 9_500_000
 """Many mail servers refuse an attachment of over 10 MB."""
 _MOST_STEPS = 25
+
+Key = TypeVar("Key")
+
+# A browser would hide or drop these, so each is shown as its Unicode picture.
+_HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_RETURN_OR_SURROGATE = re.compile("[\r\ud800-\udfff]")
+
+
+def write_report(run_dir: Path) -> Path:
+    """Write report.html in `run_dir`, whatever state the run is in, and give its path."""
+    folder = run_dir.resolve()
+    # Not the whole path, since the page is for sending to others.
+    page = render(read_run(run_dir), name=f"{folder.parent.name}/{folder.name}")
+    path = run_dir / "report.html"
+    try:
+        path.write_bytes(page)
+    except OSError as error:
+        raise EvolutionError(f"cannot write {path}: {error.strerror}") from error
+    return path
 
 
 def render(run: RecordedRun, name: str) -> bytes:
@@ -168,3 +196,29 @@ def _fired(limit: Limit, run: RecordedRun) -> bool:
     said = [cause.reason for cause in run.result.stopped_by if cause.name == limit.name]
     namesakes = sum(other.name == limit.name for other in run.limits)
     return len(said) >= namesakes or limit.explanation in said
+
+
+def encoded(html: str) -> bytes:
+    pictured = _HIDDEN.sub(lambda found: chr(0x2400 + ord(found[0])), html)
+    return pictured.encode(errors="backslashreplace")
+
+
+def is_altered(text: str) -> bool:
+    """Whether a browser will hold something other than `text`. It turns returns into newlines."""
+    return bool(_HIDDEN.search(text) or _RETURN_OR_SURROGATE.search(text))
+
+
+class ByteAllowance:
+    """The bytes that the page may still grow by."""
+
+    def __init__(self, size: int) -> None:
+        self.left = size
+
+    def take(self, pieces: Iterable[tuple[Key, str]], *, sparing: int = 0) -> dict[Key, str]:
+        """Each piece of HTML that fits, so give the most wanted first."""
+        taken = {}
+        for key, html in pieces:
+            if (size := len(encoded(html))) <= self.left - sparing:
+                taken[key] = html
+                self.left -= size
+        return taken

@@ -10,8 +10,7 @@ from typing import Any
 
 from gepa_stoppers import Result, StopReason, Supervisor, run_sync
 
-from .._eval.contenders import inputs_of, line_up
-from .._eval.request import read_request
+from .._eval.contenders import inputs_of, line_up, read_request
 from .._eval.scoring import Contender, score_all
 from .._eval.table import failures_in, rows_of, show_rows
 from .._exit import Status
@@ -20,7 +19,7 @@ from .._input.job import Job, load_job
 from .._streams import reserve_stdout
 from .._summary import as_dict
 from .._terminal import columns, note, say, show
-from .running import ExitGuard, ResultKeeper
+from .run import ExitGuard, ResultKeeper
 
 
 def evaluate(

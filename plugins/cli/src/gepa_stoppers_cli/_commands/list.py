@@ -1,4 +1,4 @@
-"""`list`"""
+"""`list`, and the descriptions of plugins and policies that `check` and `schema` share."""
 
 from __future__ import annotations
 
@@ -6,20 +6,23 @@ import inspect
 import json
 from typing import Any
 
+from rich.tree import Tree
+
 from gepa_stoppers import (
     ConfigurationError,
     NamedStopper,
     Plugin,
     Policy,
+    StopperError,
     house_limits,
     list_plugins,
 )
+from gepa_stoppers.testing import make_state
 
 from .._exit import Status
-from .._input.names import suggest
-from .._policy_tree import draw, explain
+from .._formatting import suggest
 from .._streams import reserve_stdout
-from .._terminal import columns, say, show
+from .._terminal import columns, literal, say, show
 
 
 def list_installed(name: str | None, as_json: bool) -> Status:
@@ -99,3 +102,21 @@ def _show_one(entry: dict[str, Any]) -> None:
         say()
         say(f"{' or '.join([option['name'], *option['aliases']])} ({default})", "bold")
         say(f"  {option['description'] or option['type']}")
+
+
+def draw(title: str, policy: Policy) -> Tree:
+    """A policy that has not been set up."""
+    tree = Tree(literal(title, "bold"))
+    for child in policy.children:
+        if isinstance(child, Policy):
+            tree.children.append(draw(f"{child.mode} of", child))
+        else:
+            tree.add(literal(": ".join(filter(None, [child.name, explain(child)]))))
+    return tree
+
+
+def explain(leaf: NamedStopper) -> str:
+    try:
+        return leaf.explain(make_state())
+    except StopperError:  # It may count on its `setup`, which can have effects outside.
+        return ""

@@ -18,10 +18,10 @@ from gepa_stoppers import (
 )
 
 from .._exit import Status
-from .._input.places import PATHS, RENAMED
+from .._input.paths import PATHS, RENAMED
 from .._streams import reserve_stdout
 from .._terminal import note
-from .listing import summary_of
+from .list import summary_of
 
 Schema = dict[str, Any]
 _PYTHON_ONLY = ("on_iteration", "proposal_validator", "executor")

@@ -1,4 +1,4 @@
-"""Where each key of a run file belongs."""
+"""Which keys of a run file are paths, and which table each key belongs in."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from gepa_stoppers import EvolutionConfig, EvolutionResult, Replay, build_policy
 from .._exit import Status
 from .._formatting import counted, duration, score, usage_text
 from .._input.flags import parse_stops
-from .._input.places import refuse_misplaced
+from .._input.paths import refuse_misplaced
 from .._input.run_file import enter_recorded
 from .._streams import reserve_stdout
 from .._summary import as_dict

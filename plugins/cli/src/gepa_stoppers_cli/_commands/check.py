@@ -12,8 +12,8 @@ from .._exit import Status
 from .._forecast import estimate_rows
 from .._formatting import counted
 from .._input.job import load_job
-from .._policy_tree import draw
 from .._terminal import columns, literal, note, say, show
+from .list import draw
 
 
 def check(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) -> Status:
