@@ -13,18 +13,7 @@ MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 
 @pytest.mark.parametrize(
-    "page",
-    [
-        "policies",
-        "stoppers",
-        "evolution",
-        "search",
-        "testset",
-        "estimate",
-        "supervisor",
-        "resume",
-        "plugins",
-    ],
+    "page", ["policies", "stoppers", "evolution", "supervisor", "resume", "plugins"]
 )
 def test_a_pages_samples_pass_their_own_assertions(page, tmp_path):
     run_samples(f"docs/{page}.md", tmp_path)
@@ -49,7 +38,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
     for file, anchor in links:
@@ -65,7 +54,11 @@ def test_the_contents_list_every_page():
 
 
 def test_samples_name_only_current_models():
-    files = [*PAGES, *(ROOT / "docs").rglob("*.toml"), *(ROOT / "docs").rglob("*.yaml")]
+    files = [
+        *PAGES,
+        *ROOT.glob("benchmarks/real-model/*.toml"),
+        *ROOT.glob("plugins/*/manifests/*"),
+    ]
     text = "".join(file.read_text(encoding="utf-8") for file in files)
     providers = {"gpt": "openai", "claude": "anthropic", "gemini": "google"}
     names = set(re.findall(r"\b((gpt|claude|gemini)-[a-z0-9.-]*[a-z0-9])", text))

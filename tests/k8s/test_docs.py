@@ -3,7 +3,7 @@ import re
 from gepa_stoppers import list_plugins
 from tests.samples import ROOT, run_samples
 
-PAGE = "docs/kubernetes.md"
+PAGE = "plugins/k8s/README.md"
 
 
 def test_the_sample_runs(api, tmp_path):
@@ -13,7 +13,7 @@ def test_the_sample_runs(api, tmp_path):
 
 
 def test_every_sample_grace_leaves_5_s_of_a_spot_nodes_15():
-    files = [ROOT / PAGE, *(ROOT / "docs/kubernetes").glob("*.yaml")]
+    files = [ROOT / PAGE, *(ROOT / "plugins/k8s/manifests").glob("*.yaml")]
     text = "".join(file.read_text(encoding="utf-8") for file in files)
     assert max(int(grace.removesuffix("s")) for grace in re.findall(r'grace = "(.+?)"', text)) <= 10
 

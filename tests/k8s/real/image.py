@@ -24,7 +24,7 @@ class Image:
         self.entrypoint = json.loads(find(r"^ENTRYPOINT (.+)"))
         self.project = folder / "project"
         self.project.mkdir()
-        for sample in samples("docs/kubernetes.md"):
+        for sample in samples("plugins/k8s/README.md"):
             if sample.title:
                 (self.project / sample.title).write_text(sample.text)
         with (self.project / "requirements.txt").open("a") as requirements:

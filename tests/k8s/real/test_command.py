@@ -31,7 +31,9 @@ class Container(ExitStack):
     def __init__(self, folder, workload):
         super().__init__()
         self._folder, self._workload = folder, workload
-        (run_file,) = (each for each in samples("docs/kubernetes.md") if each.title == "run.toml")
+        (run_file,) = (
+            each for each in samples("plugins/k8s/README.md") if each.title == "run.toml"
+        )
         (folder / "run.toml").write_text(run_file.text.replace("/data/run", "run"))
         (folder / "task.py").write_text(TASK)
         (folder / "train.csv").write_text("id\n1\n2\n")

@@ -32,7 +32,7 @@ def test_the_wheel_works_by_name_with_only_its_own_dependencies(workload, tmp_pa
 
 
 def test_the_python_sample_needs_only_what_its_install_line_names(workload, tmp_path):
-    *_, install, sample = samples("docs/kubernetes.md")
+    *_, install, sample = samples("plugins/k8s/README.md")
     projects = install.text.removeprefix("pip install").split()
     python = tmp_path / "bin/python"
     subprocess.run(["uv", "venv", f"--python={sys.executable}", tmp_path], check=True)

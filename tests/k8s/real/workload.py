@@ -17,7 +17,7 @@ from msgspec import ValidationError
 from tests.k8s.helpers import eventually, from_now
 from tests.samples import ROOT
 
-MANIFESTS = ROOT / "docs" / "kubernetes"
+MANIFESTS = ROOT / "plugins/k8s/manifests"
 
 
 class Workload:
