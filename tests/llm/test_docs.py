@@ -13,9 +13,8 @@ def env(server):
     return os.environ | {"OPENAI_BASE_URL": server.base_url, "OPENAI_API_KEY": KEY}
 
 
-@pytest.mark.parametrize("page", ["docs/models.md", "docs/tool-loop.md"])
-def test_a_page_installs_real_extras_from_a_clone(page):
-    [command] = [sample.text for sample in samples(page) if "pip install" in sample.text]
+def test_the_models_page_installs_real_extras_from_a_clone():
+    [command] = [each.text for each in samples("docs/models.md") if "pip install" in each.text]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 
     assert command.startswith('pip install ".[')

@@ -10,14 +10,12 @@ from tests.samples import ROOT, run_samples, samples
 ENV = {**os.environ, "PYTHONPATH": str(ROOT)}
 
 BRIDGES = """
-import agents, dspy
+import agents
 from tests.bridges.real import agent_hosts, optimizer_hosts as hosts
 from tests.bridges.real.adk_agent import EXAMPLES as labelled, Adk, Reflection, Scorer
 
 seed, trainset = {"instruction": hosts.SEED}, hosts.ROWS
 adapter = hosts.Adapter(hosts.Problem())
-program, metric, examples = hosts.dspy_parts(hosts.Problem())
-dspy.configure(lm=(lm := hosts.dspy_lm(hosts.Engine())))
 
 def work(step: int) -> str:
     "Works."
@@ -90,7 +88,7 @@ def test_the_dspy_page(tmp_path, provider):
 
     assert done.returncode == 0, done.stderr
     assert output.count("score_threshold: ") == output.count("perfect") == 1
-    assert {"Choose billing or shipping.", "0% to 100%"} <= set(output.splitlines())
+    assert {"Choose billing or shipping.", "0% to 100% on the test"} <= set(output.splitlines())
     assert "Choose billing or shipping." in done.stdout
     for saved in ("optimized.json", "best.json", "evolved.json"):
         assert "Choose billing or shipping." in (tmp_path / saved).read_text(encoding="utf-8")

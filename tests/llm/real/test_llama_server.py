@@ -85,7 +85,7 @@ async def test_a_timeout_cuts_a_stream_and_frees_the_server(server):
 
 
 async def test_an_evolution_stays_under_max_tokens_by_the_server_s_own_count(server):
-    rows = list(csv.DictReader((ROOT / "docs/real-model/train.csv").read_text().splitlines()))
+    rows = list(csv.DictReader((ROOT / "benchmarks/real-model/train.csv").read_text().splitlines()))
     agent = Agent(
         model_on(server),
         "Look at the review.",
