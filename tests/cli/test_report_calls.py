@@ -75,7 +75,7 @@ def test_what_a_kill_left_reserved_is_not_a_models_spend(tmp_path):
 
 
 def test_a_long_list_keeps_each_kind_of_call_and_accounts_for_the_rest(tmp_path, monkeypatch):
-    monkeypatch.setattr("gepa_stoppers_cli._report.calls._MOST_LISTED", 5)
+    monkeypatch.setattr("gepa_stoppers_cli._report.calls._MAX_LISTED", 5)
     record_agent(tmp_path)
     report = Report(tmp_path)
     table = report.source.partition('id="calls"')[2]

@@ -10,7 +10,7 @@ from gepa_stoppers import Evaluation, ModelCall, RecordedExample, Supervisor, Tr
 from gepa_stoppers_cli._formatting import score
 from gepa_stoppers_cli._report.diff import compare
 from gepa_stoppers_cli._report.examples import Examples
-from gepa_stoppers_cli._report.page import ByteAllowance, render
+from gepa_stoppers_cli._report.page import ByteBudget, render
 from gepa_stoppers_cli._summary import figures, limits_lag
 from tests.cli.recorded_runs import priced, record_adaptive, record_loop, record_quiz, record_run
 from tests.cli.test_report import BY_ITERATION, Report, marked
@@ -126,7 +126,7 @@ def test_the_baseline_the_tests_and_the_iterations_add_up_to_the_total(quiz, ada
 
 
 def test_they_add_up_when_some_are_not_listed_and_one_is_cut_short(tmp_path, monkeypatch):
-    monkeypatch.setattr("gepa_stoppers_cli._report.iterations._MOST_LISTED", 2)
+    monkeypatch.setattr("gepa_stoppers_cli._report.iterations._MAX_LISTED", 2)
     record_run(tmp_path, evaluate=priced, max_iterations=9, stop_callbacks={"max_evaluations": 13})
     sums, total = columns_and_total(report := Report(tmp_path))
     assert sums == total == [13, 13_000, 3.25]
@@ -150,7 +150,7 @@ def test_a_run_that_kept_no_examples_says_so(tmp_path):
 
 def test_the_budget_counts_bytes_as_they_are_written():
     pieces = {"wide": "字字", "pictured": "\0\0", "spelled": "\ud83d", "plain": "abc"}
-    assert list(ByteAllowance(12).take(pieces.items(), sparing=1)) == ["wide", "plain"]
+    assert list(ByteBudget(12).take(pieces.items(), keep_free=1)) == ["wide", "plain"]
 
 
 def test_a_loop_shows_its_spend_by_model_by_attempt_and_over_time(tmp_path):

@@ -75,25 +75,25 @@ def demo(
     ),
 ) -> None:
     """Write a starter project and run it, with no model or key."""
-    from ._commands.starters import demo
+    from ._commands.starters import run_demo
 
-    exit_with(demo, folder)
+    exit_with(run_demo, folder)
 
 
 @app.command()
 def run(file: File, stops: Stops = None, sets: Sets = None, as_json: AsJson = False) -> None:
     """Run an evolution, or resume it from its run_dir."""
-    from ._commands.run import run
+    from ._commands.run import run_evolution
 
-    exit_with(run, file, stops or [], sets or [], as_json)
+    exit_with(run_evolution, file, stops or [], sets or [], as_json)
 
 
 @app.command()
 def check(file: File, stops: Stops = None, sets: Sets = None) -> None:
     """Validate a run file and show its policy and an estimate, spending nothing."""
-    from ._commands.check import check
+    from ._commands.check import check_run_file
 
-    exit_with(check, file, stops or [], sets or [])
+    exit_with(check_run_file, file, stops or [], sets or [])
 
 
 @app.command("eval")
@@ -151,9 +151,9 @@ def schema() -> None:
 @app.command()
 def status(run: Recorded, as_json: AsJson = False) -> None:
     """Show where a run stands and its best text so far, or list a folder of runs."""
-    from ._commands.recorded import status
+    from ._commands.recorded import show_status
 
-    exit_with(status, run, as_json)
+    exit_with(show_status, run, as_json)
 
 
 @app.command()
@@ -179,17 +179,17 @@ def export(
     ] = False,
 ) -> None:
     """Print the best text exactly as it was scored, and nothing else."""
-    from ._commands.recorded import export
+    from ._commands.recorded import export_best
 
-    exit_with(export, run, component, anyway)
+    exit_with(export_best, run, component, anyway)
 
 
 @app.command()
 def stop(run: Recorded) -> None:
     """Ask a run in another process to finish."""
-    from ._commands.recorded import stop
+    from ._commands.recorded import stop_run
 
-    exit_with(stop, run)
+    exit_with(stop_run, run)
 
 
 @app.command()
@@ -208,17 +208,17 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Show where another policy would have ended a run."""
-    from ._commands.replay import try_policy
+    from ._commands.replay import replay_run
 
-    exit_with(try_policy, run, stops, as_json)
+    exit_with(replay_run, run, stops, as_json)
 
 
 @app.command()
 def report(run: Recorded) -> None:
     """Write report.html, one offline page, in the run's folder."""
-    from ._commands.recorded import report
+    from ._commands.recorded import make_report
 
-    exit_with(report, run)
+    exit_with(make_report, run)
 
 
 @app.command()
@@ -229,6 +229,6 @@ def new_plugin(
     ],
 ) -> None:
     """Write an installable plugin project, with tests."""
-    from ._commands.starters import new_plugin
+    from ._commands.starters import write_plugin
 
-    exit_with(new_plugin, name)
+    exit_with(write_plugin, name)

@@ -22,14 +22,14 @@ def exit_with(command: Callable[P, int], *args: P.args, **kwargs: P.kwargs) -> N
     """Exit with the status that `command` gives, or with a message for what it raises."""
     from gepa_stoppers import ConfigurationError, EvolutionError
 
-    from ._shutdown import keeping_the_status, stop_waiting_for_threads, watch_exit
+    from ._shutdown import absorbing_late_signals, stop_waiting_for_threads, watch_exit
     from ._streams import make_output_safe
     from ._terminal import note
 
     make_output_safe()
     _let_pydantic_look_for_plugins()
     try:
-        with keeping_the_status():
+        with absorbing_late_signals():
             status = command(*args, **kwargs)
     except KeyboardInterrupt:
         note("Interrupted.")
@@ -43,7 +43,7 @@ def exit_with(command: Callable[P, int], *args: P.args, **kwargs: P.kwargs) -> N
 
 
 def _let_pydantic_look_for_plugins() -> None:
-    """Its first use raises if any distribution's entry points are malformed. It looks only once."""
+    """pydantic's first use, and only that, raises if a distribution has malformed entry points."""
     from pydantic import TypeAdapter
 
     try:

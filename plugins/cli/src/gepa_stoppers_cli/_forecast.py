@@ -9,7 +9,7 @@ from gepa_stoppers import Estimate, Run, StopperState
 
 from ._formatting import counted, dollars, duration
 
-_ITERATIONS_TO_JUDGE_BY = 3
+_MIN_ITERATIONS = 3
 
 
 def estimate_rows(estimate: Estimate) -> list[tuple[str, str]]:
@@ -41,7 +41,7 @@ def _range(
 
 
 class Projection:
-    """Of the run's totals, if its iterations go on using what they have so far."""
+    """The totals that a run will end with, if each iteration uses the average so far."""
 
     def __init__(self, run: Run) -> None:
         self.text = ""
@@ -49,10 +49,10 @@ class Projection:
         self._first: StopperState | None = None
 
     def update(self) -> None:
-        """After each iteration. The first is only the starting point, as the baseline is in it."""
+        """Call it after each iteration. The first includes the baseline, so is not averaged."""
         now = self._run.state
         first = self._first = self._first or now
-        if (done := now.iteration - first.iteration) < _ITERATIONS_TO_JUDGE_BY:
+        if (done := now.iteration - first.iteration) < _MIN_ITERATIONS:
             return
         cost = (now.cost - first.cost) / done
         seconds = (now.elapsed_seconds - first.elapsed_seconds) / done

@@ -18,16 +18,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def telling_digits(
-    values: Collection[float], spell: Callable[[float, int], str], least: int, most: int = 17
+def digits_to_distinguish(
+    values: Collection[float], to_text: Callable[[float, int], str], least: int, most: int = 17
 ) -> int:
-    """The fewest digits with which `spell` tells apart as many of the values as with `most`."""
+    """The fewest digits with which `to_text` tells apart as many of the values as with `most`."""
 
-    def spellings(digits: int) -> int:
-        return len({spell(value, digits) for value in values})
+    def distinct(digits: int) -> int:
+        return len({to_text(value, digits) for value in values})
 
-    wanted = spellings(most)
-    return next(digits for digits in range(least, most + 1) if spellings(digits) >= wanted)
+    wanted = distinct(most)
+    return next(digits for digits in range(least, most + 1) if distinct(digits) >= wanted)
 
 
 def score(value: float | None, beside: float | None = None) -> str:
@@ -35,7 +35,12 @@ def score(value: float | None, beside: float | None = None) -> str:
     if value is None or value == -math.inf:
         return "none"
     values = {value, value if beside is None else beside, *FULL_MARKS}
-    return decimal(value, telling_digits(values, decimal, least=4))
+    return decimal(value, digits_to_distinguish(values, decimal, least=4))
+
+
+def score_pair(first: float | None, second: float | None) -> tuple[str, str]:
+    """Each with enough decimals to differ from the other."""
+    return score(first, beside=second), score(second, beside=first)
 
 
 def decimal(value: float, decimals: int = 4, sign: str = "") -> str:
@@ -51,7 +56,7 @@ def dollars(amount: float) -> str:
 
 
 def precise_dollars(amount: float | None) -> str:
-    """To a millionth, since one call may cost far less than a cent."""
+    """To a millionth of a dollar, since one call may cost far less than a cent."""
     if amount is None:
         return "unknown"
     if ROUNDING_ERROR < amount < 1e-6:
@@ -60,13 +65,13 @@ def precise_dollars(amount: float | None) -> str:
     return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
-def cost_text(cost: float, estimated: float, spell: Callable[[float], str] = dollars) -> str:
+def cost_text(cost: float, estimated: float, to_text: Callable[[float], str] = dollars) -> str:
     """A cost, of which `estimated` is the part that nobody reported."""
     if estimated < ROUNDING_ERROR:
-        return spell(cost)
+        return to_text(cost)
     if cost - estimated < ROUNDING_ERROR:
-        return f"{spell(cost)} estimated"
-    return f"{spell(cost)} ({spell(cost - estimated)} reported, {spell(estimated)} estimated)"
+        return f"{to_text(cost)} estimated"
+    return f"{to_text(cost)} ({to_text(cost - estimated)} reported, {to_text(estimated)} estimated)"
 
 
 def duration(seconds: float) -> str:
@@ -78,14 +83,14 @@ def duration(seconds: float) -> str:
 
 
 def spend(totals: Result | StopperState, unit: str = "evaluation") -> str:
-    """What is reserved is no part of it."""
+    """The work, tokens, cost and time so far. It leaves out what is only reserved."""
     work = counted(totals.total_evaluations, unit)
     used = usage_text(work, totals.total_tokens, totals.cost, totals.estimated_cost)
     return f"{used}, {duration(totals.elapsed_seconds)}"
 
 
 def reserved(totals: Result | StopperState) -> str:
-    """Empty if nothing is."""
+    """The reserved cost, or an empty text if there is none."""
     return dollars(totals.reserved_cost) if totals.reserved_cost > ROUNDING_ERROR else ""
 
 

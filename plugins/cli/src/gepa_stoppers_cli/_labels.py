@@ -10,15 +10,15 @@ from typing import NamedTuple
 from gepa_stoppers import RecordedExample
 
 _COLUMNS = ("expected", "label")
-_LONGEST = 100
+_MAX_LENGTH = 100
 
 
 def labels_of(examples: Sequence[object]) -> list[str] | None:
-    """Each example's, unless their answers are free text: long, or mostly each its own."""
+    """Each example's label, or None if the answers are free text: long, or mostly unique."""
     labels = [_answer(example) for example in examples]
     counts = Counter(labels)
     shared = sum(count for count in counts.values() if count > 1)
-    are_short = all(0 < len(label) <= _LONGEST for label in counts)
+    are_short = all(0 < len(label) <= _MAX_LENGTH for label in counts)
     return labels if len(counts) > 1 and are_short and shared > len(labels) / 2 else None
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from ._exit import Status
+
 _GROUP = "commands"
 
 
@@ -50,7 +52,7 @@ def _unusable(problem: str) -> Any:
     )
     def refuse() -> None:
         _note(f"Error: {problem}", "red")
-        raise typer.Exit(2)
+        raise typer.Exit(Status.BAD_INPUT)
 
     return typer.main.get_command(app)
 

@@ -17,10 +17,10 @@ from gepa_stoppers import Duration, IterationRecord, Record, Run, validated
 
 from ._forecast import Projection
 from ._formatting import counted, reserved, score, spend
-from ._summary import is_signal, standing
+from ._summary import is_signal, limit_text
 from ._terminal import console, literal, note
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Progress:
@@ -40,8 +40,10 @@ class Progress:
     def on_run_start(self, run: Run) -> None:
         # A terminal is asked for as well, since CI systems force colour into their logs.
         redraws = sys.stderr.isatty() and console(sys.stderr).is_interactive
-        self._projection = ahead = Projection(run)
-        self._display = _Bars(run, ahead) if redraws else _Lines(run, ahead, self._interval)
+        self._projection = projection = Projection(run)
+        self._display = (
+            _Bars(run, projection) if redraws else _Lines(run, projection, self._interval)
+        )
 
     def on_iteration(self, record: Record) -> None:
         if isinstance(record, IterationRecord):
@@ -76,10 +78,10 @@ class _Bars:
         limits = Table.grid(padding=(0, 2))
         for limit in self._run.limits:
             bar = "" if limit.used is None else ProgressBar(1.0, limit.used, width=20)
-            limits.add_row(literal(limit.name, "cyan"), bar, literal(standing(limit)))
-        notices = [literal(notice, "yellow")] if (notice := _stopping(self._run)) else []
-        ahead = map(literal, _ahead(self._run, self._projection))
-        return Group(literal(_headline(self._run), "bold"), limits, *ahead, *notices)
+            limits.add_row(literal(limit.name, "cyan"), bar, literal(limit_text(limit)))
+        notices = [literal(notice, "yellow")] if (notice := _stopping_notice(self._run)) else []
+        projection = map(literal, _projection_lines(self._run, self._projection))
+        return Group(literal(_headline(self._run), "bold"), limits, *projection, *notices)
 
 
 class _Lines:
@@ -96,7 +98,8 @@ class _Lines:
     def update(self) -> None:
         limits = self._run.limits
         shares = [f"{each.name} {each.used:.0%}" for each in limits if each.used is not None]
-        note(" | ".join([_headline(self._run), *shares, *_ahead(self._run, self._projection)]))
+        projection = _projection_lines(self._run, self._projection)
+        note(" | ".join([_headline(self._run), *shares, *projection]))
 
     def close(self) -> None:
         self._closed.set()
@@ -105,8 +108,8 @@ class _Lines:
 
     def _tick(self, interval: float) -> None:
         due, said = time.monotonic() + interval, ""
-        while not self._closed.wait(min(interval, _LOOK_SECONDS)):
-            if (notice := _stopping(self._run)) and notice != said:
+        while not self._closed.wait(min(interval, _POLL_SECONDS)):
+            if (notice := _stopping_notice(self._run)) and notice != said:
                 note(said := notice)
             if time.monotonic() >= due:
                 self.update()
@@ -123,11 +126,11 @@ def _headline(run: Run) -> str:
     return " | ".join(parts)
 
 
-def _ahead(run: Run, projection: Projection) -> list[str]:
+def _projection_lines(run: Run, projection: Projection) -> list[str]:
     return [projection.text] if projection.text and not run.stopped_by and not run.result else []
 
 
-def _stopping(run: Run) -> str:
+def _stopping_notice(run: Run) -> str:
     """What to say between a stop and the run's end, while work in flight has its grace."""
     causes = run.stopped_by
     if not causes or run.result is not None:

@@ -29,7 +29,7 @@ def reserve_stdout() -> Callable[[object], None]:
     sys.stdout = sys.stderr
 
     def answer(value: object) -> None:
-        with io.BufferedWriter(_Outlet(reserved, "w")) as stdout:
+        with io.BufferedWriter(_PipeSafeFile(reserved, "w")) as stdout:
             stdout.write(f"{json.dumps(value, indent=2, allow_nan=False)}\n".encode())
 
     return answer
@@ -40,7 +40,7 @@ def discard_output(descriptor: int) -> None:
         os.dup2(nowhere.fileno(), descriptor)
 
 
-class _Outlet(io.FileIO):
+class _PipeSafeFile(io.FileIO):
     def write(self, data: Any, /) -> int:
         try:
             return super().write(data)
@@ -58,5 +58,5 @@ def _safe(stream: TextIO | None) -> TextIO:
     if isinstance(stream, io.TextIOWrapper) and stream.isatty():  # Windows' is no plain file.
         stream.reconfigure(errors="backslashreplace")
         return stream
-    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    outlet = io.BufferedWriter(_PipeSafeFile(stream.fileno(), "w", closefd=False))
     return io.TextIOWrapper(outlet, stream.encoding, "backslashreplace", line_buffering=True)

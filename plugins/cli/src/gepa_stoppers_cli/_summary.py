@@ -20,7 +20,7 @@ from gepa_stoppers import (
     Usage,
 )
 
-from ._formatting import counted, decimal, duration, reserved, score, spend, usage_text
+from ._formatting import counted, decimal, duration, reserved, score, score_pair, spend, usage_text
 from ._labels import scores_by_label
 from ._terminal import columns, one_line, printable, say, show
 
@@ -30,14 +30,18 @@ UNTESTED = "The same examples chose the best and scored it, so the gain may be n
 
 
 def _from_to(before: float | None, after: float | None) -> str:
-    return f"{score(before, beside=after)} -> {score(after, beside=before)}"
+    return " -> ".join(score_pair(before, after))
 
 
-def standing(limit: Limit) -> str:
+def limit_text(limit: Limit) -> str:
     if not limit.only_with:
         return limit.explanation
     reached = "reached, but " if limit.used == 1 else ""
     return f"{limit.explanation} ({reached}stops only with {limit.only_with})"
+
+
+def ending_label(result: Result) -> str:
+    return "Interrupted" if result.interrupted else "Stopped"
 
 
 def is_signal(name: str) -> bool:
@@ -45,7 +49,7 @@ def is_signal(name: str) -> bool:
 
 
 def limits_shown(run: RecordedRun) -> list[Limit]:
-    """A process that has ended listens for no signal, and one that it received is its reason."""
+    """Without the signal stopper once the run has ended, since it would say "listening"."""
     return [each for each in run.limits if run.status == "running" or not is_signal(each.name)]
 
 
@@ -135,11 +139,13 @@ def _failures(result: EvolutionResult) -> list[tuple[str, str]]:
 
 
 class Undecided(NamedTuple):
+    """How many replies of the seed and of the best the scorer found no clear answer in."""
+
     seed: int
     best: int
     examples: int
     reply: str
-    """One of them, and the best's if it has any."""
+    """One such reply: the best's if it has any, and else the seed's."""
 
 
 def is_undecided(trial: Trial | None) -> bool:
@@ -179,7 +185,7 @@ def show_calls(
     reused: int,
     more: Iterable[tuple[str, str]],
 ) -> list[tuple[str, str]]:
-    label = "Interrupted" if result.interrupted else "Stopped"
+    label = ending_label(result)
     if result.stop_reason in (StopReason.COMPLETED, StopReason.ERROR):
         label = "Ended"
     rows = [(label, result.explanation), ("Spent", spend(result, "call"))]

@@ -1,4 +1,8 @@
-"""`calls`. No form holds the records, so one that must know its columns first reads them twice."""
+"""`calls`
+
+A run may have too many records to hold in memory. So the table and the CSV read them twice: once
+to find the columns, and once to print them.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +28,7 @@ from .._spreadsheet import text_cell
 from .._terminal import one_line, say
 
 _FIELDS = [each.name for each in fields(CallRecord) if each.name != "labels"]
-_WIDEST = 48
+_MAX_WIDTH = 48
 """A longer cell is shown whole, but does not widen every other row."""
 
 
@@ -135,7 +139,7 @@ def _write_table(run_dir: Path) -> None:
         say(f"The run in {run_dir} has recorded no model call.")
         return
     shown = {
-        column: max(len(column.title), min(width, _WIDEST))
+        column: max(len(column.title), min(width, _MAX_WIDTH))
         for column, width in widths.items()
         if width
     }

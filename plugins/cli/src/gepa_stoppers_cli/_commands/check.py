@@ -1,4 +1,4 @@
-"""`check`"""
+"""`check`: validates a run file, and shows its policy and estimate."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from .._exit import Status
 from .._forecast import estimate_rows
 from .._formatting import counted
 from .._input.job import load_job
+from .._input.run_file import holds_a_run
 from .._terminal import columns, literal, note, say, show
 from .list import draw
 
 
-def check(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) -> Status:
+def check_run_file(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) -> Status:
     job = load_job(file, stop_flags, set_flags)
     config = job.config
     policy = preflight(job.task, **job.sets, config=config)
@@ -55,4 +56,4 @@ def _describe(examples: list[Any]) -> str:
 def _journal(run_dir: Path | None) -> str:
     if run_dir is None:
         return "none. Set run_dir to keep paid work."
-    return f"{run_dir} ({'to be resumed' if (run_dir / 'journal.jsonl').exists() else 'new'})"
+    return f"{run_dir} ({'to be resumed' if holds_a_run(run_dir) else 'new'})"

@@ -1,8 +1,7 @@
-"""`eval`"""
+"""`eval`: runs a comparison under the policy, and says how it ended."""
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,16 +9,18 @@ from typing import Any
 
 from gepa_stoppers import Result, StopReason, Supervisor, run_sync
 
-from .._eval.contenders import inputs_of, line_up, read_request
+from .._eval.contenders import prepare_comparison, read_request
 from .._eval.scoring import Contender, score_all
 from .._eval.table import failures_in, rows_of, show_rows
 from .._exit import Status
 from .._formatting import spend
 from .._input.job import Job, load_job
+from .._input.tasks import inputs_of
+from .._shutdown import ExitGuard, treat_sigterm_as_ctrl_c
 from .._streams import reserve_stdout
-from .._summary import as_dict
+from .._summary import as_dict, ending_label
 from .._terminal import columns, note, say, show
-from .run import ExitGuard, ResultKeeper
+from .run import ResultKeeper
 
 
 def evaluate(
@@ -32,12 +33,11 @@ def evaluate(
     as_json: bool,
 ) -> Status:
     answer = reserve_stdout() if as_json else None
-    # Until the signal stopper takes over, SIGTERM ends a slow import as Ctrl+C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    treat_sigterm_as_ctrl_c()
     request = read_request(file, data, texts, vs_flags, set_flags)
     job, keeper = load_job(file, stop_flags, set_flags), ResultKeeper()
     with job.meter or nullcontext():
-        examples, contenders = line_up(job, request)
+        examples, contenders = prepare_comparison(job, request)
         try:
             run_sync(_supervised(job, contenders, examples, keeper))
         finally:
@@ -79,7 +79,7 @@ def _report(
         return
     ending = []
     if _was_cut_short(contenders) and result.stop_reason is not StopReason.ERROR:
-        ending.append(("Interrupted" if result.interrupted else "Stopped", result.explanation))
+        ending.append((ending_label(result), result.explanation))
     say()
     show_rows(rows)
     say()

@@ -17,16 +17,14 @@ from gepa_stoppers import (
 )
 
 from .._exit import Status
-from .._formatting import reserved, score, spend, suggest
-from .._input.run_file import enter_recorded
+from .._formatting import reserved, score, score_pair, spend, suggest
+from .._input.run_file import JOURNAL, enter_recorded, holds_a_run
 from .._streams import reserve_stdout
-from .._summary import as_dict, figures, limits_lag, limits_shown, show_result, standing
+from .._summary import as_dict, figures, limit_text, limits_lag, limits_shown, show_result
 from .._terminal import columns, note, printable, say, show
 
-_JOURNAL = "journal.jsonl"
 
-
-def status(path: Path, as_json: bool) -> Status:
+def show_status(path: Path, as_json: bool) -> Status:
     folder = Path(enter_recorded(path)["run_dir"])
     if run_dirs := _runs_under(folder):
         _list_runs(run_dirs, as_json)
@@ -39,9 +37,9 @@ def status(path: Path, as_json: bool) -> Status:
 
 def _runs_under(folder: Path) -> list[Path]:
     """The subfolders that hold a run, unless the folder holds one itself."""
-    if any(folder.glob(_JOURNAL)):
+    if holds_a_run(folder):
         return []
-    return sorted(journal.parent for journal in folder.glob(f"*/{_JOURNAL}"))
+    return sorted(journal.parent for journal in folder.glob(f"*/{JOURNAL}"))
 
 
 def _list_runs(run_dirs: list[Path], as_json: bool) -> None:
@@ -100,11 +98,11 @@ def _show_run(run: RecordedRun) -> None:
 
 
 def _limits(run: RecordedRun) -> list[str]:
-    lines = [f"{limit.name}: {standing(limit)}" for limit in limits_shown(run)]
+    lines = [f"{limit.name}: {limit_text(limit)}" for limit in limits_shown(run)]
     return [lag, *lines] if lines and (lag := limits_lag(run)) else lines
 
 
-def export(path: Path, component: str | None, anyway: bool) -> Status:
+def export_best(path: Path, component: str | None, anyway: bool) -> Status:
     run = read_run(run_dir := enter_recorded(path)["run_dir"])
     if run.best is None:
         raise ConfigurationError(f"the {run.kind} in {run_dir} has scored no text")
@@ -116,10 +114,7 @@ def export(path: Path, component: str | None, anyway: bool) -> Status:
             f"there is no component {component!r}. {suggest(component, texts)}"
         )
     if (test := _test_of(run)) and test.gain < 0:
-        best, seed = (
-            score(test.best_score, test.seed_score),
-            score(test.seed_score, test.best_score),
-        )
+        best, seed = score_pair(test.best_score, test.seed_score)
         worse = f"the best scored {best} on the test, and the seed {seed}"
         if test.high < 0 and not anyway:
             raise EvolutionError(
@@ -137,7 +132,7 @@ def export(path: Path, component: str | None, anyway: bool) -> Status:
     return Status.FINISHED
 
 
-def stop(path: Path) -> Status:
+def stop_run(path: Path) -> Status:
     run_dir = enter_recorded(path)["run_dir"]
     if request_stop(run_dir):
         say(f"Asked the run in {run_dir} to finish. Work in flight gets five seconds.")
@@ -146,7 +141,7 @@ def stop(path: Path) -> Status:
     return Status.FINISHED
 
 
-def report(path: Path) -> Status:
+def make_report(path: Path) -> Status:
     from .._report import write_report  # Its libraries would slow the other commands.
 
     say(write_report(enter_recorded(path)["run_dir"]))

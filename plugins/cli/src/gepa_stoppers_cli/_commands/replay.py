@@ -1,4 +1,4 @@
-"""`replay`"""
+"""`replay`: shows where another policy would have ended a recorded run."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 from gepa_stoppers import EvolutionConfig, EvolutionResult, Replay, build_policy, replay
 
 from .._exit import Status
-from .._formatting import counted, duration, score, usage_text
+from .._formatting import counted, duration, score, score_pair, usage_text
 from .._input.flags import parse_stops
 from .._input.paths import refuse_misplaced
 from .._input.run_file import enter_recorded
@@ -29,7 +29,7 @@ _JSON_FIELDS = (
 )
 
 
-def try_policy(run: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
+def replay_run(run: Path, stop_flags: Sequence[str], as_json: bool) -> Status:
     answer = reserve_stdout() if as_json else None
     stops, invoked_in = parse_stops(stop_flags), Path.cwd()
     settings = enter_recorded(run)
@@ -71,6 +71,5 @@ def _rows(outcome: Replay) -> list[tuple[str, str]]:
 def _score_lost(outcome: Replay) -> str:
     if outcome.score_lost is None:
         return "all: it ends in the baseline"
-    low, high = outcome.result.final_score, outcome.actual.final_score
-    replayed, actual = score(low, beside=high), score(high, beside=low)
+    replayed, actual = score_pair(outcome.result.final_score, outcome.actual.final_score)
     return f"{score(outcome.score_lost)} ({replayed}, not {actual})"

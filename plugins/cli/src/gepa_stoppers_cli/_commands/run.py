@@ -1,9 +1,7 @@
-"""`run`"""
+"""`run`: runs or resumes an evolution, and says how it ended."""
 
 from __future__ import annotations
 
-import math
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -24,14 +22,14 @@ from .._exit import Status
 from .._forecast import estimate_rows
 from .._formatting import counted
 from .._input.job import Job, load_job
-from .._shutdown import stop_waiting_for_threads
+from .._shutdown import ExitGuard, treat_sigterm_as_ctrl_c
 from .._streams import reserve_stdout
-from .._summary import figures, show_result
+from .._summary import ending_label, figures, show_result
 from .._terminal import columns, note, say, show
 
 
 class ResultKeeper:
-    """Keeps the result, which an observer's own exception would not carry."""
+    """Keeps the result, so that it can be shown even if the run ends by raising."""
 
     result: EvolutionResult | None = None
 
@@ -39,21 +37,7 @@ class ResultKeeper:
         self.result = result
 
 
-class ExitGuard:
-    """Keeps the exit from waiting for a call that the run abandoned."""
-
-    async def on_run_start(self, run: Run) -> None:
-        self._stoppers = run.policy.leaves
-
-    async def on_run_end(self, result: EvolutionResult) -> None:
-        fired = {cause.name for cause in result.stopped_by}
-        graces = [leaf.grace for leaf in self._stoppers if leaf.name in fired]
-        failed = result.stop_reason is StopReason.ERROR
-        if failed or result.interrupted or any(map(math.isfinite, graces)):
-            stop_waiting_for_threads()  # Only such an ending can have abandoned a call.
-
-
-class _Resumption:
+class _ResumeNotice:
     """Says that a run carries on from its journal, and remembers from where."""
 
     def __init__(self, run_dir: Path | None) -> None:
@@ -74,7 +58,7 @@ class _Resumption:
         )
 
 
-class _Announcement:
+class _EstimateNotice:
     """Shows the estimate once the run is sure to start, unless it has nothing left to do."""
 
     def __init__(self, job: Job, expected: Estimate) -> None:
@@ -89,17 +73,18 @@ class _Announcement:
             show(columns(self._rows), sys.stderr)
 
 
-def run(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str], as_json: bool) -> Status:
+def run_evolution(
+    file: Path, stop_flags: Sequence[str], set_flags: Sequence[str], as_json: bool
+) -> Status:
     answer = reserve_stdout() if as_json else None
-    # Until the signal stopper takes over, SIGTERM ends a slow import as Ctrl+C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    treat_sigterm_as_ctrl_c()
     job, keeper = load_job(file, stop_flags, set_flags), ResultKeeper()
-    resumption = _Resumption(job.config.run_dir)
+    resume_notice = _ResumeNotice(job.config.run_dir)
     try:
         with job.meter or nullcontext():
             expected = estimate(job.task, **job.sets, config=job.config)
-            announcement = _Announcement(job, expected)
-            job.config.observers[:0] = [keeper, ExitGuard(), resumption, announcement]
+            estimate_notice = _EstimateNotice(job, expected)
+            job.config.observers[:0] = [keeper, ExitGuard(), resume_notice, estimate_notice]
             result = keeper.result = run_sync(evolve(job.task, **job.sets, config=job.config))
     finally:
         if keeper.result is not None and answer is not None:
@@ -107,7 +92,7 @@ def run(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str], as_json
         elif keeper.result is not None:
             _show_ending(keeper.result)
     if not result.interrupted:
-        if resumption.added_nothing(result):
+        if resume_notice.added_nothing(result):
             note(
                 "\nNothing new was run. To go on, raise the limit that stopped it.\n"
                 "Changes to code are not detected. To start afresh, set another run_dir, "
@@ -122,8 +107,7 @@ def run(file: Path, stop_flags: Sequence[str], set_flags: Sequence[str], as_json
 
 
 def _show_ending(result: EvolutionResult) -> None:
-    label = "Interrupted" if result.interrupted else "Stopped"
     # The error itself follows, on stderr.
     why = "by an error" if result.stop_reason is StopReason.ERROR else result.explanation
     say()
-    show_result(result, [(label, why), *figures(result)])
+    show_result(result, [(ending_label(result), why), *figures(result)])

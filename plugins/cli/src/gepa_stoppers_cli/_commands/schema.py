@@ -1,4 +1,4 @@
-"""`schema`"""
+"""`schema`: builds a JSON Schema from the installed plugins."""
 
 from __future__ import annotations
 

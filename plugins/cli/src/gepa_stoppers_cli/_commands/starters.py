@@ -15,7 +15,7 @@ from gepa_stoppers import ConfigurationError, entry_points, list_plugins
 
 from .._exit import Status
 from .._terminal import columns, note, say, show
-from .run import run
+from .run import run_evolution
 
 _TEMPLATES = files("gepa_stoppers_cli") / "_templates"
 _DEMO_FILES = (
@@ -36,12 +36,12 @@ _PLUGIN_FILES = {
     "plugin.py": "src/gepa_stoppers_{name}/__init__.py",
     "test_plugin.py": "tests/test_{name}.py",
 }
-# The groups of a policy, and the project's own distributions, which this one would replace.
+# The groups of a policy, and our own distributions, which a plugin of that name would replace.
 _RESERVED = {"any", "all", "bridges", "cli", "core", "k8s", "limits", "llm", "redis"}
 _RESERVED |= {"budgets", "calls", "exec", "meter", "scores", "system", "telemetry"}
 
 
-def demo(folder: Path) -> Status:
+def run_demo(folder: Path) -> Status:
     texts = {name: _template("demo", name) for name in _DEMO_FILES}
     _write(folder, {**texts, "exec/.env": _EMPTY_DOTENV})
     say(f"The demo is in {folder}. It needs no key, and spends no real money.")
@@ -51,7 +51,7 @@ def demo(folder: Path) -> Status:
 
     say("\n2. Evolve a text", "bold cyan")
     say("run.toml learns keywords that route support tickets to a team.\n")
-    status = run(folder / "run.toml", [], [], as_json=False)
+    status = run_evolution(folder / "run.toml", [], [], as_json=False)
     run_file, run_dir = (shlex.quote(str(folder / name)) for name in ("run.toml", "run"))
     say("\nNext:", "bold cyan")
     say(f"gepa-stoppers report {run_dir}")
@@ -89,7 +89,7 @@ def _exec_agent(folder: Path, max_cost: str, expected: int) -> bool:
     return status == expected
 
 
-def new_plugin(given: str) -> Status:
+def write_plugin(given: str) -> Status:
     name = given.lower().replace("-", "_").removeprefix("gepa_stoppers_")
     if len(name) > 40 or not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name):
         raise ConfigurationError(

@@ -22,13 +22,11 @@ from gepa_stoppers import (
 from .._formatting import counted, suggest
 from .._input.datasets import load_dataset
 from .._input.documents import parse_json, reading
-from .._input.job import Job
-from .._input.run_file import read_run_file
-from .._input.tasks import load_task
+from .._input.job import FORMAT_OF_RELEASE_0_1, Job
+from .._input.run_file import holds_a_run, read_run_file
+from .._input.tasks import inputs_of, load_task
 from .._terminal import note
 from .scoring import Contender, Scored
-
-_FIRST_FORMAT_OF_TODAYS_SCORERS = 4
 
 
 @dataclass(frozen=True)
@@ -89,13 +87,13 @@ class Entry:
     """The `--vs` flag, which may change what the task's `depends_on` leaves out."""
 
     def keys(self, examples: Iterable[object]) -> list[str]:
-        """One for each pair. An example that is repeated is meant to be scored again."""
+        """What each example's score is kept under. A repeated example gets a key of its own."""
         scored_by = fingerprint(getattr(self.task, "depends_on", None) or self.table)
         own = fingerprint([scored_by, self.change, _as_scored(self.task, self.components)])
         return [fingerprint([own, *each]) for each in _numbered(map(fingerprint, examples))]
 
 
-def line_up(job: Job, request: Request) -> tuple[list[Any], list[Contender]]:
+def prepare_comparison(job: Job, request: Request) -> tuple[list[Any], list[Contender]]:
     """The examples, and the contenders, with the scores that the evolution has paid for."""
     given = None if request.data is None else load_dataset(request.data, job.columns)
     if given is None and "testset" not in job.sets:
@@ -127,24 +125,18 @@ def line_up(job: Job, request: Request) -> tuple[list[Any], list[Contender]]:
     return examples, contenders
 
 
-def inputs_of(task: object, examples: Iterable[object]) -> list[str]:
-    """The same for two examples if the model would see the same."""
-    input_of = getattr(task, "input_of", lambda example: example)
-    return [fingerprint(input_of(example)) for example in examples]
-
-
 def _recorded(job: Job) -> RecordedRun | None:
     run_dir = job.config.run_dir
-    return read_run(run_dir) if run_dir and any(run_dir.glob("journal.jsonl")) else None
+    return read_run(run_dir) if run_dir and holds_a_run(run_dir) else None
 
 
 def _paid_by_the_evolution(
     job: Job, seed: Entry, run: RecordedRun | None, edited_at: float
 ) -> tuple[dict[str, Scored], str | None]:
-    """Its scores by their keys, or else why they are not this task's."""
+    """The evolution's scores by their keys, or else no scores and why they cannot be used."""
     if run is None or not run.attempts:
         return {}, None
-    if run.format_version < _FIRST_FORMAT_OF_TODAYS_SCORERS and hasattr(job.task, "use_format"):
+    if run.format_version <= FORMAT_OF_RELEASE_0_1 and hasattr(job.task, "use_format"):
         return {}, "an earlier release made them, and may have scored in another way."
     if not getattr(job.task, "depends_on", None) and edited_at > run.attempts[0].timestamp():
         return {}, "the task's settings may have changed since, and it has no depends_on to tell."
@@ -225,7 +217,7 @@ def _as_scored(task: Any, components: dict[str, str]) -> dict[str, str]:
 
 
 def _numbered(values: Iterable[str]) -> Iterator[tuple[str, int]]:
-    """Each, and how often it has come before."""
+    """Each value, and how often it has come before."""
     counts: Counter[str] = Counter()
     for value in values:
         yield value, counts[value]

@@ -121,7 +121,7 @@ class _Scoring:
         async with Supervisor(kind="evaluation", counts_calls_as=None) as own:
             try:
                 answer = await own.call(task.evaluate, components, self._examples[row])
-            except SystemExit as error:  # Generated code means only itself by that.
+            except SystemExit as error:  # As in code that a model wrote. It fails this example.
                 raise RuntimeError(f"the task called sys.exit({error.code!r})") from None
             evaluation = as_evaluation(answer)
             report_usage(tokens=evaluation.tokens, cost=evaluation.cost)

@@ -50,7 +50,7 @@ def _column_names(example: object) -> set[str]:
 def _examples(path: Path, columns: Sequence[str] | None, as_released: bool) -> list[Any]:
     match suffix := path.suffix.lower():
         case ".csv" | ".tsv":
-            return parse_table(_composed(_text(path)), tsv=suffix == ".tsv", columns=columns)
+            return parse_table(_normalized(_text(path)), tsv=suffix == ".tsv", columns=columns)
         case ".json" | ".jsonl" | ".ndjson":
             examples = _json_examples(_text(path), lines=suffix != ".json")
         case ".xlsx":
@@ -65,7 +65,7 @@ def _examples(path: Path, columns: Sequence[str] | None, as_released: bool) -> l
             raise ValueError(
                 "a data set's name ends in .csv, .tsv, .jsonl, .json, .xlsx or .parquet"
             )
-    return [_composed(example) for example in examples]
+    return [_normalized(example) for example in examples]
 
 
 def _text(path: Path) -> str:
@@ -88,12 +88,12 @@ def _needing_extra(extra: str) -> Iterator[None]:
         raise ValueError(f"needs {error.name}, from {how_to_install(extra)}") from None
 
 
-def _composed(value: Any) -> Any:
+def _normalized(value: Any) -> Any:
     """With each accent joined to its letter, so that texts which look equal are equal."""
     if isinstance(value, dict):
-        return {_composed(key): _composed(item) for key, item in value.items()}
+        return {_normalized(key): _normalized(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_composed(item) for item in value]
+        return [_normalized(item) for item in value]
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 

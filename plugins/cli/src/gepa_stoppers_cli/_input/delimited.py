@@ -31,7 +31,7 @@ def parse_table(
         separator = "\t"
     else:
         readings = [("\t", False)] * tsv + [(each, True) for each in _SEPARATORS]
-        separator, _ = max(readings, key=lambda reading: _regularity(text, *reading))
+        separator, _ = max(readings, key=lambda reading: _separator_fit(text, *reading))
     quoted = _tsv_uses_quoting(text) if tsv and separator == "\t" else True
     rows = filled_rows("line", _records(text, separator, quoted, strict=True))
     return examples_of(list(rows), columns, f". Put quotes around a text with {separator!r}")
@@ -58,7 +58,7 @@ def _records(
         raise ValueError(f"line {line}: {problem}") from None
 
 
-def _regularity(text: str, separator: str, quoted: bool) -> tuple[int, int]:
+def _separator_fit(text: str, separator: str, quoted: bool) -> tuple[int, int]:
     """How many of the first rows this separator splits alike, and into how many cells."""
     records = _records(text, separator, quoted, strict=False)
     rows = list(islice(filled_rows("line", records), SAMPLE))

@@ -20,7 +20,7 @@ from gepa_stoppers import ConfigurationError
 
 _MAX_BYTES = 1 << 20
 
-# What a parser's own message would not make plain, by that message,
+# Advice for what a parser's own message does not make plain. It is chosen by that message,
 _HINTS_BY_PROBLEM = {
     "escape|Invalid hex value": "Write a backslash as \\\\, or a path with / in place of \\.",
     "Invalid control character": "Close the text's quotes, or write \\n or \\t inside them.",
@@ -63,7 +63,7 @@ def read_document(path: Path, kind: str) -> object:
     return parsers[path.suffix.lower()](path.read_text(encoding="utf-8-sig"))
 
 
-def fault(text: str, line: int, problem: str, column: int | None = None) -> ValueError:
+def _line_error(text: str, line: int, problem: str, column: int | None = None) -> ValueError:
     """The line itself is never quoted, as it may hold a secret."""
     content = "".join(text.split("\n", line)[line - 1 : line])
     # With no column, the cause may be anywhere on the line but inside a quoted text.
@@ -84,7 +84,7 @@ def parse_toml(text: str) -> object:
         line, column = numbers or (text.count("\n") + 1, len(text) + 1)  # At its very end.
         if problem.startswith("Cannot overwrite"):
             problem = "this key is given twice"
-        raise fault(text, line, problem, column) from None
+        raise _line_error(text, line, problem, column) from None
 
 
 def parse_json(text: str) -> object:
@@ -104,7 +104,8 @@ def parse_json_values(text: str) -> list[Any]:
         except json.JSONDecodeError as error:
             around = text[: error.pos].rstrip()[-1:] + text[error.pos : error.pos + 1]
             problem = "a comma follows the last item" if around in (",]", ",}") else error.msg
-            raise fault(text, error.lineno, problem.removesuffix(" at"), error.colno) from None
+            problem = problem.removesuffix(" at")
+            raise _line_error(text, error.lineno, problem, error.colno) from None
         except ValueError as error:
             line = text.count("\n", 0, start.start()) + 1
             raise ValueError(f"in the value that starts on line {line}, {error}") from None
@@ -156,8 +157,8 @@ def _located(text: str, error: MarkedYAMLError) -> ValueError:
     before, hidden_key, _ = text[: mark.index].partition(":\N{NO-BREAK SPACE}")
     line = 1 + (before.count("\n") if hidden_key else mark.line)
     if text.startswith("\t", mark.index):
-        return fault(text, line, "indent with spaces, not tabs")
-    return fault(text, line, ", ".join(filter(None, [error.context, error.problem])))
+        return _line_error(text, line, "indent with spaces, not tabs")
+    return _line_error(text, line, ", ".join(filter(None, [error.context, error.problem])))
 
 
 def _construct(yaml: YAML, root: Node) -> object:
@@ -186,9 +187,9 @@ def _check_keys(text: str, keys: list[Node]) -> None:
     for key in keys:
         line = key.start_mark.line + 1
         if not isinstance(key, ScalarNode):
-            raise fault(text, line, "a key should be a name")
+            raise _line_error(text, line, "a key should be a name")
         if key.value in names:
-            raise fault(text, line, f"{key.value!r} is given twice")
+            raise _line_error(text, line, f"{key.value!r} is given twice")
         if "\N{NO-BREAK SPACE}" in key.value:  # It would pass for indentation, and move the key.
-            raise fault(text, line, f"{key.value!r} is not a name")
+            raise _line_error(text, line, f"{key.value!r} is not a name")
         names.add(key.value)

@@ -27,7 +27,7 @@ def parse_stops(flags: Iterable[str]) -> dict[str, object]:
 
 
 def apply_sets(flags: Iterable[str], settings: dict[str, Any]) -> None:
-    """Each as if it were written in the run file, but that a path starts where the command does."""
+    """Each as if it were in the run file, except that a path is relative to the working folder."""
     for flag in flags:
         key, equals, text = (part.strip() for part in flag.partition("="))
         *tables, name = names = key.split(".")

@@ -37,7 +37,7 @@ def from_policy_file(
     with reading(path) if path else nullcontext():
         policy = replace(policy, settings=build_settings(settings))
     observers = observers_of(settings.get("observe"), folder, (), progress=progress)
-    return heeding(signals, policy, "command", ()), [SignalHold(signals), *observers]
+    return with_signal_stopper(signals, policy, "command", ()), [SignalHold(signals), *observers]
 
 
 def policy_of(
@@ -88,26 +88,29 @@ def _without(entries: object, names: Container[str]) -> object:
     return None if isinstance(entries, str) and entries in names else entries
 
 
-def heeding(
+def with_signal_stopper(
     signals: Collection[Signals], policy: Policy, kind: str, plugins: Sequence[object]
 ) -> Policy:
-    """With a stopper for these signals, unless its own or the house's ends the run on them.
+    """The policy, with a stopper for each signal on which neither it nor the house ends the run.
 
     The shortest grace wins, so a needless stopper would cut short the grace that was asked for.
     """
-    leaves = (*_decisive(policy), *_decisive(house_limits(kind, plugins=plugins)))
+    leaves = (
+        *_sufficient_stoppers(policy),
+        *_sufficient_stoppers(house_limits(kind, plugins=plugins)),
+    )
     listeners = [leaf.stopper for leaf in leaves if isinstance(leaf.stopper, SignalStopper)]
-    heeded = {number for stopper in listeners for number in stopper.signals}
-    if missing := [each for each in signals if each not in heeded]:
+    handled = {number for stopper in listeners for number in stopper.signals}
+    if missing := [each for each in signals if each not in handled]:
         added = NamedStopper("signal", SignalStopper(missing))
         return replace(policy, children=(*policy.children, added))
     return policy
 
 
-def _decisive(node: Policy | NamedStopper) -> Iterator[NamedStopper]:
+def _sufficient_stoppers(node: Policy | NamedStopper) -> Iterator[NamedStopper]:
     """The stoppers that can end the run alone."""
     if isinstance(node, NamedStopper):
         yield node
     elif node.mode == "any":
         for child in node.children:
-            yield from _decisive(child)
+            yield from _sufficient_stoppers(child)

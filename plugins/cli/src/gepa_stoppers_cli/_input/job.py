@@ -21,13 +21,14 @@ from gepa_stoppers import (
 from .._shutdown import SignalHold
 from .datasets import check_same_columns, load_dataset
 from .flags import parse_stops
-from .governance import heeding, observers_of, policy_of
+from .governance import observers_of, policy_of, with_signal_stopper
 from .paths import DATA_SETS, refuse_misplaced
 from .run_file import enter_run_file
 from .splitting import split, split_as_released
 from .tasks import load_task
 
-_LAST_RELEASED_FORMAT = 3
+FORMAT_OF_RELEASE_0_1 = 3
+"""Runs in this journal format, or an older one, read, split and scored data in another way."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,11 @@ class Job:
     config: EvolutionConfig
     meter: AbstractContextManager[object] | None
     settings: dict[str, Any]
-    """The run file's, after the flags."""
+    """The run file's settings, with `--set` applied."""
 
     @property
     def columns(self) -> list[str] | None:
-        """Their names, where the tables have no header."""
+        """The columns' names, for tables that have no header."""
         return self.settings.get("columns")
 
 
@@ -52,7 +53,7 @@ def load_job(path: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) ->
     settings = enter_run_file(path, set_flags)
     meter, tables = _meter(settings.get("meter", False)), build_settings(settings)
 
-    as_released = _was_begun_by_a_release(settings.get("run_dir"))
+    as_released = _is_from_release_0_1(settings.get("run_dir"))
     load = partial(load_dataset, columns=settings.get("columns"), as_released=as_released)
     sets = {key: load(settings[key]) for key in DATA_SETS if key in settings}
     check_same_columns(sets)
@@ -68,14 +69,14 @@ def load_job(path: Path, stop_flags: Sequence[str], set_flags: Sequence[str]) ->
         refuse_misplaced(place, entries, plugins)
     signals = (signal.SIGINT, signal.SIGTERM)
     policy = replace(policy_of(stop, folder, overrides, invoked_in, plugins), settings=tables)
-    config.stop_callbacks = heeding(signals, policy, "evolution", plugins)
+    config.stop_callbacks = with_signal_stopper(signals, policy, "evolution", plugins)
     config.observers = [SignalHold(signals), *observers_of(observe, folder, plugins, progress=True)]
     return Job(task, sets, config, meter, settings)
 
 
-def _was_begun_by_a_release(run_dir: Path | None) -> bool:
+def _is_from_release_0_1(run_dir: Path | None) -> bool:
     with suppress(EvolutionError, OSError):  # There is no run, or evolve will say what is wrong.
-        return run_dir is not None and read_run(run_dir).format_version <= _LAST_RELEASED_FORMAT
+        return run_dir is not None and read_run(run_dir).format_version <= FORMAT_OF_RELEASE_0_1
     return False
 
 

@@ -22,7 +22,7 @@ def where_it_belongs(key: object) -> str | None:
 
 
 def refuse_misplaced(place: str, entries: object, plugins: Iterable[object]) -> None:
-    """Among stoppers or observers. One that is installed may have a setting's name."""
+    """Refuses a setting that is among stoppers or observers, unless a plugin has its name."""
     for name in _names(entries):
         hint = where_it_belongs(name)
         if hint and all(plugin.name != name for plugin in list_plugins(plugins)):

@@ -17,6 +17,8 @@ from .documents import read_document, reading
 from .flags import apply_sets
 from .paths import PATHS, RENAMED, TOP_KEYS, where_it_belongs
 
+JOURNAL = "journal.jsonl"
+
 
 def enter_run_file(path: Path, set_flags: Sequence[str] = ()) -> dict[str, Any]:
     """Its settings, with absolute paths. The user's own paths and imports now start beside it."""
@@ -33,6 +35,10 @@ def enter_recorded(run: Path) -> dict[str, Any]:
     if "run_dir" not in settings:
         raise ConfigurationError(f"{run} has no run_dir, so no run of it is recorded")
     return settings
+
+
+def holds_a_run(folder: Path) -> bool:
+    return any(folder.glob(JOURNAL))
 
 
 def read_run_file(path: Path, set_flags: Sequence[str] = ()) -> dict[str, Any]:

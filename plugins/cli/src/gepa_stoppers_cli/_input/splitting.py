@@ -8,29 +8,32 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from gepa_stoppers import ConfigurationError, fingerprint
+from gepa_stoppers import ConfigurationError
 
 from .._labels import labels_of
+from .tasks import inputs_of
 
 Sets = dict[str, list[Any]]
-"""By their keys in a run file."""
+"""The trainset, and any valset and testset, under those names."""
 Group = list[int]
 """The rows that have one input."""
 
-_FEWEST = {"test": 2, "val": 1}
-_FEWEST_TO_SPLIT = 50
+_MIN_EXAMPLES = {"test": 2, "val": 1}
+_MIN_TO_SPLIT = 50
 _DEFAULT_SHARE = 0.2
 # Each candidate is paid for on the whole valset, but only the seed and the best on the testset.
-_DEFAULT_MOST = {"val": 200, "test": 400}
+_DEFAULT_MAX = {"val": 200, "test": 400}
 
 
 def split(sets: Sets, shares: object, task: object) -> Sets:
     """`shares` is the run file's `split`, or None. Equal inputs stay together."""
     examples = sets["trainset"]
-    if shares is None and len(sets) == 1 and len(examples) >= _FEWEST_TO_SPLIT:
+    if shares is None and len(sets) == 1 and len(examples) >= _MIN_TO_SPLIT:
         share = round(_DEFAULT_SHARE * len(examples))
-        cut = _cut(examples, {name: min(share, most) for name, most in _DEFAULT_MOST.items()}, task)
-        has_enough = cut["trainset"] and cut["valset"] and len(cut["testset"]) >= _FEWEST["test"]
+        cut = _cut(examples, {name: min(share, most) for name, most in _DEFAULT_MAX.items()}, task)
+        has_enough = (
+            cut["trainset"] and cut["valset"] and len(cut["testset"]) >= _MIN_EXAMPLES["test"]
+        )
         return cut if has_enough else sets
     if shares is None or shares is False:
         return sets
@@ -71,10 +74,9 @@ def _cut(examples: list[Any], sizes: dict[str, int], task: object) -> Sets:
 
 def _groups_by_label(examples: list[Any], task: object) -> list[list[Group]]:
     """Shuffled by a hash, since files are often sorted, and `random` may change between Pythons."""
-    input_of = getattr(task, "input_of", lambda example: example)
     by_input: dict[str, Group] = defaultdict(list)
-    for row, example in enumerate(examples):
-        by_input[fingerprint(input_of(example))].append(row)
+    for row, digest in enumerate(inputs_of(task, examples)):
+        by_input[digest].append(row)
     groups = [by_input[digest] for digest in sorted(by_input)]
     fields_of = getattr(task, "example_fields", lambda example: example)
     labels = labels_of([fields_of(examples[group[0]]) for group in groups]) or [""] * len(groups)
@@ -85,7 +87,7 @@ def _groups_by_label(examples: list[Any], task: object) -> list[list[Group]]:
 
 
 def _spread_evenly(by_label: list[list[Group]]) -> list[Group]:
-    """In an order whose every start has the labels in proportion.
+    """Orders the groups so that the first N, for any N, have the labels in proportion.
 
     One group of each label comes first, so that a rare label is in each set. Its last group comes
     at the end, so that the trainset keeps it.
@@ -103,7 +105,7 @@ def _in_order(examples: list[Any], rows: Iterable[int]) -> list[Any]:
 
 
 def _sizes(shares: object, sets: Sets) -> dict[str, int]:
-    if not (isinstance(shares, dict) and shares and shares.keys() <= _FEWEST.keys()):
+    if not (isinstance(shares, dict) and shares and shares.keys() <= _MIN_EXAMPLES.keys()):
         raise ConfigurationError(
             "split should have val, test or both, as in {val = 0.2, test = 0.2}, or be false"
         )
@@ -114,7 +116,7 @@ def _sizes(shares: object, sets: Sets) -> dict[str, int]:
             raise ConfigurationError(f"give {name}set or split.{name}, not both")
     count = len(sets["trainset"])
     return {
-        name: max(_FEWEST[name], round(shares[name] * count))
+        name: max(_MIN_EXAMPLES[name], round(shares[name] * count))
         for name in ("val", "test")
         if name in shares
     }

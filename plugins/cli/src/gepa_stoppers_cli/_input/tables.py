@@ -71,14 +71,14 @@ def examples_of(
         header = _Row("the run file's columns", [name.lower() for name in names], False)
         body = [row for row in rows if [cell.lower() for cell in row.cells] != header.cells]
         if body and body[0].extent == 1 and median(row.extent for row in body) > 1:
-            raise _fault(body[0], "may be a title. Remove it, or move it among the examples")
+            raise _row_error(body[0], "may be a title. Remove it, or move it among the examples")
     columns, width = _columns(header, body), header.extent
     has = f"the header on {header.where} has" if names is None else f"{header.where} name"
     for row in body:
         if len(row.cells) < width or any(row.cells[width:]):
             cells = counted(len(row.cells), "cell")
             problem = f"has {cells}, but {has} {width}"
-            raise _fault(row, problem + if_too_wide * (len(row.cells) > width))
+            raise _row_error(row, problem + if_too_wide * (len(row.cells) > width))
     if width > 1 and len(body) > 1:
         _refuse_units_and_totals(body)
     return [Example((name, row.cells[place]) for name, place in columns.items()) for row in body]
@@ -98,7 +98,7 @@ def _header_place(rows: list[_Row], if_too_wide: str) -> int:
         f"has fewer cells than {rows[place].where}, so the header is unclear. "
         f"Start the file with a name for each column{if_too_wide}"
     )
-    raise _fault(rows[0], problem)
+    raise _row_error(rows[0], problem)
 
 
 def _without_repeats(header: _Row, body: list[_Row]) -> list[_Row]:
@@ -106,7 +106,7 @@ def _without_repeats(header: _Row, body: list[_Row]) -> list[_Row]:
     repeat = next((row for row in body if row.cells == header.cells), None)
     if repeat is not None and header.extent == 1:
         problem = "repeats the header. Remove it or, if it is an example, rename the column"
-        raise _fault(repeat, problem)
+        raise _row_error(repeat, problem)
     return [row for row in body if row.cells != header.cells]
 
 
@@ -122,7 +122,7 @@ def _refuse_title_as_header(header: _Row, body: list[_Row]) -> None:
             f"may be a title above a header on {body[0].where}. "
             "Remove it or, if it is the header, remove its # or the empty row below it"
         )
-        raise _fault(header, problem)
+        raise _row_error(header, problem)
 
 
 def _columns(header: _Row, body: list[_Row]) -> dict[str, int]:
@@ -131,7 +131,7 @@ def _columns(header: _Row, body: list[_Row]) -> dict[str, int]:
     for place, cell in enumerate(header.cells[: header.extent]):
         name = " ".join(cell.lower().split())
         if name in columns:
-            raise _fault(header, f"two columns are named {name!r}. {NO_HEADER}")
+            raise _row_error(header, f"two columns are named {name!r}. {NO_HEADER}")
         if name:
             columns[name] = place
             continue
@@ -139,7 +139,7 @@ def _columns(header: _Row, body: list[_Row]) -> dict[str, int]:
         numbers_the_rows = place == 0 and all(map(str.isdigit, values))  # As pandas does.
         if values and not numbers_the_rows:
             problem = f"column {place + 1} has no name. The header is one row that names them all"
-            raise _fault(header, f"{problem}. {NO_HEADER}")
+            raise _row_error(header, f"{problem}. {NO_HEADER}")
     return columns
 
 
@@ -149,9 +149,9 @@ def _refuse_units_and_totals(body: list[_Row]) -> None:
     advice = "Remove it or, if it is an example, move it among the others"
     label, *amounts = filter(None, last.cells)
     if _TOTAL.fullmatch(label) and all(map(_NUMBER.fullmatch, amounts)):
-        raise _fault(last, f"looks like a row of totals. {advice}")
+        raise _row_error(last, f"looks like a row of totals. {advice}")
     if all(_is_unit(cell, place, body) for place, cell in enumerate(first.cells) if cell):
-        raise _fault(first, f"looks like a row of units. {advice}")
+        raise _row_error(first, f"looks like a row of units. {advice}")
 
 
 def _is_unit(cell: str, place: int, body: list[_Row]) -> bool:
@@ -161,5 +161,5 @@ def _is_unit(cell: str, place: int, body: list[_Row]) -> bool:
     return heads_numbers or bool(_BRACKETED.fullmatch(cell))
 
 
-def _fault(row: _Row, problem: str) -> ValueError:
+def _row_error(row: _Row, problem: str) -> ValueError:
     return ValueError(f"{row.where}: {problem}")

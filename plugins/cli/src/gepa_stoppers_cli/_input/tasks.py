@@ -1,4 +1,4 @@
-"""Loads the task that a run file names."""
+"""Loads the task that a run file names, and asks it what the model sees of an example."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os.path import expanduser
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gepa_stoppers import ConfigurationError, how_to_install
+from gepa_stoppers import ConfigurationError, fingerprint, how_to_install
 
 from .._exit import locate
 from .._formatting import suggest
@@ -40,11 +40,17 @@ def load_task(table: object) -> Any:
             hints = filter(None, map(where_it_belongs, arguments))
             raise ConfigurationError(" ".join([problem, *hints]))
         return found
-    with _blaming(use, getattr(module, "__file__", None)):
+    with _as_task_error(use, getattr(module, "__file__", None)):
         _check_arguments(found, name, arguments)
         if (task := found(**arguments)) is None:
             raise ConfigurationError("the factory returned None. It should return the task.")
         return task
+
+
+def inputs_of(task: object, examples: Iterable[object]) -> list[str]:
+    """A hash for each example, which is the same for two if the model would see the same."""
+    input_of = getattr(task, "input_of", lambda example: example)
+    return [fingerprint(input_of(example)) for example in examples]
 
 
 def _find(reference: object, place: str) -> tuple[ModuleType, str]:
@@ -71,13 +77,13 @@ def _import_file(source: str, place: str) -> ModuleType:
         raise ConfigurationError(f"{place}: Python cannot import {path}")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.parent))
-    with _blaming(source, str(path)):
+    with _as_task_error(source, str(path)):
         spec.loader.exec_module(module)
     return module
 
 
 def _import_module(source: str) -> ModuleType:
-    with _blaming(source, None):
+    with _as_task_error(source, None):
         try:
             return importlib.import_module(source)
         except ModuleNotFoundError as error:
@@ -103,7 +109,7 @@ def _check_arguments(factory: Any, name: str, arguments: dict[str, Any]) -> None
 
 
 @contextmanager
-def _blaming(what: object, file: str | None) -> Iterator[None]:
+def _as_task_error(what: object, file: str | None) -> Iterator[None]:
     try:
         yield
     except ConfigurationError as error:

@@ -27,7 +27,7 @@ _Cells = dict[tuple[int, int], Any]
 """openpyxl's cells, by row and column, both counted from 1."""
 
 
-class _Refusal(ValueError):
+class _WorkbookError(ValueError):
     """Tells this module's own messages from whatever a damaged file makes openpyxl raise."""
 
 
@@ -52,7 +52,7 @@ def _explaining_damage() -> Iterator[None]:
         # openpyxl warns of each feature that it would drop on saving, such as a drop-down list.
         with warnings.catch_warnings(action="ignore"):
             yield
-    except _Refusal:
+    except _WorkbookError:
         raise
     except Exception:  # openpyxl has no error class for a file that it cannot parse.
         raise ValueError(
@@ -65,7 +65,9 @@ def _check_unpacked_size(file: IO[bytes]) -> None:
     """zipfile never unpacks more than the size that a member declares."""
     with ZipFile(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_MIB * 2**20:
-            raise _Refusal(f"may unpack to {_MAX_UNPACKED_MIB} MiB at most. Save the sheet as CSV")
+            raise _WorkbookError(
+                f"may unpack to {_MAX_UNPACKED_MIB} MiB at most. Save the sheet as CSV"
+            )
 
 
 def _as_transitional(file: IO[bytes]) -> IO[bytes]:
@@ -88,10 +90,10 @@ def _only_sheet(file: IO[bytes]) -> tuple[str, _Cells]:
             sheet for sheet in visible if any(cell.value is not None for cell in _cells(sheet))
         ]
         if not filled:
-            raise _Refusal("has no examples on a visible sheet")
+            raise _WorkbookError("has no examples on a visible sheet")
         if len(filled) > 1:
             titles = ", ".join(repr(sheet.title) for sheet in filled)
-            raise _Refusal(
+            raise _WorkbookError(
                 f"has several sheets: {titles}. "
                 "Hide all but the one with the examples, or save that one as a file of its own"
             )
@@ -108,7 +110,7 @@ def _cells(sheet: Any) -> Iterator[Any]:
         # Rows of no cells cost little, so a million of them may follow the table.
         rows, width = rows + bool(row), max(width, len(row))
         if max(rows * width, number) > _MAX_CELLS:
-            raise _Refusal(
+            raise _WorkbookError(
                 f"sheet {sheet.title!r} may span {_MAX_CELLS:,} cells at most. "
                 "Delete the rows and columns beyond its table, or save it as CSV"
             )
@@ -127,7 +129,7 @@ def _formula_results(file: IO[bytes], title: str, cells: _Cells) -> _Cells:
     placeholders = (None, 0) if _asks_to_recalculate(file) else (None,)
     for cell in results.values():
         if cell.data_type == "n" and cell.value in placeholders:
-            raise _Refusal(
+            raise _WorkbookError(
                 f"cell {cell.coordinate}: has a formula with no saved result. "
                 "Recalculate and save the file in a spreadsheet, or store the cell as text"
             )
@@ -142,7 +144,9 @@ def _asks_to_recalculate(file: IO[bytes]) -> bool:
 
 def _text(cell: Any) -> str:
     if cell.data_type == "e":
-        raise _Refusal(f"cell {cell.coordinate}: has the error {cell.value}. Mend or clear it")
+        raise _WorkbookError(
+            f"cell {cell.coordinate}: has the error {cell.value}. Mend or clear it"
+        )
     match cell.value:
         case None:
             return ""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from gepa_stoppers import CallRecord, RecordedRun
 
-_MOST_LISTED = 10_000
-_MOST_DEAREST = 5
+_MAX_LISTED = 10_000
+_MAX_DEAREST = 5
 _UNSENT = ("reused", "refused")
 
 
@@ -30,7 +30,7 @@ class Group:
         self.outcomes = Counter(each.outcome for each in records)
         self.tokens = sum(each.tokens for each in records)
         self.cost = sum(each.usage.cost for each in records)
-        """Of those whose price is known."""
+        """The cost of the calls whose price is known."""
         self.estimated = sum(each.usage.cost for each in records if each.estimated)
         self.unpriced = sum(each.cost is None and each.tokens > 0 for each in records)
 
@@ -43,7 +43,7 @@ class Group:
 
 
 class Calls:
-    """Each list has first what a reader most wants to see."""
+    """The calls, in lists and groups that each start with what a reader most wants to see."""
 
     def __init__(self, run: RecordedRun) -> None:
         self._all = [Call(number, record) for number, record in enumerate(run.calls, 1)]
@@ -52,8 +52,8 @@ class Calls:
         self.spans_days = len({record.at.date() for record in run.calls}) > 1
 
         billed = (each for each in self._all if any(_size(each)))
-        self._by_cost = heapq.nlargest(_MOST_LISTED, billed, key=_size)
-        self.dearest = self._by_cost[:_MOST_DEAREST]
+        self._by_cost = heapq.nlargest(_MAX_LISTED, billed, key=_size)
+        self.dearest = self._by_cost[:_MAX_DEAREST]
 
         # A call that was cut is sent again by the meter, and not by the program.
         whole = (each for each in self.sent.calls if each.record.outcome != "cut")
@@ -69,17 +69,17 @@ class Calls:
     def __len__(self) -> int:
         return len(self._all)
 
-    def most_wanted(self) -> list[Call]:
+    def to_list(self) -> list[Call]:
         """As many as a page lists. The dearest, slowest, failed, repeated and latest take turns."""
         lists = (
             self._by_cost,
-            heapq.nlargest(_MOST_LISTED, self._all, key=lambda each: each.record.seconds),
-            _in_turns(group.calls for group in self.failures),
+            heapq.nlargest(_MAX_LISTED, self._all, key=lambda each: each.record.seconds),
+            _interleaved(group.calls for group in self.failures),
             [call for group in self.repeated for call in group.calls],
             self._all[::-1],
         )
-        wanted = {call.number: call for call in _in_turns(each[:_MOST_LISTED] for each in lists)}
-        return list(wanted.values())[:_MOST_LISTED]
+        wanted = {call.number: call for call in _interleaved(each[:_MAX_LISTED] for each in lists)}
+        return list(wanted.values())[:_MAX_LISTED]
 
     def other_than(self, numbers: Iterable[int]) -> Group:
         listed = set(numbers)
@@ -99,7 +99,7 @@ def _grouped(
     return [Group(members) for members in groups.values() if len(members) >= at_least]
 
 
-def _in_turns(lists: Iterable[list[Call]]) -> list[Call]:
+def _interleaved(lists: Iterable[list[Call]]) -> list[Call]:
     """The first of each list, then the second of each, and so on."""
     placed = itertools.chain.from_iterable(map(enumerate, lists))
     return [call for _, call in sorted(placed, key=lambda each: each[0])]

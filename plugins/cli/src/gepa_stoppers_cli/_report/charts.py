@@ -18,7 +18,7 @@ from .spending import Attempt
 
 # Text shrinks with its chart, so one that spans the page is drawn at both sizes, and CSS picks.
 _WIDE, _NARROW = (1000, 380), (390, 270)
-_LONGEST_LABEL = 36
+_MAX_LABEL_LENGTH = 36
 
 Totals = StopperState | Result
 
@@ -28,12 +28,12 @@ class _Measure(NamedTuple):
 
     name: str
     of: Callable[[Totals], float]
-    spell: Callable[[Totals], str]
+    to_text: Callable[[Totals], str]
     whole: bool = False
     prefix: str = ""
 
-    def scale(self, values: list[float], most_steps: int = 6) -> Scale:
-        return Scale([0, *values], whole=self.whole, prefix=self.prefix, most_steps=most_steps)
+    def scale(self, values: list[float], max_steps: int = 6) -> Scale:
+        return Scale([0, *values], whole=self.whole, prefix=self.prefix, max_steps=max_steps)
 
 
 def _iterations(at: Totals) -> int:
@@ -44,7 +44,7 @@ def _counting(name: str, noun: str, of: Callable[[Totals], int]) -> _Measure:
     return _Measure(name, of, lambda at: counted(of(at), noun), whole=True)
 
 
-def _spends(result: Result, unit: str) -> Iterator[_Measure]:
+def _spend_measures(result: Result, unit: str) -> Iterator[_Measure]:
     if result.cost:
         yield _Measure(
             "Cost", lambda at: at.cost or 0, lambda at: dollars(at.cost or 0), prefix="$"
@@ -72,27 +72,32 @@ class Charts:
         self, run: RecordedRun, pauses: list[Attempt], score: Callable[[float], str], unit: str
     ) -> None:
         self._run, self._pauses, self._score = run, pauses, score
-        self._spends = list(_spends(run.result, unit))
+        self._spend_measures = list(_spend_measures(run.result, unit))
 
     def by_iteration(self) -> list[Markup]:
-        along, bests = _counting("Iteration", "iteration", _iterations), self._ever_best()
+        along, bests = _counting("Iteration", "iteration", _iterations), self._successive_bests()
         others = sorted(set(self._run.candidates) - set(bests), key=lambda each: each.iteration)
         title = "Validation score by iteration"
-        return [self._climb(along, bests, others, size).svg(title) for size in (_WIDE, _NARROW)]
+        return [
+            self._best_score_plot(along, bests, others, size).svg(title)
+            for size in (_WIDE, _NARROW)
+        ]
 
     def by_spend(self) -> list[Markup]:
-        result, bests = self._run.result, self._ever_best()
+        result, bests = self._run.result, self._successive_bests()
         return [
-            self._climb(along, bests, [], _NARROW).svg(f"Best score against {along.name.lower()}")
-            for along in (*self._spends, _time(result))
+            self._best_score_plot(along, bests, [], _NARROW).svg(
+                f"Best score against {along.name.lower()}"
+            )
+            for along in (*self._spend_measures, _time(result))
         ]
 
     def over_time(self) -> list[tuple[str, Markup]]:
         """Each kind of spend, with its name."""
         time, charts = _time(self._run.result), []
-        for spend in self._spends:
+        for spend in self._spend_measures:
             points = [
-                Point(time.of(at), spend.of(at), spend.spell(at), f"after {time.spell(at)}")
+                Point(time.of(at), spend.of(at), spend.to_text(at), f"after {time.to_text(at)}")
                 for at in self._run.timeline
             ]
             plot = self._plot(time, spend.scale([point.y for point in points]), _NARROW)
@@ -119,7 +124,7 @@ class Charts:
             plot.dots("merge", [place for c, place in places.items() if len(c.parent_ids) > 1])
         return [plot.svg("The candidates' family tree") for plot in plots]
 
-    def _ever_best(self) -> list[Candidate]:
+    def _successive_bests(self) -> list[Candidate]:
         result, best = self._run.result, self._run.best
         assert isinstance(result, EvolutionResult)
         assert best is not None
@@ -131,7 +136,7 @@ class Charts:
         earlier = (each for each in self._run.candidates if each.iteration < best.iteration)
         return [*(each for each in earlier if each.iteration in accepted), best]
 
-    def _climb(
+    def _best_score_plot(
         self,
         along: _Measure,
         bests: list[Candidate],
@@ -140,7 +145,7 @@ class Charts:
     ) -> Plot:
         def point(candidate: Candidate) -> Point:
             state = self._run.states[candidate.iteration]
-            return self._point(candidate, along.of(state), f"after {along.spell(state)}")
+            return self._point(candidate, along.of(state), f"after {along.to_text(state)}")
 
         plot = self._plot(along, Scale(each.score for each in (*bests, *others)), size)
         steps = list(map(point, bests))
@@ -156,7 +161,7 @@ class Charts:
         run = self._run
         ends = [along.of(run.result), *map(along.of, run.states)]
         # Side by side, labels such as "$0.0025" need more room than counts do.
-        x = along.scale(ends, most_steps=6 if size == _WIDE else 5 if along.whole else 3)
+        x = along.scale(ends, max_steps=6 if size == _WIDE else 5 if along.whole else 3)
         plot = Plot(x, y, along.name, size)
         plot.pauses([ending(attempt.result) for attempt in self._pauses])
         plot.marker(ending(run.result), _stop_label(run))
@@ -181,4 +186,4 @@ def _stop_label(run: RecordedRun) -> str:
     names = ", ".join(dict.fromkeys(cause.name for cause in run.result.stopped_by))
     label = f"{'stopped' if run.status == 'finished' else run.status}: "
     label += names or run.result.stop_reason.value
-    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+    return label if len(label) <= _MAX_LABEL_LENGTH else f"{label[: _MAX_LABEL_LENGTH - 1]}…"

@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 _ALONE = r"!-/:-@\[-^`{-~¡«»¿\u2010-\u205e\u2e80-\u9fff\uff00-\uff65"
 _WORDS = re.compile(rf"\s+|[^\s{_ALONE}]+|.")
 _SENTENCES = re.compile(r".+?(?:\n|[.!?] |\Z)", re.DOTALL)
-_MOST_PIECES = 16_000
+_MAX_PIECES = 16_000
 """Comparing two lists of pieces takes one bit for each pair, so 32 MB at this length."""
-_LEAST_SHARED = 0.3
+_MIN_SHARED = 0.3
 
 
 class Span(NamedTuple):
@@ -26,7 +26,7 @@ def compare(old: str, new: str) -> list[Span]:
     """The kept and removed spans spell `old`, and the kept and added ones spell `new`."""
     changes = list(_changes(old, new, _WORDS))
     shared = sum(len(before) for before, after in changes if before == after)
-    if shared < _LEAST_SHARED * min(len(old), len(new)):
+    if shared < _MIN_SHARED * min(len(old), len(new)):
         changes = [(old, new)]  # A rewrite reads better whole than around a stray "the".
     spans = []
     for kept, stretch in itertools.groupby(_marked(changes), key=lambda each: each[0]):
@@ -49,9 +49,9 @@ def _changes(old: str, new: str, unit: re.Pattern[str]) -> Iterator[tuple[str, s
     """Pairs of what stood and what stands, which are equal where nothing changed."""
     head, before, after, tail = _trimmed(unit.findall(old), unit.findall(new))
     yield head, head
-    if max(len(before), len(after)) <= _MOST_PIECES:
+    if max(len(before), len(after)) <= _MAX_PIECES:
         for change in _aligned(before, after):
-            refine = unit is _SENTENCES and max(map(len, change)) <= _MOST_PIECES
+            refine = unit is _SENTENCES and max(map(len, change)) <= _MAX_PIECES
             yield from _changes(*change, _WORDS) if refine else [change]
     elif unit is _WORDS:
         yield from _changes("".join(before), "".join(after), _SENTENCES)

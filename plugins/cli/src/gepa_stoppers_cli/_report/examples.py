@@ -51,7 +51,7 @@ class Examples:
         """Whether there are scores between right and wrong, so that neither word would do."""
         self.verdicts = _GRADED if self.is_graded else _RIGHT_OR_WRONG
         self.main_field = _main_field(run)
-        """The one that tells a reader which example a row is about."""
+        """The field that tells a reader which example a row is about."""
 
         seen: Counter[str] = Counter()
         judged = []
@@ -90,7 +90,7 @@ def _top_score(run: RecordedRun, scores: set[float]) -> tuple[float, str]:
 
 
 def _main_field(run: RecordedRun) -> str | None:
-    """`input`, or else the one with the most prose, of which an id has none however long it is."""
+    """`input`, or else the field with the most prose. A long id has none, and so is not chosen."""
     prose: Counter[str] = Counter()
     for example in run.examples:
         prose.update({name: len(_PROSE.findall(text)) for name, text in example.fields.items()})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gepa_stoppers import EvolutionResult, IterationRecord, RecordedRun, Stage, StopperState, Usage
 
-_MOST_LISTED = 2000
+_MAX_LISTED = 2000
 _OUTCOMES = {
     "minibatch_rejected": "No better on the minibatch",
     "minibatch_perfect": "Nothing to fix on the minibatch",
@@ -76,14 +76,14 @@ def iterations_of(run: RecordedRun) -> list[Iteration]:
     return iterations
 
 
-def most_wanted(iterations: list[Iteration]) -> list[Iteration]:
+def to_list(iterations: list[Iteration]) -> list[Iteration]:
     """As many as a page lists: new bests before the others, and the latest of each first."""
     ranked = sorted(iterations, key=lambda each: (each.record.accepted, each.number), reverse=True)
-    return ranked[:_MOST_LISTED]
+    return ranked[:_MAX_LISTED]
 
 
 def stages_of(run: RecordedRun, listed: list[Iteration]) -> list[Stage]:
-    """They add up to the run's totals. The iterations that are not listed share one, unnumbered."""
+    """Stages that add up to the run's totals. Iterations that are not listed share the last one."""
     numbers = {None, *(each.number for each in listed)}
     others = [each.usage for each in run.stages if each.iteration not in numbers]
     stages = [each for each in run.stages if each.iteration in numbers]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gepa_stoppers import EvolutionResult, RecordedRun, Result
 
-from .._formatting import FULL_MARKS, precise_dollars, telling_digits
+from .._formatting import FULL_MARKS, digits_to_distinguish, precise_dollars
 
 _TABLE_DIGITS = 6
 
@@ -17,7 +17,7 @@ _ESTIMATED = re.compile(r"(?<= spent \()\$([\d,]+\.\d+)(?= of it estimated)")
 
 
 class Scores:
-    """Spells one run's scores, so that different ones look different and none looks perfect."""
+    """Writes one run's scores, so that different ones look different and none looks perfect."""
 
     def __init__(self, run: RecordedRun) -> None:
         self._full_marks = set(FULL_MARKS)
@@ -30,13 +30,13 @@ class Scores:
         crowd = {candidate.score for candidate in run.candidates}
         self._digits = max(
             [
-                telling_digits(crowd, _spelled, least=3, most=_TABLE_DIGITS),
-                *(telling_digits(pair, _spelled, least=3) for pair in compared),
+                digits_to_distinguish(crowd, _significant, least=3, most=_TABLE_DIGITS),
+                *(digits_to_distinguish(pair, _significant, least=3) for pair in compared),
             ]
         )
 
     def rounded(self, value: float) -> str:
-        return _spelled(value, self._digits_for(value, self._digits))
+        return _significant(value, self._digits_for(value, self._digits))
 
     def precise(self, value: float, beside: float | None = None) -> str:
         """For a table: more digits, but no trailing zeros."""
@@ -45,14 +45,16 @@ class Scores:
 
     @staticmethod
     def gain(value: float) -> str:
-        return _spelled(value, telling_digits({value, *FULL_MARKS}, _spelled, least=3), sign="+")
+        return _significant(
+            value, digits_to_distinguish({value, *FULL_MARKS}, _significant, least=3), sign="+"
+        )
 
     def _digits_for(self, value: float, least: int, beside: float | None = None) -> int:
         values = {value, value if beside is None else beside, *self._full_marks}
-        return telling_digits(values, _spelled, least)
+        return digits_to_distinguish(values, _significant, least)
 
 
-def _spelled(value: float, digits: int, sign: str = "") -> str:
+def _significant(value: float, digits: int, sign: str = "") -> str:
     return f"{value:{sign}#,.{max(digits, _whole_digits(value))}g}".removesuffix(".")
 
 
@@ -66,29 +68,40 @@ def dollars(amount: float | None) -> str:
     return precise_dollars(amount and max(amount, 0.0))  # A difference may be just under 0.
 
 
-def respelled(run: RecordedRun) -> RecordedRun:
-    """A cost limit rounds the run's total in its own way, which would read as a second amount."""
-    limits = (replace(it, explanation=_text(it.explanation, run.result)) for it in run.limits)
+def with_precise_costs(run: RecordedRun) -> RecordedRun:
+    """Rewrites the run's cost, wherever a limit's explanation has it, as the page writes money.
+
+    A limit rounds in its own way, and one total that is rounded in two ways reads as two amounts.
+    """
+    limits = (
+        replace(it, explanation=_precise_text(it.explanation, run.result)) for it in run.limits
+    )
     return replace(
         run,
-        result=_result(run.result),
-        attempt_results=tuple(map(_result, run.attempt_results)),
+        result=_precise_result(run.result),
+        attempt_results=tuple(map(_precise_result, run.attempt_results)),
         limits=tuple(limits),
     )
 
 
-def _result(result: Result) -> Result:
-    causes = (replace(each, reason=_text(each.reason, result)) for each in result.stopped_by)
-    return replace(result, explanation=_text(result.explanation, result), stopped_by=tuple(causes))
+def _precise_result(result: Result) -> Result:
+    causes = (
+        replace(each, reason=_precise_text(each.reason, result)) for each in result.stopped_by
+    )
+    return replace(
+        result, explanation=_precise_text(result.explanation, result), stopped_by=tuple(causes)
+    )
 
 
-def _text(text: str, totals: Result) -> str:
-    return _with(_ESTIMATED, totals.estimated_cost, _with(_SPENT, totals.cost or 0.0, text))
+def _precise_text(text: str, totals: Result) -> str:
+    return _replace_amount(
+        _ESTIMATED, totals.estimated_cost, _replace_amount(_SPENT, totals.cost or 0.0, text)
+    )
 
 
-def _with(pattern: re.Pattern[str], amount: float, text: str) -> str:
-    def respell(found: re.Match[str]) -> str:
+def _replace_amount(pattern: re.Pattern[str], amount: float, text: str) -> str:
+    def precise(found: re.Match[str]) -> str:
         decimals = len(found[1].partition(".")[2])
         return dollars(amount) if found[1] == f"{amount:,.{decimals}f}" else found[0]
 
-    return pattern.sub(respell, text)
+    return pattern.sub(precise, text)

@@ -26,10 +26,10 @@ from .._labels import scores_by_label
 from .._summary import (
     UNTESTED,
     is_undecided,
+    limit_text,
     limits_lag,
     limits_shown,
     remarks_on,
-    standing,
     undecided,
 )
 from . import iterations, spending
@@ -38,11 +38,11 @@ from .charts import Charts
 from .diff import compare
 from .examples import Examples
 from .lineage import Lineage
-from .numbers import Scores, dollars, respelled
+from .numbers import Scores, dollars, with_precise_costs
 
-_MOST_BYTES = 9_500_000
+_MAX_BYTES = 9_500_000
 """Many mail servers refuse an attachment of over 10 MB."""
-_MOST_STEPS = 25
+_MAX_STEPS = 25
 
 Key = TypeVar("Key")
 
@@ -66,13 +66,16 @@ def write_report(run_dir: Path) -> Path:
 
 def render(run: RecordedRun, name: str) -> bytes:
     """The page is measured without its long lists, which then share the room that is left."""
-    page, context = _environment().get_template("report.html"), _context(respelled(run), name)
+    page, context = (
+        _environment().get_template("report.html"),
+        _context(with_precise_costs(run), name),
+    )
     bare = page.render(context, step_diffs={}, proposals={}, example_rows={}, call_rows={})
-    lists = _long_lists(context, ByteAllowance(_MOST_BYTES - len(encoded(bare))))
+    lists = _long_lists(context, ByteBudget(_MAX_BYTES - len(encoded(bare))))
     return encoded(page.render(context, **lists))
 
 
-def _long_lists(context: dict[str, Any], budget: ByteAllowance) -> dict[str, object]:
+def _long_lists(context: dict[str, Any], budget: ByteBudget) -> dict[str, object]:
     """An evolution's calls get up to a quarter, and its diffs a tenth of what is left.
 
     Texts and examples each get half of the rest, or what the other does not use.
@@ -80,13 +83,13 @@ def _long_lists(context: dict[str, Any], budget: ByteAllowance) -> dict[str, obj
     macros: Any = _environment().get_template("rows.html").make_module(context)
     diffs = ((step, macros.step_diff(step)) for step in reversed(context["steps"]))
     texts = ((each.number, macros.proposal(each)) for each in context["iterations"])
-    calls = ((each.number, macros.call_row(each)) for each in context["calls"].most_wanted())
+    calls = ((each.number, macros.call_row(each)) for each in context["calls"].to_list())
     rows = [(each.key, macros.example_row(each)) for each in context["examples"].judged]
 
-    call_rows = budget.take(calls, sparing=budget.left * 3 // 4 if context["evolution"] else 0)
-    step_diffs = budget.take(diffs, sparing=budget.left * 9 // 10)
+    call_rows = budget.take(calls, keep_free=budget.left * 3 // 4 if context["evolution"] else 0)
+    step_diffs = budget.take(diffs, keep_free=budget.left * 9 // 10)
     for_examples = min(budget.left // 2, sum(len(encoded(row)) for _, row in rows))
-    proposals = budget.take(texts, sparing=for_examples)
+    proposals = budget.take(texts, keep_free=for_examples)
     return {
         "call_rows": call_rows,
         "step_diffs": step_diffs,
@@ -113,9 +116,9 @@ def _environment() -> jinja2.Environment:
         percent=lambda share: f"{share:.0%}" if 0.01 <= share <= 0.99 else f"{100 * share:.3g}%",
         http_error=lambda status: f"HTTP {status}" if status and status >= 400 else "",
         dollars=dollars,
-        cost_text=functools.partial(cost_text, spell=dollars),
+        cost_text=functools.partial(cost_text, to_text=dollars),
         duration=duration,
-        standing=standing,
+        limit_text=limit_text,
     )
     environment.tests.update(
         undecided=is_undecided,
@@ -137,7 +140,7 @@ def _context(run: RecordedRun, name: str) -> dict[str, Any]:
     evolution = run.result if isinstance(run.result, EvolutionResult) else None
     lineage = Lineage(run) if run.best and run.states else None
     history = iterations.iterations_of(run)
-    listed = iterations.most_wanted(history)
+    listed = iterations.to_list(history)
     calls = Calls(run)
     unit = _unit(run, calls)
     attempts = spending.attempts_of(run)
@@ -169,7 +172,7 @@ def _context(run: RecordedRun, name: str) -> dict[str, Any]:
         "stages": iterations.stages_of(run, listed),
         "outcomes": iterations.outcomes_of(history),
         "lineage": lineage,
-        "steps": lineage.line[1:][-_MOST_STEPS:] if lineage else [],
+        "steps": lineage.line[1:][-_MAX_STEPS:] if lineage else [],
         "by_iteration": has_progress and charts.by_iteration(),
         "by_spend": has_progress and charts.by_spend(),
         "family_tree": lineage and run.candidates[1:] and charts.family_tree(lineage),
@@ -178,7 +181,7 @@ def _context(run: RecordedRun, name: str) -> dict[str, Any]:
 
 
 def _status(run: RecordedRun) -> str:
-    """A stopper is how a search is meant to end. A run with no score to show was cut off by it."""
+    """A search is meant to end on a stopper. A stopped run with no score was cut off instead."""
     result = run.result
     is_cut_off = result.stop_reason is StopReason.STOPPER_TRIGGERED and result.final_score is None
     return "cut off" if run.status == "finished" and is_cut_off else run.status
@@ -208,17 +211,17 @@ def is_altered(text: str) -> bool:
     return bool(_HIDDEN.search(text) or _RETURN_OR_SURROGATE.search(text))
 
 
-class ByteAllowance:
+class ByteBudget:
     """The bytes that the page may still grow by."""
 
     def __init__(self, size: int) -> None:
         self.left = size
 
-    def take(self, pieces: Iterable[tuple[Key, str]], *, sparing: int = 0) -> dict[Key, str]:
+    def take(self, pieces: Iterable[tuple[Key, str]], *, keep_free: int = 0) -> dict[Key, str]:
         """Each piece of HTML that fits, so give the most wanted first."""
         taken = {}
         for key, html in pieces:
-            if (size := len(encoded(html))) <= self.left - sparing:
+            if (size := len(encoded(html))) <= self.left - keep_free:
                 taken[key] = html
                 self.left -= size
         return taken

@@ -26,14 +26,14 @@ class Scale(leather.Scale):  # type: ignore[misc]
     """Round ticks for any finite values. leather's own fails on equal, close or huge ones."""
 
     def __init__(
-        self, values: Iterable[float], *, whole: bool = False, prefix: str = "", most_steps: int = 6
+        self, values: Iterable[float], *, whole: bool = False, prefix: str = "", max_steps: int = 6
     ) -> None:
         exact = [Decimal(repr(value)) for value in values]
         low, high = min(exact), max(exact)
         if low == high:
             margin = abs(low) / 10 or 1
             low, high = low - margin if low else low, high + margin
-        rough = max((high - low) / most_steps, Decimal(whole))
+        rough = max((high - low) / max_steps, Decimal(whole))
         power = Decimal(1).scaleb(rough.adjusted())
         step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough).normalize()
         if prefix and step.adjusted() == -1:
@@ -85,10 +85,10 @@ class Plot:
         self._add(self._thinned(points), _Dots(css_class))
 
     def marker(self, at: Point, label: str) -> None:
-        self._add([at], _Uprights("marker", label))
+        self._add([at], _VerticalLines("marker", label))
 
     def pauses(self, points: Sequence[Point]) -> None:
-        self._add(self._thinned(points), _Uprights("pause"))
+        self._add(self._thinned(points), _VerticalLines("pause"))
 
     def svg(self, description: str) -> Markup:
         width, height = self._size
@@ -148,7 +148,7 @@ class _Dots(_Shape):
         return group
 
 
-class _Uprights(_Shape):
+class _VerticalLines(_Shape):
     """A line from the top of the plot to the bottom at each point, with any label above it."""
 
     def __init__(self, css_class: str, label: str = "") -> None:

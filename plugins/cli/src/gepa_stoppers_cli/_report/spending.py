@@ -78,5 +78,5 @@ def attempts_of(run: RecordedRun) -> list[Attempt]:
 
 
 def pauses(attempts: list[Attempt]) -> list[Attempt]:
-    """Those that a later one carried on from. A rerun that ran nothing resumed nothing."""
+    """The attempts that a later one carried on from. An attempt that did no work does not count."""
     return [attempt for attempt in attempts if attempt.did_work][:-1]
