@@ -132,11 +132,15 @@ def test_a_rerun_carries_on_a_chain_of_responses(session):
 def test_the_match_ignores_the_order_of_keys_and_what_names_a_session(session, client, provider):
     def ask_in_each_format(name, order):
         command, answers = session(*KEPT), []
+        step = [
+            {"role": "model", "parts": [{"functionCall": {"id": name, "name": "read"}}]},
+            {"role": "user", "parts": [{"functionResponse": {"id": name, "name": "read"}}]},
+        ]
         for format, fields in {
             "chat": {"user": name, "prompt_cache_key": name},
             "responses": {"client_metadata": {"session": name}},
             "messages": {"metadata": {"user_id": name}},
-            "gemini": {"labels": {"session": name}},
+            "gemini": {"labels": {"session": name}, "contents": step},
         }.items():
             request, url = command.request(format, **fields)
             body = dict(order(request.body.items()))

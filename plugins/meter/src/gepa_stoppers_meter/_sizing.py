@@ -36,18 +36,10 @@ class Sizing:
         memory: Memory,
         quirks: ServerQuirks,
     ) -> None:
-        self._request, self._provider, self._format, self._body = (
-            request,
-            route.provider,
-            route.format,
-            body,
-        )
-        self._pricing, self._settings, self._memory, self._quirks = (
-            pricing,
-            settings,
-            memory,
-            quirks,
-        )
+        self._request, self._body = request, body
+        self._provider, self._format = route.provider, route.format
+        self._pricing, self._settings = pricing, settings
+        self._memory, self._quirks = memory, quirks
         work = list(self._format.server_tools(body))
         self._tools = [each for each in work if not isinstance(each, str)]
         self.unbounded = next((each for each in work if isinstance(each, str)), None)

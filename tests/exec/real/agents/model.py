@@ -23,6 +23,7 @@ _PRICES = {
     "claude-sonnet-5-6": (2.5, 0.1, 10),
     "gpt-6.3-astra": (10, 0.4, 40),
     "gemini-3.1-pro-preview-customtools": (2, 0.2, 12),
+    "gemini-3-flash-preview": (0.5, 0.05, 3),
     "gemini-3.5-flash-lite": (0.3, 0.03, 2.5),
 }
 _GEMINIS_LONG_CONTEXT, _GEMINIS_LONG_PRICES = 200_000, (4, 0.4, 18)

@@ -67,6 +67,27 @@ class GenerateContent(_Google):
     def steps(self, body: Json) -> Iterable[ToolStep]:
         return paired(_tool_events(body))
 
+    def without_session(self, body: Json) -> Json:
+        """Gemini CLI makes up ids for tool calls, with the time in them. They become numbers."""
+        numbers: dict[str, int] = {}
+
+        def renumbered(part: Json) -> Json:
+            for name in ("functionCall", "functionResponse"):
+                if (given := table(part.get(name)).get("id")) is not None:
+                    number = numbers.setdefault(str(given), len(numbers))
+                    return {**part, name: {**part[name], "id": number}}
+            return part
+
+        plain = dict(super().without_session(body))
+        if contents := tables(body.get("contents")):
+            plain["contents"] = [
+                {**each, "parts": list(map(renumbered, parts))}
+                if (parts := tables(each.get("parts")))
+                else each
+                for each in contents
+            ]
+        return plain
+
     def tier(self, body: Json) -> dict[str, str]:
         return tier_of(service_tier=_get(body, "serviceTier"))
 
