@@ -13,6 +13,7 @@ from ._errors import ConfigurationError
 T = TypeVar("T")
 
 Need = Literal["score", "tokens", "cost", "tool_calls"]
+"""What a stopper may read that not every loop can supply."""
 SPEND: frozenset[Need] = frozenset({"tokens", "cost"})
 
 
@@ -93,14 +94,16 @@ class Stopper:
     """Also ask before each piece of work and while it runs, not only between iterations."""
     needs_polling: bool = True
     """False for a live stopper whose answer changes only with the state's counters, when its
-    `remaining` seconds run out, or when its `watch` wakes the run."""
+    `remaining` seconds run out, or when its `watch` wakes the run. A subclass that overrides
+    `__call__` is polled again, unless it sets this too."""
     grace: float = math.inf
     """Seconds that work in flight gets once this fires."""
     interrupts: bool = False
     """Whether a run that this stops was cut off and should be resumed."""
     needs: Collection[str] = ()
     """Which `Need`s this reads. A loop that cannot supply them refuses the policy. A stopper may
-    add to them in `setup`."""
+    add to them in `setup`. Only one that needs tokens or cost can refuse a call inside work that
+    has started."""
     reentrant: bool = False
     """Whether one object may serve several runs at once, and be asked from any thread."""
     replayable: bool | None = None

@@ -294,6 +294,7 @@ class AsyncRun(DrivenRun):
         Give a `score`, or a loop's own kind of `record`. `view` turns the state into the subclass
         that this loop shows to observers and boundary stoppers. `deferred` says that a candidate
         has yet to be scored, so that this iteration does not count as one without progress.
+        If the policy needs scores, giving none is an error until one has been recorded.
         """
         if candidates_count is not None:
             candidates_count = checked_count("candidates_count", candidates_count)

@@ -28,7 +28,8 @@ from .setup import CallUnit
 class Supervisor(anyio.AsyncContextManagerMixin, anyio.ContextManagerMixin):
     """Governs any loop with a policy, as `async with` or as plain `with`.
 
-    A stop leaves the block, as a cancel scope does. Afterwards `run.result` says why.
+    A stop leaves the block, as a cancel scope does. Afterwards `run.result` says why. Stoppers
+    that the policy names are made anew for each entry.
 
     With a `run_dir`, a later attempt carries on with this one's counters and `once` results.
     `depends_on` names what those results depend on, and an attempt that changes it is refused.
