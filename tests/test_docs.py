@@ -1,14 +1,23 @@
 import re
+import types
 
 import pytest
 from genai_prices import Usage, calc_price
 from pydantic_ai.models import infer_model_profile, known_model_names
 
-from gepa_stoppers import EvolutionConfig, list_plugins
-from tests.samples import ROOT, run_samples
+from gepa_stoppers import (
+    CallRefused,
+    EvolutionConfig,
+    ModelCall,
+    Supervisor,
+    list_plugins,
+    run_sync,
+)
+from gepa_stoppers.testing import make_request
+from tests.samples import ROOT, run_samples, samples
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
-PAGES += sorted(ROOT.glob("plugins/*/README.md"))
+PAGES += sorted([*ROOT.glob("plugins/*/README.md"), *ROOT.glob("benchmarks/**/README.md")])
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 
@@ -23,6 +32,16 @@ def test_a_pages_samples_pass_their_own_assertions(page, tmp_path):
 def test_the_readmes_sample_prints_what_it_says(tmp_path):
     explanation, _ = run_samples("README.md", tmp_path).splitlines()
     assert f"# {explanation}" in MANUAL
+
+
+def test_the_readmes_plugin_has_ten_lines_that_work():
+    [sample] = [each.text for each in samples("README.md") if each.title == "house_rules.py"]
+    assert len(sample.splitlines()) <= 10
+    exec(sample, vars(plugin := types.ModuleType("house_rules")))
+    with Supervisor(plugins=[plugin]):
+        run_sync(ModelCall().check(make_request(model="claude")))
+        with pytest.raises(CallRefused):
+            run_sync(ModelCall().check(make_request(model="another")))
 
 
 def test_every_stopper_option_and_setting_is_in_the_manual():

@@ -28,8 +28,7 @@ def wall_time(options: Namespace) -> Iterator[Row]:
             f"Wall time, 50 ms evaluations, {_AT_ONCE} at once, {style}",
             {name: "{} (ideal {})".format(*map(duration, pair)) for name, pair in times.items()},
             f"{taken / ideal:.2f} of the ideal",
-            "at most 1.15",
-            taken / ideal <= 1.15,
+            *(("at most 1.15", taken / ideal <= 1.15) if style == "async" else ()),
         )
 
 

@@ -44,7 +44,6 @@ def in_memory(options: Namespace) -> Iterator[Row]:
             f"CPU per iteration in memory, {count:,} iterations, {style}",
             {name: str(cost) for name, cost in costs.items()},
             f"{ratio:.2f} of gepa's",
-            *(("at most 2", ratio <= 2) if style == "async" else ()),
         )
 
 

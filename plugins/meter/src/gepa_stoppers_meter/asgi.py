@@ -120,7 +120,8 @@ class _Response:
     async def _release_soon(self, run: Run) -> None:
         await self._is_holding.wait()
         await anyio.sleep(_HOLD_SECONDS)
-        while run.waiting:  # A call that waits for room may yet be refused.
+        # A call that waits for room may yet be refused, and no event tells of that wait's end.
+        while run.waiting:  # noqa: ASYNC110
             await anyio.sleep(_HOLD_SECONDS)
         await self._pass_on()
 
