@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
-from gepa_stoppers import ConfigurationError, Need, Record, Stopper, SyncRun
+from gepa_stoppers import ConfigurationError, Need, Record, SyncRun
 
 from ._bridge import BaseBridge
 from ._meter import Prices
@@ -102,7 +102,7 @@ class OptimizerBridge(BaseBridge):
         """The meter claims tokens and cost for each call, but nothing can claim evaluations."""
         own = {leaf.name for leaf in self._checked.leaves}
         for leaf in run.policy.leaves:
-            is_shared = getattr(type(leaf.stopper), "claim", Stopper.claim) is not Stopper.claim
+            is_shared = hasattr(leaf.stopper, "claim")
             is_of_spend = leaf.needs & _SPEND and leaf.remaining(run.state).evaluations == math.inf
             if is_shared and not is_of_spend:
                 problem = (
