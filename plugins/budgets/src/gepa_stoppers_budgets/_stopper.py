@@ -21,7 +21,7 @@ from gepa_stoppers import (
     Grace,
     Number,
     Remaining,
-    Stopper,
+    SharedBudget,
     StopperState,
     Usage,
     validated,
@@ -41,7 +41,7 @@ _Count = Annotated[Count, Field(le=10**18)]  # Lua takes no more than 64 bits.
 _log = logging.getLogger("gepa_stoppers.budgets")
 
 
-class BudgetStopper(Stopper):
+class BudgetStopper(SharedBudget):
     """Stop when a budget that many runs share has no room for the next piece of work.
 
     A limit that `gepa-stoppers budget set` has stored always applies. The run's own can lower it.
