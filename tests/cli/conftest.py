@@ -6,12 +6,44 @@ from pathlib import Path
 import pytest
 
 from gepa_stoppers_cli import main
-from tests.cli.helpers import Outcome, Project
+from tests.cli.helpers import MARKUP, Outcome, Project
+
+RULES = f"""
+from gepa_stoppers import Stopper, hookimpl
+
+class Odd(Stopper):
+    def __call__(self, state):
+        return state.iteration >= 2
+
+    def explain(self, state):
+        return {MARKUP!r}
+
+@hookimpl
+def register_stoppers(register):
+    register("odd", Odd)
+"""
 
 
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "a project")
+
+
+@pytest.fixture
+def marked_up(project):
+    """Has markup in a component's name and text, and in the reason for stopping."""
+    project.write("rules.py", RULES)
+    project.replace("task.py", '{"text": "a"}', repr({"text": MARKUP, "[/b]": "b"}))
+    project.append("run.toml", 'plugins = ["rules"]\n[stop]\nodd = true\nmax_evaluations = 99')
+    return project
+
+
+@pytest.fixture
+def failing(project):
+    """Its first example always fails, with markup in the error."""
+    fail = f"    if example['input'] == 'a':\n        raise OSError({MARKUP!r})\n"
+    project.replace("task.py", "    with open", f"{fail}    with open")
+    return project
 
 
 @pytest.fixture

@@ -39,6 +39,10 @@ use = "task.py:task"
 max_iterations = 5
 """
 
+# Text that rich or a terminal would interpret, and how the command should show it.
+MARKUP = "[red]x[/] [/nope] :smile: \x1b]0;title\x07 \x1b[2J \x9b \r \u202e \ud800 é"
+AS_SHOWN = r"[red]x[/] [/nope] :smile: \x1b]0;title\x07 \x1b[2J \x9b \r \u202e \ud800 é"
+
 
 class Outcome(NamedTuple):
     status: int

@@ -3,7 +3,6 @@
 import pytest
 
 from gepa_stoppers import Supervisor, report_usage
-from tests.cli.helpers import run_process
 from tests.cli.recorded_runs import record_run
 
 
@@ -81,22 +80,3 @@ def test_a_missing_house_file_is_an_error(cli, project, house, command):
 
     assert (outcome.status, project.calls) == (2, 0)
     assert "GEPA_STOPPERS_HOUSE" in outcome.err
-
-
-def test_a_job_that_hangs_in_the_tasks_own_pool_does_not_hold_up_the_exit(project):
-    project.replace("task.py", "def evaluate(", "def unused(")
-    project.replace("task.py", "task = Task(", HANGS_IN_A_POOL + "task = Task(")
-    project.append("run.toml", "[stop]\ntimeout = { seconds = 0.2, grace = 0 }")
-
-    outcome = run_process("run", project.file)
-
-    assert outcome.status == 0
-    assert "without the task's threads" in outcome.err
-
-
-HANGS_IN_A_POOL = """
-from concurrent.futures import ThreadPoolExecutor
-pool = ThreadPoolExecutor()
-def evaluate(candidate, example):
-    return pool.submit(time.sleep, 1000).result()
-"""

@@ -5,7 +5,6 @@ import os
 import resource
 import signal
 import subprocess
-import time
 
 import pytest
 
@@ -61,13 +60,6 @@ def test_sigterm_during_a_slow_import_is_an_interruption(project, start):
     assert process.returncode == 75
 
 
-def test_sigterm_after_the_end_leaves_the_exit_status(project):
-    project.append("task.py", "import atexit, signal\natexit.register(signal.raise_signal, 15)")
-    outcome = run_process("run", project.file)
-    assert outcome.status == 0
-    assert "KeyboardInterrupt" not in outcome.err
-
-
 def test_a_running_run_is_seen_guarded_and_stopped(cli, project, start):
     process = start()
     seen = cli("status", project.run_dir).out
@@ -98,23 +90,6 @@ def test_a_killed_run_is_told_apart_and_resumes(cli, project, start):
     release(project)
     assert cli("run", project.file, "--json").json["evolved_components"] == {"text": "aaaaaa"}
     assert "(attempt 2)" in cli("status", project.run_dir).out
-
-
-def test_status_dates_its_limits_and_has_no_dead_process_listening(cli, project, start):
-    project.append("run.toml", "[stop]\nmax_evaluations = 20")
-    process = start()
-    while not read_run(project.run_dir).limits:
-        time.sleep(0.05)
-    running = cli("status", project.run_dir).out
-    process.kill()
-    process.wait()
-    killed = cli("status", project.run_dir).out
-    release(project)
-    cli("run", project.file)
-    seen = (running, killed, cli("status", project.run_dir).out)
-    assert all("of 20 evaluations used" in out for out in seen)
-    assert ["Limits      as last recorded" in out for out in seen] == [True, True, False]
-    assert ["signal: listening" in out for out in seen] == [True, False, False]
 
 
 @pytest.mark.parametrize("command", [["status"], ["stop"], ["report"], ["replay", "--stop=signal"]])

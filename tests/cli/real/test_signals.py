@@ -1,4 +1,4 @@
-"""Signals that reach `run` and `exec` as real processes."""
+"""How `run` and `exec` end as real processes: on a signal, a kill, or a thread that hangs."""
 
 import json
 import signal
@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from tests.cli.helpers import COMMAND, wait_for
+from gepa_stoppers import read_run
+from tests.cli.helpers import COMMAND, run_process, wait_for
 
 SIGNALS = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda n: n.name)
 PAST_AN_ECHO = 0.15
@@ -32,6 +33,12 @@ from pathlib import Path
 signal.signal(signal.SIGTERM, lambda *_: Path("ending").touch())
 Path("holding").touch()
 time.sleep(100)
+"""
+HANGS_IN_A_POOL = """
+from concurrent.futures import ThreadPoolExecutor
+pool = ThreadPoolExecutor()
+def evaluate(candidate, example):
+    return pool.submit(time.sleep, 1000).result()
 """
 
 
@@ -117,3 +124,31 @@ def test_exec_leaves_a_signal_to_the_house_files_stopper(start, house):
     process = start("exec", "--", sys.executable, "-c", STUBBORN)
     process.terminate()
     assert "Interrupted  house:signal: received SIGTERM\n" in process.communicate(timeout=60)[1]
+
+
+def test_status_dates_its_limits_and_has_no_dead_process_listening(cli, project, start):
+    project.append("run.toml", "[stop]\nmax_evaluations = 20")
+    process = start("run", "run.toml")
+    while not read_run(project.run_dir).limits:
+        time.sleep(0.05)
+    running = cli("status", project.run_dir).out
+    process.kill()
+    process.wait()
+    killed = cli("status", project.run_dir).out
+    (project.folder / "hold").unlink()
+    cli("run", project.file)
+    seen = (running, killed, cli("status", project.run_dir).out)
+    assert all("of 20 evaluations used" in out for out in seen)
+    assert ["Limits      as last recorded" in out for out in seen] == [True, True, False]
+    assert ["signal: listening" in out for out in seen] == [True, False, False]
+
+
+def test_a_job_that_hangs_in_the_tasks_own_pool_does_not_hold_up_the_exit(project):
+    project.replace("task.py", "def evaluate(", "def unused(")
+    project.replace("task.py", "task = Task(", HANGS_IN_A_POOL + "task = Task(")
+    project.append("run.toml", "[stop]\ntimeout = { seconds = 0.2, grace = 0 }")
+
+    outcome = run_process("run", project.file)
+
+    assert outcome.status == 0
+    assert "without the task's threads" in outcome.err
