@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from gepa_stoppers import ConfigurationError, StopReason, Supervisor
-from gepa_stoppers_k8s import EventsObserver, _reporter
+from gepa_stoppers_k8s import EventsObserver, _events
 
 pytestmark = pytest.mark.anyio
 
@@ -52,7 +52,7 @@ async def test_a_lone_surrogate_does_not_lose_the_last_event(api):
 
 @pytest.mark.parametrize("fault", [{"failure": (503, "down")}, {"silent": True}])
 async def test_an_outage_loses_events_and_not_the_run(api, monkeypatch, caplog, fault):
-    monkeypatch.setattr(_reporter, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(_events, "_PATIENCE_SECONDS", 0.1)
     async with Supervisor(observers="k8s_events") as run:
         api.set(**fault)
         await run.record(score=1.0)

@@ -7,7 +7,7 @@ import pytest
 
 from gepa_stoppers import Supervisor
 from gepa_stoppers.testing import make_state
-from gepa_stoppers_k8s import PodStopper, _follower
+from gepa_stoppers_k8s import PodStopper, _watching
 from tests.k8s.helpers import EVICTED, causes, eventually, from_now
 
 DOWN = (503, "down")
@@ -22,7 +22,7 @@ def test_it_watches_and_does_not_poll(api, start, anyio_backend):
 
 
 def test_a_connection_that_dies_in_silence_is_replaced(api, start, monkeypatch, anyio_backend):
-    monkeypatch.setattr(_follower, "_RENEW_SECONDS", 0.2)
+    monkeypatch.setattr(_watching, "_RENEW_SECONDS", 0.2)
     api.set(silent=True)
     evolution = start("k8s_node", anyio_backend).keeps_spending()
     api.put("nodes", "worker", spec={"unschedulable": True})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ssl
 import textwrap
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
@@ -10,7 +11,9 @@ from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 
 import anyio
-from lightkube import ApiError, ConfigError
+import httpx2
+from lightkube import ApiError, AsyncClient, ConfigError, SingleConfig
+from lightkube.config.client_adapter import verify_cluster
 from lightkube.core.resource import Resource, api_info
 from lightkube.models.authorization_v1 import ResourceAttributes, SelfSubjectAccessReviewSpec
 from lightkube.resources.authorization_v1 import SelfSubjectAccessReview
@@ -18,7 +21,6 @@ from lightkube.resources.core_v1 import Event
 
 from gepa_stoppers import ConfigurationError, EvolutionError
 
-from ._client import client_for
 from ._environment import credentials, own_namespace
 
 R = TypeVar("R", bound=Resource)
@@ -55,7 +57,7 @@ class Cluster:
 
     def __init__(self, purpose: str, namespace: str | None) -> None:
         try:
-            self._client: Any = client_for(credentials())
+            self._client: Any = _client_for(credentials())
         except Exception as error:
             raise ConfigurationError(
                 f"cannot {purpose}: no usable Kubernetes credentials ({_cause(error)}). "
@@ -144,3 +146,32 @@ def _cause(error: BaseException) -> str:
             return str(link)
         link = link.__cause__ or link.__context__
     return type(error).__name__
+
+
+def _client_for(config: SingleConfig) -> AsyncClient:
+    """A client that trusts the cluster's certificate authority as kubectl does."""
+    if not (config.cluster.certificate_auth or config.cluster.certificate_auth_data):
+        return AsyncClient(config)
+    assert config.user
+    context = verify_cluster(config.cluster, config.user, config.abs_file)
+    # Since 3.13, Python demands extensions that the authorities of older EKS and MicroK8s clusters
+    # lack. Without this flag, it still checks the signatures, the dates and the host's name.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return AsyncClient(config, transport=_Transport(context))
+
+
+class _Transport(httpx2.AsyncBaseTransport):
+    """A transport is the only way to give lightkube an SSL context.
+
+    This one sends through a client, because httpx's own transports ignore HTTPS_PROXY and NO_PROXY.
+    """
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._client = httpx2.AsyncClient(verify=context)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        # The request has its credentials already, and the base Auth leaves them as they are.
+        return await self._client.send(request, stream=True, auth=httpx2.Auth())
+
+    async def aclose(self) -> None:
+        await self._client.aclose()

@@ -8,9 +8,8 @@ from pydantic import Field
 from gepa_stoppers import Grace, validated
 
 from ._cluster import Cluster, Target
-from ._flag import operators_stop
 from ._options import DataKey, InClusterOnly, MaxOutage, Name, Namespace, OnOutage
-from ._watching import Stop, WatchingStopper
+from ._watching import Stop, WatchingStopper, requested_stop
 
 
 class ConfigMapStopper(WatchingStopper[ConfigMap]):
@@ -44,4 +43,4 @@ class ConfigMapStopper(WatchingStopper[ConfigMap]):
         return target, found
 
     def _judge(self, found: ConfigMap | None) -> Stop | None:
-        return operators_stop(self._target, found.data, self._key) if found else None
+        return requested_stop(self._target, found.data, self._key) if found else None

@@ -12,9 +12,8 @@ from gepa_stoppers import Grace, validated
 
 from ._cluster import Cluster, Target
 from ._environment import own_pod
-from ._flag import operators_stop
 from ._options import InClusterOnly, MaxOutage, Namespace, OnOutage, PodName, QualifiedKey
-from ._watching import Stop, WatchingStopper
+from ._watching import Stop, WatchingStopper, requested_stop
 
 
 class PodStopper(WatchingStopper[Pod]):
@@ -54,7 +53,7 @@ class PodStopper(WatchingStopper[Pod]):
         if found is None or _uid(found) != self._uid:  # A StatefulSet reuses names.
             return Stop(f"{self._target} was deleted", interrupts=True)
         assert found.metadata
-        if stop := operators_stop(self._target, found.metadata.annotations, self._annotation):
+        if stop := requested_stop(self._target, found.metadata.annotations, self._annotation):
             return stop
         if disruption := _disruption(found):
             return Stop(f"{self._target} is being evicted ({disruption.reason})", interrupts=True)

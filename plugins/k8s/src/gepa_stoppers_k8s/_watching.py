@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import logging
 import math
+import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
 from typing import Generic, NamedTuple
 
+import anyio
 from lightkube.core.resource import api_info
 
 from gepa_stoppers import ConfigurationError, EvolutionError, Stopper, StopperState
 
 from ._cluster import Cluster, R, Target
 from ._environment import in_cluster
-from ._follower import follow
 
 _EXIT_SECONDS = 5.0
 """What a run is left, after its grace, to write its journal, tell its observers and exit."""
 
 _log = logging.getLogger("gepa_stoppers.k8s")
+# A connection that dies in silence looks like an object that doesn't change, so none is kept long.
+_RENEW_SECONDS = 45.0
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 3.0
+
+_jitter = random.SystemRandom()  # A fleet whose tasks all seed `random` must not retry in step.
+_CARRY_ON = ("", "false", "no", "off", "0")
+_LONGEST_SHOWN = 200
 
 
 class Stop(NamedTuple):
@@ -74,7 +84,7 @@ class WatchingStopper(Stopper, Generic[R]):
         try:
             self._target, found = await self._locate(self._cluster)
             await self._cluster.require_watch(self._target)
-            self._see(found)
+            self._update(found)
         except BaseException:
             await self._cluster.close()
             raise
@@ -84,17 +94,17 @@ class WatchingStopper(Stopper, Generic[R]):
             await self._cluster.close()
 
     async def watch(self, wake: Callable[[], None]) -> None:
-        def on_sight(found: R | None) -> None:
-            self._see(found)
+        def on_update(found: R | None) -> None:
+            self._update(found)
             wake()
 
-        def on_miss(error: EvolutionError) -> None:
-            self._miss(error)
+        def on_failure(error: EvolutionError) -> None:
+            self._note_failure(error)
             wake()
 
         if not self._stood_down:
             assert self._target is not None
-            await follow(self._cluster, self._target, on_sight, on_miss)
+            await _follow(self._cluster, self._target, on_update, on_failure)
 
     def __call__(self, state: StopperState) -> bool:
         if self._stood_down:
@@ -127,7 +137,7 @@ class WatchingStopper(Stopper, Generic[R]):
         self._out_of_reach_since: float | None = None
         self._warned = False
 
-    def _see(self, found: R | None) -> None:
+    def _update(self, found: R | None) -> None:
         if self._warned:
             _log.warning("%s is being watched again", self._target)
         self._out_of_reach_since, self._warned = None, False
@@ -135,7 +145,7 @@ class WatchingStopper(Stopper, Generic[R]):
             self._found = found
             self._review()
 
-    def _miss(self, error: EvolutionError) -> None:
+    def _note_failure(self, error: EvolutionError) -> None:
         now = time.monotonic()
         if self._out_of_reach_since is None:
             self._out_of_reach_since = now
@@ -160,3 +170,41 @@ class WatchingStopper(Stopper, Generic[R]):
         # As among stoppers, a run that is told to finish is not resumed, whatever else befell.
         if self._stop is None or (self._stop.interrupts and not stop.interrupts):
             self._stop, self.interrupts = stop, stop.interrupts
+
+
+async def _follow(
+    cluster: Cluster,
+    target: Target[R],
+    on_update: Callable[[R | None], None],
+    on_failure: Callable[[EvolutionError], None],
+) -> None:
+    """Keep up with one object until cancelled, whatever happens to the connection.
+
+    Each watch starts from a fresh look, so a gap or a 410 hides nothing.
+    """
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        try:
+            found, version = await cluster.find(target)
+            on_update(found)
+            with anyio.move_on_after(_RENEW_SECONDS):
+                async with aclosing(cluster.changes(target, version)) as changes:
+                    async for found in changes:
+                        on_update(found)
+            pause = _FIRST_PAUSE_SECONDS
+        except EvolutionError as error:
+            _log.debug("Trying again: %s", error)
+            on_failure(error)
+            await anyio.sleep(_jitter.uniform(pause / 2, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def requested_stop(owner: object, values: Mapping[str, str] | None, key: str) -> Stop | None:
+    """The stop that an operator asks for in a ConfigMap's key or an annotation.
+
+    Anything but a plain no is a stop, so the value can give a reason and a typo is safe.
+    """
+    value = (values or {}).get(key, "").strip()[:_LONGEST_SHOWN]
+    if value.lower() in _CARRY_ON:
+        return None
+    return Stop(f"{owner} says {key}={value!r}", interrupts=False)
