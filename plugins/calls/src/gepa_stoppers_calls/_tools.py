@@ -94,13 +94,13 @@ class repeated_tool_call(Stopper):
 
     def __call__(self, state: StopperState) -> bool:
         for call, result in _calls_made(state):
-            question = _question(call)
-            if self._last_results.get(question) != (answer := _gist(result)):
-                self._last_results[question] = answer
-                self._repeats[question] = 0
-            self._repeats[question] += 1
-            if self._repeats[question] > self._most_repeats:
-                self._most_repeats, self._most_repeated = self._repeats[question], call.name
+            key = _call_key(call)
+            if self._last_results.get(key) != (answer := _result_hash(result)):
+                self._last_results[key] = answer
+                self._repeats[key] = 0
+            self._repeats[key] += 1
+            if self._repeats[key] > self._most_repeats:
+                self._most_repeats, self._most_repeated = self._repeats[key], call.name
         return self._most_repeats >= self.n
 
     def explain(self, state: StopperState) -> str:
@@ -128,7 +128,7 @@ class stuck(Stopper):
 
     def __call__(self, state: StopperState) -> bool:
         for call, result in _calls_made(state):
-            if (exchange := (*_question(call), _gist(result))) not in self._seen:
+            if (exchange := (*_call_key(call), _result_hash(result))) not in self._seen:
                 self._seen.add(exchange)
                 self._repeats.clear()
             self._repeats[exchange] += 1
@@ -166,11 +166,11 @@ class tool_errors(Stopper):
         return f"{self._in_a_row} of {self.n} tool calls in a row failed"
 
 
-def _question(call: ToolCall) -> tuple[str, str]:
+def _call_key(call: ToolCall) -> tuple[str, str]:
     return call.name, json.dumps(call.arguments, sort_keys=True, default=repr)
 
 
-def _gist(result: ToolResult) -> int:
+def _result_hash(result: ToolResult) -> int:
     return hash(_NOISE.sub("", result.result))
 
 

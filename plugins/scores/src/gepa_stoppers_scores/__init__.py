@@ -1,7 +1,5 @@
 """Stoppers that read the score, between iterations."""
 
-from ._plateau import PlateauStopper
-from ._regression import RegressionStopper
-from ._threshold import ScoreThresholdStopper
+from ._stoppers import PlateauStopper, RegressionStopper, ScoreThresholdStopper
 
 __all__ = ["PlateauStopper", "RegressionStopper", "ScoreThresholdStopper"]
