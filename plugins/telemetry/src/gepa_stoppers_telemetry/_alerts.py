@@ -17,9 +17,9 @@ from ._outbox import Delivery
 RUN_OUT = 1.0
 """The share that a budget has passed once it refuses work, even with a little left."""
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _ASK_AGAIN_SECONDS = 60.0
-_FAILURES_BEFORE_A_REST = 5
+_FAILURES_BEFORE_BACKING_OFF = 5
 _ROUNDING = 1e-9
 _log = logging.getLogger("gepa_stoppers.telemetry")
 
@@ -41,7 +41,7 @@ class _Warning(NamedTuple):
 
 
 class Alerts:
-    """It looks by the clock, since one iteration may use much of a budget, or of the time.
+    """It polls by the clock, since one iteration may use much of a budget, or of the time.
 
     A warning is claimed with `should_warn`, and given back if it is not delivered. So a run that
     was told no asks again, once a minute and as it ends.
@@ -64,9 +64,9 @@ class Alerts:
         self._shares, self._audience, self._warn = shares, audience, warn
         self._next_ask: dict[NamedStopper, dict[str, float]] = {leaf: {} for leaf in leaves}
         """When to ask about each topic that has come up. Never, once this run has claimed it."""
-        self._on_their_way: list[_Warning] = []
+        self._in_flight: list[_Warning] = []
         self._broken: set[NamedStopper] = set()
-        self._ending, self._has_looked_last = threading.Event(), threading.Event()
+        self._ending, self._has_polled_last = threading.Event(), threading.Event()
         self._start = state = run.state
         self._is_resumed = bool(
             state.total_evaluations or state.iteration or state.total_tokens or state.cost
@@ -78,30 +78,30 @@ class Alerts:
         self._thread = threading.Thread(target=self._watch, name="gepa-alerts", daemon=True)
         self._thread.start()
 
-    def look_last(self, seconds: float) -> None:
-        """Wait no longer than this for it."""
+    def poll_last(self, seconds: float) -> None:
+        """Check the limits one last time, and wait no longer than this for that."""
         self._ending.set()
-        self._has_looked_last.wait(seconds)
+        self._has_polled_last.wait(seconds)
 
     def close(self, seconds: float) -> None:
         """Once delivery is over, wait this long at most for failed warnings to be given back."""
         self._thread.join(seconds)
 
     def _watch(self) -> None:
-        while not self._ending.wait(_LOOK_SECONDS):
-            self._look(is_last=False)
-        self._look(is_last=True)
-        self._has_looked_last.set()
-        for warning in self._on_their_way:
+        while not self._ending.wait(_POLL_SECONDS):
+            self._poll(is_last=False)
+        self._poll(is_last=True)
+        self._has_polled_last.set()
+        for warning in self._in_flight:
             self._follow_up(warning)
 
-    def _look(self, *, is_last: bool) -> None:
-        for warning in [each for each in self._on_their_way if each.delivery.done()]:
-            self._on_their_way.remove(warning)
+    def _poll(self, *, is_last: bool) -> None:
+        for warning in [each for each in self._in_flight if each.delivery.done()]:
+            self._in_flight.remove(warning)
             self._follow_up(warning)
-        state, asking_up_to = self._run.state, _in_a_while() if is_last else time.monotonic()
+        state, asking_up_to = self._run.state, _next_ask_time() if is_last else time.monotonic()
         for leaf in self._leaves:
-            with self._tolerating(leaf):  # The next look tries again.
+            with self._tolerating(leaf):  # The next poll tries again.
                 self._check(leaf, state, asking_up_to)
 
     def _check(self, leaf: NamedStopper, state: StopperState, asking_up_to: float) -> None:
@@ -110,7 +110,7 @@ class Alerts:
             # It starts again with each period. Other limits warn once, however they move.
             for topic in next_ask.keys() - due.keys():
                 del next_ask[topic]
-            if _is_resting(self._audience):
+            if _is_backing_off(self._audience):
                 return
         claimed = []
         for topic in due:
@@ -118,12 +118,12 @@ class Alerts:
                 with self._tolerating(leaf):  # What has been claimed so far must still be sent.
                     if is_ours := leaf.should_warn(topic):
                         claimed.append(topic)
-                    next_ask[topic] = math.inf if is_ours else _in_a_while()
+                    next_ask[topic] = math.inf if is_ours else _next_ask_time()
         if claimed:
             explanation = self._refusal_by(leaf, state) or leaf.explain(state)
             limit = Limit(leaf.name, explanation, leaf.used(state))
             delivery = self._warn(limit, max(due[topic] for topic in claimed))
-            self._on_their_way.append(_Warning(leaf, claimed, delivery))
+            self._in_flight.append(_Warning(leaf, claimed, delivery))
 
     def _due(self, leaf: NamedStopper, state: StopperState) -> dict[str, float]:
         """The share that each of its present warnings is about, by topic."""
@@ -152,7 +152,7 @@ class Alerts:
         before = _failures.get(self._audience, _Failures())
         _failures[self._audience] = _Failures(before.in_a_row + 1, time.monotonic())
         for topic in warning.topics:
-            self._next_ask[warning.leaf][topic] = _in_a_while()
+            self._next_ask[warning.leaf][topic] = _next_ask_time()
             with self._tolerating(warning.leaf):
                 warning.leaf.warning_failed(topic)
 
@@ -166,10 +166,12 @@ class Alerts:
                 _log.warning("webhook: cannot tell whether to warn, as %s", error)
 
 
-def _in_a_while() -> float:
+def _next_ask_time() -> float:
     return time.monotonic() + _ASK_AGAIN_SECONDS
 
 
-def _is_resting(audience: str) -> bool:
+def _is_backing_off(audience: str) -> bool:
     in_a_row, latest = _failures.get(audience, _Failures())
-    return in_a_row >= _FAILURES_BEFORE_A_REST and time.monotonic() < latest + _ASK_AGAIN_SECONDS
+    return (
+        in_a_row >= _FAILURES_BEFORE_BACKING_OFF and time.monotonic() < latest + _ASK_AGAIN_SECONDS
+    )

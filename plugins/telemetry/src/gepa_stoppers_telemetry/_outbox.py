@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import html
+import json
 import logging
 import threading
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Literal
 
-from ._bodies import EVENTS_IN_A_BODY, Format, body_of
 from ._endpoint import Endpoint, Failure
 from ._facts import Facts
 
@@ -20,10 +23,18 @@ _log = logging.getLogger("gepa_stoppers.telemetry")
 
 Delivery = Future[bool]
 """Whether the endpoint confirmed an event."""
+Format = Literal["json", "slack", "google_chat"]
+_EVENTS_IN_A_BODY: dict[Format, int] = {"json": 1, "slack": 10, "google_chat": 10}
+"""The most that one request can hold. In a chat's message, each is a line."""
+# Google Chat has no way to escape them, and would read <users/all> as a mention.
+_LOOKALIKES = str.maketrans(
+    "<>",
+    "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
+)
 
 
 @dataclass
-class _Parcel:
+class _Message:
     event: Facts
     delivery: Delivery = field(default_factory=Future)
     retries: int = 0
@@ -41,23 +52,23 @@ class Outbox:
         self.is_throttled = False
         """Whether the endpoint's last answer was that it gets too many requests."""
         self._endpoint, self._format, self._retries = endpoint, format, retries
-        self._waiting: deque[_Parcel] = deque()
-        self._in_flight: list[_Parcel] = []
+        self._waiting: deque[_Message] = deque()
+        self._in_flight: list[_Message] = []
         self._changed = threading.Condition()
         self._is_sending = False
         self._logs_a_loss = True
         self._abandoned = threading.Event()
 
     def put(self, event: Facts) -> Delivery:
-        parcel = _Parcel(event)
+        message = _Message(event)
         with self._changed:
-            self._waiting.append(parcel)
+            self._waiting.append(message)
             if self._abandoned.is_set() or len(self._waiting) > _CAPACITY:
                 self._waiting.popleft().delivery.set_result(False)
             elif not self._is_sending:
                 threading.Thread(target=self._send, name="gepa-webhook", daemon=True).start()
                 self._is_sending = True
-        return parcel.delivery
+        return message.delivery
 
     def drain(self, seconds: float, *, or_until_throttled: bool = False) -> None:
         """As the run ends, wait this long at most for the events that are left."""
@@ -70,14 +81,14 @@ class Outbox:
     def abandon(self) -> None:
         with self._changed:
             self._abandoned.set()
-            for parcel in (*self._in_flight, *self._waiting):
-                parcel.delivery.set_result(False)
+            for message in (*self._in_flight, *self._waiting):
+                message.delivery.set_result(False)
             self._in_flight = []
             self._waiting.clear()
 
     def _send(self) -> None:
         while events := self._take():
-            failure = self._endpoint.post(body_of(events, self._format))
+            failure = self._endpoint.post(_body_of(events, self._format))
             self._abandoned.wait(self._conclude(failure))
 
     def _take(self) -> list[Facts]:
@@ -87,7 +98,7 @@ class Outbox:
                 self._is_sending = False
                 self._changed.notify_all()
                 return []
-            count = EVENTS_IN_A_BODY[self._format] if self.is_throttled else 1
+            count = _EVENTS_IN_A_BODY[self._format] if self.is_throttled else 1
             if self.is_throttled and self._waiting[-1].event["event"] == "end":
                 self._waiting.rotate()
             self._in_flight = [
@@ -103,21 +114,34 @@ class Outbox:
             self._changed.notify_all()
             if failure is None:
                 self.delivered += len(sent)
-                for parcel in sent:
-                    parcel.delivery.set_result(True)
+                for message in sent:
+                    message.delivery.set_result(True)
                 return 0.0
             self.last_failure, pause = failure.cause, 0.0
-            for parcel in reversed(sent):
-                if failure.transient and parcel.retries < self._retries:
-                    pause = max(_FIRST_PAUSE_SECONDS * 4**parcel.retries, failure.retry_after)
-                    parcel.retries += 1
-                    self._waiting.appendleft(parcel)
+            for message in reversed(sent):
+                if failure.transient and message.retries < self._retries:
+                    pause = max(_FIRST_PAUSE_SECONDS * 4**message.retries, failure.retry_after)
+                    message.retries += 1
+                    self._waiting.appendleft(message)
                 else:
-                    self._drop(parcel)
+                    self._drop(message)
             return min(pause, _LONGEST_PAUSE_SECONDS)
 
-    def _drop(self, parcel: _Parcel) -> None:
-        parcel.delivery.set_result(False)
+    def _drop(self, message: _Message) -> None:
+        message.delivery.set_result(False)
         if self._logs_a_loss:
             self._logs_a_loss = False
             _log.warning("webhook: dropped an event (%s). The run goes on.", self.last_failure)
+
+
+def _body_of(events: Sequence[Facts], format: Format) -> bytes:
+    """Events, as the body that this kind of receiver accepts."""
+    text = "\n".join(event["text"] for event in events)
+    if format == "slack":
+        body = {"text": html.escape(text, quote=False)}
+    elif format == "google_chat":  # It rejects any field that it does not know.
+        body = {"text": text.translate(_LOOKALIKES)}
+    else:
+        [body] = events
+    # A loop's own record may hold anything, such as an id that is a UUID.
+    return json.dumps(body, default=str).encode()

@@ -26,10 +26,9 @@ from gepa_stoppers import (
 
 from . import _facts as facts
 from ._alerts import RUN_OUT, Alerts
-from ._bodies import Format
 from ._endpoint import Endpoint
 from ._facts import Facts
-from ._outbox import Delivery, Outbox
+from ._outbox import Delivery, Format, Outbox
 
 _Share = Annotated[Number, Field(gt=0, le=1)]
 _Event = Literal["start", "warning", "iteration", "new_best", "end"]
@@ -135,7 +134,7 @@ class WebhookObserver:
             return
         deadline = time.monotonic() + self._flush_timeout
         if feed.alerts:
-            feed.alerts.look_last(self._flush_timeout / 4)
+            feed.alerts.poll_last(self._flush_timeout / 4)
         if "end" in feed.events:
             # The event that matters most must not be lost behind a backlog or a request that hangs.
             feed.overtake_backlog(deadline - self._flush_timeout / 2 - time.monotonic())
