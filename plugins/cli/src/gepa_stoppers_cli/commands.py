@@ -46,7 +46,7 @@ def load_policy_and_observers(
     file: Path | None, stop_flags: Sequence[str], signals: Collection[Signals], *, progress: bool
 ) -> tuple[Policy, list[object]]:
     """The policy and the observers of a policy file and `--stop`. `signals` stop the run too."""
-    from ._input.governance import from_policy_file
+    from ._input.policy_options import from_policy_file
 
     return from_policy_file(file, stop_flags, signals, progress)
 

@@ -21,8 +21,8 @@ from gepa_stoppers import (
 from .._shutdown import SignalHold
 from .datasets import check_same_columns, load_dataset
 from .flags import parse_stops
-from .governance import observers_of, policy_of, with_signal_stopper
 from .paths import DATA_SETS, refuse_misplaced
+from .policy_options import observers_of, policy_of, with_signal_stopper
 from .run_file import enter_run_file
 from .splitting import split, split_as_released
 from .tasks import load_task
