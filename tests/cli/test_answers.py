@@ -70,6 +70,13 @@ def test_without_a_testset_they_say_that_the_gain_may_be_noise(cli, project):
         assert "The same examples chose the best and scored it" in text
 
 
+@pytest.mark.parametrize(("added", "is_told"), [(700, False), (900, True)])
+def test_a_text_that_grew_by_much_is_pointed_out(cli, project, added, is_told):
+    project.replace("task.py", '+ "a"', f'+ "a" * {added}')
+    out = cli("run", project.file).out
+    assert (f"text grew from 1 to {1 + 5 * added:,} characters" in out) == is_told
+
+
 def test_a_test_that_was_skipped_says_why(cli, tmp_path):
     run_sync(searched(test=50, stop_callbacks={"max_evaluations": 61}, run_dir=tmp_path))
     why = "not made: the run ended first"
