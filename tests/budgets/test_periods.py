@@ -7,7 +7,7 @@ import pytest
 
 from gepa_stoppers import ConfigurationError, Supervisor, Usage, report_usage
 from gepa_stoppers_budgets import open_store
-from gepa_stoppers_budgets._books import _source
+from gepa_stoppers_budgets._stored_budget import _source
 from tests.budgets.helpers import cost_of, dollar, lines, spend, spend_elsewhere, team
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("store")]

@@ -17,7 +17,7 @@ import anyio
 
 from gepa_stoppers import ConfigurationError, Usage
 
-from ._books import METERS, Books
+from ._stored_budget import METERS, StoredBudget
 from ._workers import RETRY_SECONDS, Unavailable, finished
 
 NOTHING = Usage()
@@ -95,7 +95,7 @@ class Terms:
 class Account:
     """The store is always sent this run's whole spending, so no request has to arrive just once."""
 
-    def __init__(self, books: Books, terms: Terms) -> None:
+    def __init__(self, budget: StoredBudget, terms: Terms) -> None:
         self.terms = terms
         self.has_stored_limit = False
         self.agrees_on_period = True
@@ -109,7 +109,7 @@ class Account:
         self._snapshot = _Snapshot()
         self._has_share = self._may_arrive_late = False
         self._last_request: Future[Any] | None = None
-        self._books = books
+        self._budget = budget
         self._id = uuid.uuid4().hex
         self._numbers = itertools.count(1)
         self._unanswered = False
@@ -145,7 +145,7 @@ class Account:
         self._update(spent=self._own.spent + correction)
 
     def unreserve(self, usage: Usage) -> None:
-        """Count it as spent, as the corrections assume."""
+        """Count the whole reservation as spent. `correct` has taken off what was not used."""
         left = self._own.reserved + -usage
         left = left if left.tokens > 0 or left.cost > _ROUNDING else NOTHING
         self._update(spent=self._own.spent + usage, reserved=left)
@@ -210,7 +210,7 @@ class Account:
             self.has_stored_limit |= reply["has_stored"]
             self._snapshot = _read_snapshot(reply, own)
             if checked is not None and self.has_stored_limit and not reply["has_stored"]:
-                name, store = self._books.name, self._books.store
+                name, store = self._budget.name, self._budget.store
                 raise Unavailable(f"{store.label}: the limit of {name!r} is gone")
             if reply["fits"]:  # The store has counted it already.
                 self._own = self._own.granted(usage)
@@ -221,13 +221,13 @@ class Account:
         """Requests go one after another, even when a stop has cut off the wait for one."""
         if self._last_request and not self._last_request.done():
             await finished(self._last_request)
-        self._last_request = self._books.store.workers.submit(partial(self._apply, rule, request))
+        self._last_request = self._budget.store.workers.submit(partial(self._apply, rule, request))
         await finished(self._last_request)
         return self._last_request.result()
 
     def _apply(self, rule: str, request: dict[str, object]) -> Any:
         try:
-            return self._books.apply(rule, self._id, **request)
+            return self._budget.apply(rule, self._id, **request)
         except Unavailable:
             self._may_arrive_late = True
             raise

@@ -12,9 +12,9 @@ from typing import get_args
 from gepa_stoppers import ConfigurationError
 from gepa_stoppers_cli.commands import note, print_rows
 
-from ._books import METERS, Books, Period, all_books
 from ._statement import Json, statements
 from ._store import Store, local_url, open_store
+from ._stored_budget import METERS, Period, StoredBudget, stored_budgets
 from ._wording import in_this, with_unit
 
 _PERIODS = get_args(Period)
@@ -33,14 +33,14 @@ def set_limit(name: str, given: Mapping[str, str | None], url: str | None, local
         raise ConfigurationError("a budget needs a limit: give --cost, --tokens or --evaluations")
     if before["period"] and not before["limit"]:  # Its runs gave it, and it is to stay.
         changes.setdefault("period", before["period"])
-    Books(store, name).store_limit(changes)
+    StoredBudget(store, name).store_limit(changes)
     print_rows(_summary(statements(_named(store, name))))
     return 0
 
 
 def show(name: str | None, as_json: bool, url: str | None, local: bool) -> int:
     store = _chosen_store(url, local)
-    found = statements(all_books(store) if name is None else _existing(store, name))
+    found = statements(stored_budgets(store) if name is None else _existing(store, name))
     if as_json:
         print(json.dumps(found if name is None else found[0], indent=2))
     elif not found:
@@ -56,14 +56,14 @@ def show(name: str | None, as_json: bool, url: str | None, local: bool) -> int:
 def reset(name: str, only: str | None, url: str | None, local: bool) -> int:
     chosen = _existing(_chosen_store(url, local), name)
     if only is not None:
-        chosen = [books for books in chosen if books.part and "=".join(books.part) == only]
+        chosen = [stored for stored in chosen if stored.part and "=".join(stored.part) == only]
         if not chosen:
             raise ConfigurationError(
                 f"--only is the LABEL=VALUE of a part of {name!r}, not {only!r}"
             )
     before = statements(chosen)
-    for books in chosen:
-        books.apply("reset")
+    for stored in chosen:
+        stored.apply("reset")
     for budget in before:
         what = f"{name} for {only or 'each ' + budget['per']}" if budget["per"] else name
         spent = _amounts(budget["this_period"]["spent"], budget) + in_this(budget["period"])
@@ -99,13 +99,13 @@ def _checked(field: str, text: str) -> str | bool:
     return f"{value:.15g}"
 
 
-def _named(store: Store, name: str) -> list[Books]:
-    return [books for books in all_books(store) if books.name == name]
+def _named(store: Store, name: str) -> list[StoredBudget]:
+    return [stored for stored in stored_budgets(store) if stored.name == name]
 
 
-def _existing(store: Store, name: str) -> list[Books]:
+def _existing(store: Store, name: str) -> list[StoredBudget]:
     if not (found := _named(store, name)):
-        known = ", ".join(sorted({books.name for books in all_books(store)})) or "none"
+        known = ", ".join(sorted({stored.name for stored in stored_budgets(store)})) or "none"
         raise ConfigurationError(f"{store.label} has no budget {name!r}. It has: {known}.")
     return found
 

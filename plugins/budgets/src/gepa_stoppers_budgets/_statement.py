@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from ._books import METERS, Books
+from ._stored_budget import METERS, StoredBudget
 
 Json = dict[str, Any]
 
@@ -25,11 +25,11 @@ class _Use(NamedTuple):
 _Row = tuple[dict[str, str], _Use]
 
 
-def statements(all_books: Iterable[Books]) -> list[Json]:
+def statements(budgets: Iterable[StoredBudget]) -> list[Json]:
     """One for each budget, where all parts of a name by one label are one budget."""
     found = []
-    for (name, per), group in itertools.groupby(all_books, _name_and_label):
-        shown = [(books, books.apply("show")) for books in group]
+    for (name, per), group in itertools.groupby(budgets, _name_and_label):
+        shown = [(stored, stored.apply("show")) for stored in group]
         budget = {"name": name, "per": per, **_statement(shown)}
         found.append(budget | {"parts": _parts(shown)} if per else budget)
     # A limit that is stored for a name's parts is no budget of its own.
@@ -37,15 +37,15 @@ def statements(all_books: Iterable[Books]) -> list[Json]:
     return [each for each in found if each["per"] or each["name"] not in in_parts or _is_used(each)]
 
 
-def _name_and_label(books: Books) -> tuple[str, str | None]:
-    return books.name, books.part and books.part.label
+def _name_and_label(stored: StoredBudget) -> tuple[str, str | None]:
+    return stored.name, stored.part and stored.part.label
 
 
-def _parts(shown: list[tuple[Books, Json]]) -> list[Json]:
+def _parts(shown: list[tuple[StoredBudget, Json]]) -> list[Json]:
     parts = (
-        {"value": books.part.value, **_statement([(books, reply)])}
-        for books, reply in shown
-        if books.part
+        {"value": stored.part.value, **_statement([(stored, reply)])}
+        for stored, reply in shown
+        if stored.part
     )
     return sorted(filter(_is_used, parts), key=lambda part: _largest_first(part["this_period"]))
 
@@ -56,18 +56,18 @@ def _is_used(budget: Json) -> bool:
     return any(any(use[kind].values()) for use in periods for kind in ("spent", "reserved"))
 
 
-def _statement(shown: list[tuple[Books, Json]]) -> Json:
-    """The sum of some books, each with its reply to show.lua. Terms are given if all agree."""
+def _statement(shown: list[tuple[StoredBudget, Json]]) -> Json:
+    """The sum of some budgets, each with its reply to show.lua. Terms are given if all agree."""
     period = _agreed(reply["period"] for _, reply in shown)
     bounds = _agreed(reply["bounds"] for _, reply in shown)
     now: list[_Row] = []
     last: list[_Row] = []
     last_bounds = None
-    for books, reply in shown:
-        now += _rows(books, reply["totals"] | reply["details"])
+    for stored, reply in shown:
+        now += _rows(stored, reply["totals"] | reply["details"])
         # If nothing looked at the budget for a whole period, the one on record is an earlier one.
         if bounds and float(reply["last"].get("end", 0)) == bounds[0]:
-            last += _rows(books, reply["last"] | {"holders": "{}"})
+            last += _rows(stored, reply["last"] | {"holders": "{}"})
             last_bounds = [float(reply["last"]["start"]), bounds[0]]
     return {
         "limit": _limit(shown[0][1]["stored"]),
@@ -79,7 +79,7 @@ def _statement(shown: list[tuple[Books, Json]]) -> Json:
 
 
 def _agreed(values: Iterable[Any]) -> Any:
-    """Books that have long been idle have forgotten their terms, and have no say."""
+    """Budgets that have long been idle have forgotten their terms, and have no say."""
     given = [value for value in values if value]
     return given[0] if given and all(value == given[0] for value in given) else None
 
@@ -88,7 +88,7 @@ def _limit(fields: Json) -> Json:
     return {meter: _number(meter, fields[meter]) for meter in METERS if meter in fields}
 
 
-def _rows(books: Books, fields: dict[str, str]) -> list[_Row]:
+def _rows(stored: StoredBudget, fields: dict[str, str]) -> list[_Row]:
     uses: defaultdict[str, _Use] = defaultdict(lambda: _Use(_zeros(), _zeros(), _zeros()))
     for field, value in fields.items():
         meter, _, labels = field.removeprefix("estimated ").partition(" ")
@@ -103,7 +103,7 @@ def _rows(books: Books, fields: dict[str, str]) -> list[_Row]:
         labelled = sum(use.spent[meter] + use.reserved[meter] for use in uses.values())
         if total - labelled > total * 1e-9:
             uses["{}"].spent[meter] += total - labelled
-    part = dict([books.part] if books.part else [])
+    part = dict([stored.part] if stored.part else [])
     return [(json.loads(labels) | part, use) for labels, use in uses.items()]
 
 

@@ -28,8 +28,8 @@ from gepa_stoppers import (
 )
 
 from ._account import NOTHING, OUTAGE_ERRORS, Account, Balance, Terms
-from ._books import METERS, Books, Part, Period
 from ._store import local_url, open_store
+from ._stored_budget import METERS, Part, Period, StoredBudget
 from ._wording import in_this, out_of, with_unit
 
 _SILENCE_SECONDS = 1.0
@@ -106,19 +106,19 @@ class BudgetStopper(SharedBudget):
     def set_labels(self, labels: Mapping[str, str]) -> None:
         value = self._per and (labels.get(self._per) or self._labels.get(self._per))
         part = Part(self._per, value) if self._per and value else None
-        self._books = Books(self._store, self.name, part)
-        self.budget_id = f"{self._store.address}/{self._books.path}"
+        self._budget = StoredBudget(self._store, self.name, part)
+        self.budget_id = f"{self._store.address}/{self._budget.path}"
 
     def spent(self) -> Usage:
         """What all runs have spent or reserved. This blocks, and needs no run."""
         self._require_label()
-        evaluations, tokens, cost = map(float, self._books.apply("totals"))
+        evaluations, tokens, cost = map(float, self._budget.apply("totals"))
         return Usage(int(evaluations), int(tokens), cost)
 
     def reset(self) -> None:
         """Count from zero again, for all runs. This blocks, and needs no run."""
         self._require_label()
-        self._books.apply("reset")
+        self._budget.apply("reset")
 
     def __call__(self, state: StopperState) -> bool:
         # Only a refused claim fires. A full budget may hold a claim that this run has yet to use.
@@ -197,7 +197,7 @@ class BudgetStopper(SharedBudget):
         standstill = now - self._unchanged[1]
         if standstill > (longest := _LEASES_TO_WAIT * self._lease):
             why = f"other runs' reservations have not changed for {longest:g} s"
-            return self._interrupt(f"{why}, and leave no room in {self._books}")
+            return self._interrupt(f"{why}, and leave no room in {self._budget}")
         await anyio.sleep(random.uniform(*_PAUSE_SECONDS))
         self._account.is_waiting, self._account.is_stalled = True, standstill > self._lease
         return True
@@ -215,20 +215,20 @@ class BudgetStopper(SharedBudget):
             tasks.cancel_scope.cancel()
         if (lost := self._account.unconfirmed) != NOTHING:
             where = self._store.label
-            _log.warning("The budget %s in %s may lack this run's %s", self._books, where, lost)
+            _log.warning("The budget %s in %s may lack this run's %s", self._budget, where, lost)
 
     def should_warn(self, topic: str) -> bool:
         """Each limit is a topic, so a run with a low one of its own silences nobody."""
         meters = self._account.balances
         fullest = max(meters, key=lambda name: meters[name].spent / meters[name].limit)
         with_limit = f"{topic} {fullest} {meters[fullest].limit:.15g}"
-        if is_ours := bool(self._books.apply("warn", topic=with_limit, is_taken=True)):
+        if is_ours := bool(self._budget.apply("warn", topic=with_limit, is_taken=True)):
             self._warnings[topic] = with_limit
         return is_ours
 
     def warning_failed(self, topic: str) -> None:
         if with_limit := self._warnings.pop(topic, None):
-            self._books.apply("warn", topic=with_limit, is_taken=False)
+            self._budget.apply("warn", topic=with_limit, is_taken=False)
 
     def explain(self, state: StopperState) -> str:
         if self._trouble:
@@ -236,7 +236,7 @@ class BudgetStopper(SharedBudget):
         if not (meters := self._account.balances):
             return f"the limit that is stored for {self.name!r}"
         parts = " and ".join(out_of(name, each.spent, each.limit) for name, each in meters.items())
-        used = f"{parts} used{in_this(self._account.period)} by the runs that share {self._books}"
+        used = f"{parts} used{in_this(self._account.period)} by the runs that share {self._budget}"
         estimated, reserved = (_listed(meters, part) for part in ("estimated", "reserved"))
         notes = [
             estimated and f"{estimated} of it estimated",
@@ -263,7 +263,7 @@ class BudgetStopper(SharedBudget):
         scope.cancel()
 
     def _require_label(self) -> None:
-        if self._per and not self._books.part:
+        if self._per and not self._budget.part:
             raise ConfigurationError(
                 f"{self.name!r} has a limit for each {self._per!r}, and this run has no such "
                 "label. Give it in `labels`, or with `exec --label`."
@@ -271,7 +271,7 @@ class BudgetStopper(SharedBudget):
 
     def _not_our_period(self, period: str | None) -> str:
         return (
-            f"the period of {self._books} is {period or 'none'}, and this policy gives "
+            f"the period of {self._budget} is {period or 'none'}, and this policy gives "
             f"{self._period or 'none'}. Give the same one, use another name, or change it with "
             "`gepa-stoppers budget set`."
         )
@@ -285,7 +285,7 @@ class BudgetStopper(SharedBudget):
 
     def _start_afresh(self) -> None:
         terms = Terms(dict(self._limits), self._period, self._lease, labels={})
-        self._account = Account(self._books, terms)
+        self._account = Account(self._budget, terms)
         self._warnings = {}
         self.needs = self._limited_spend()
         self._trouble = ""

@@ -23,7 +23,7 @@ _STORED = (*METERS, "period")
 _BUDGET_KEY = re.compile(
     rf"{_PREFIX}(?:budget|last|limit):(.+?)(?::per:([^:=]+)=([^:=]+))?", re.DOTALL
 )
-_PRELUDES = {"claim": ("books", "line"), "leave": ("books", "line"), "set": ()}
+_PRELUDES = {"claim": ("common", "line"), "leave": ("common", "line"), "set": ()}
 
 
 class Part(NamedTuple):
@@ -34,7 +34,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Books:
+class StoredBudget:
     """What the runs that share one limit have spent and reserved. The methods block."""
 
     store: Store
@@ -43,7 +43,7 @@ class Books:
 
     @property
     def path(self) -> str:
-        """A part is escaped, so that no value of a label can name other books."""
+        """A part is escaped, so that no value of a label can name another budget."""
         if self.part is None:
             return self.name
         label, value = (quote(each, safe="", errors="surrogatepass") for each in self.part)
@@ -62,25 +62,25 @@ class Books:
         keys = [_key(kind, self.path) for kind in ("budget", "details", "last")]
         limit = [(_key("limit", self.name), field) for field in _STORED]
         *values, holders, line = self.store.get([*limit, (keys[1], "holders"), (keys[1], "line")])
-        stored = {field: value for field, value in zip(_STORED, values, strict=True) if value}
+        limit_fields = {field: value for field, value in zip(_STORED, values, strict=True) if value}
         leases = [*_decoded(holders), *(f"{place['id']}:line" for place in _decoded(line))]
         if run_id:
             keys.append(_key("share", run_id))
             leases += [run_id, f"{run_id}:line"]
             request["id"] = run_id
         keys += (_key("lease", each) for each in leases)
-        return self.store.run(_source(rule), keys, {"stored": stored, **request})
+        return self.store.run(_source(rule), keys, {"stored": limit_fields, **request})
 
     def store_limit(self, changes: dict[str, str | bool]) -> None:
         """For all parts of the budget. False removes a field."""
         self.store.run(_source("set"), [_key("limit", self.name)], changes)
 
 
-def all_books(store: Store) -> list[Books]:
-    """By name, each budget's own books before those of its parts."""
+def stored_budgets(store: Store) -> list[StoredBudget]:
+    """By name, each budget before its parts."""
     found = {key.groups("") for key in map(_BUDGET_KEY.fullmatch, store.keys(_PREFIX)) if key}
     return [
-        Books(store, name, Part(_unescaped(label), _unescaped(value)) if label else None)
+        StoredBudget(store, name, Part(_unescaped(label), _unescaped(value)) if label else None)
         for name, label, value in sorted(found)
     ]
 
@@ -100,7 +100,7 @@ def _decoded(text: str | None) -> Any:
 @cache
 def _source(rule: str) -> str:
     """Without comments and indentation, since it may be sent with every claim."""
-    names = (*_PRELUDES.get(rule, ("books",)), rule)
+    names = (*_PRELUDES.get(rule, ("common",)), rule)
     parts = (files(__package__) / "_rules" / f"{name}.lua" for name in names)
     lines = (line for part in parts for line in part.read_text(encoding="utf-8").splitlines())
     return "\n".join(filter(None, (line.partition("--")[0].strip() for line in lines)))
