@@ -6,7 +6,7 @@ from random import Random
 
 from gepa_stoppers import build_policy, load_policy
 from gepa_stoppers_cli._input.flags import parse_stops
-from gepa_stoppers_cli._input.governance import from_policy_file
+from gepa_stoppers_cli._input.policy_options import from_policy_file
 
 from .mutating import mutated_bytes, mutated_json, mutated_word
 
