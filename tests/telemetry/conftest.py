@@ -5,6 +5,12 @@ import pytest
 from tests.telemetry.helpers import Receiver
 
 
+@pytest.fixture(autouse=True)
+def no_certificates(monkeypatch, tmp_path):
+    """The receiver speaks plain HTTP, and each webhook would load the system's authorities."""
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "none.pem"))
+
+
 @pytest.fixture
 def receiver(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -158,9 +158,9 @@ def test_a_proxy_that_cannot_be_used_is_named_by_its_error(receiver, caplog, mon
     assert caplog.messages == ["webhook: 1 of 1 events were lost (URLError)"]
 
 
-async def test_the_end_overtakes_a_request_that_hangs(receiver, caplog):
+def test_the_end_overtakes_a_request_that_hangs(receiver, caplog):
     receiver.answer = lambda event: HANG if event["event"] == "start" else 204
-    result = await loop(WebhookObserver(receiver.url, timeout="1h"))
+    result = anyio.run(loop, WebhookObserver(receiver.url, timeout="1h"))
     assert result.total_iterations == 3
     assert receiver.names == ["start", "end"]
     assert caplog.messages == ["webhook: 3 of 4 events were lost (the endpoint was too slow)"]
@@ -174,7 +174,7 @@ def test_a_backlog_that_was_overtaken_is_still_delivered(receiver):
         return 204
 
     receiver.answer = hold_all_until_the_end
-    anyio.run(loop, patient(receiver, timeout="1h"))
+    anyio.run(loop, WebhookObserver(receiver.url, timeout="1h"))
     assert [event["sequence"] for event in receiver.events] == [1, 4, 2, 3]
 
 
