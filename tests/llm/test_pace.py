@@ -6,14 +6,14 @@ import pytest
 import trio
 import trio.testing
 
-from gepa_stoppers_llm import Model, _pace, generate_text
+from gepa_stoppers_llm import Model, _retry, generate_text
 from tests.llm.helpers import fired, scripted
 
 
 @pytest.fixture
 def on_a_mock_clock(monkeypatch):
-    monkeypatch.setattr(_pace, "time", SimpleNamespace(monotonic=trio.current_time))
-    monkeypatch.setattr(_pace, "_last_sent", {})
+    monkeypatch.setattr(_retry, "time", SimpleNamespace(monotonic=trio.current_time))
+    monkeypatch.setattr(_retry, "_last_sent", {})
     return lambda main: trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
 
 

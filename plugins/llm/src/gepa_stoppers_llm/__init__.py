@@ -13,13 +13,13 @@ from gepa_stoppers_calls import (
 )
 
 from ._agent import Agent
-from ._critic import Critic
 from ._errors import ModelError
 from ._generate import generate_text, stream_text
 from ._models import Model, anthropic, google, openai
 from ._proposer import Proposer
 from ._results import StopCondition, TextResult, TokenUsage
-from ._scoring.naming import named_scorer
+from ._scoring.critic import Critic
+from ._scoring.selection import named_scorer
 from ._stream import TextStream
 from ._tools import Tool, tool
 

@@ -19,26 +19,24 @@ from gepa_stoppers import (
 )
 
 from ._clients import client_of
-from ._critic import Critic
-from ._errors import ModelError
+from ._errors import ModelError, Warnings
+from ._estimate import GROWTH, Tokens, call_usage, reply_tokens, tokens_in, total
 from ._examples import Columns, ReleasedColumns
 from ._generate import generate_text
 from ._models import Model, as_model
 from ._policy import tool_loop_policy
 from ._proposer import Proposer
 from ._reasoning import last_reply, without_reasoning
-from ._request import LONGEST_TOOL_RESULT
 from ._results import TextResult
 from ._scoring import released
 from ._scoring.baseline import baseline_warning
 from ._scoring.choices import Choice
+from ._scoring.critic import Critic
 from ._scoring.json_fields import schema_note
-from ._scoring.naming import SCORERS, Scorer, as_scorer, fitting_scorer
+from ._scoring.selection import SCORERS, Scorer, as_scorer, fitting_scorer
 from ._scoring.text import Case, Match, Regex
 from ._text import as_text
-from ._tools import tools_by_name
-from ._usage_range import GROWTH, Tokens, call, reply, tokens_in, total
-from ._warnings import Warnings
+from ._tools import LONGEST_TOOL_RESULT, tools_by_name
 
 _DELIVERY_SETTINGS = ("timeout", "extra_headers", "max_tokens", "service_tier")
 _TOKENS_AROUND_TOOLS = 1024
@@ -189,15 +187,15 @@ class Agent:
     def usage_range(self, examples: Sequence[object]) -> tuple[Usage, Usage]:
         """The least and the most that an evaluation is likely to use, on average."""
         tools, inputs = self._loop_options["tools"], tokens_in(map(self._columns.input, examples))
-        written = reply(self.model, self._loop_options["max_output_tokens"])
+        written = reply_tokens(self.model, self._loop_options["max_output_tokens"])
         schemas = as_text([[name, it.description, it.schema] for name, it in tools.items()])
         described = Tokens(0, _TOKENS_AROUND_TOOLS + len(schemas) if tools else 0)
         system = self._system(self.components["instruction"], self._case(examples[0]))
         read = total(tokens_in([system]), GROWTH, described, inputs)
-        low, high = call(self.model, read, written)
+        low, high = call_usage(self.model, read, written)
         for _ in range(_LIKELY_TOOL_STEPS if tools else 0):
             read = total(read, written, Tokens(0, _LIKELY_TOOL_RESULT_TOKENS))
-            high += call(self.model, read, written)[1]
+            high += call_usage(self.model, read, written)[1]
         if isinstance(self._scorer, Critic):
             expected = tokens_in(as_text(self._columns.expected(each) or "") for each in examples)
             least, most = self._scorer._usage_range(total(inputs, expected, written))

@@ -23,11 +23,16 @@ from pydantic_ai.models import ModelRequestParameters
 from gepa_stoppers_meter import Meter, ModelName, OptionNames, Options, Price
 
 from ._connections import connected_to, keep_open
+from ._errors import Warnings
 from ._models import Model
-from ._providers import address_of, secrets_of
-from ._raw_replies import in_full
-from ._sdk_retries import one_attempt, settings_without_retries, stop_botocore_retrying
-from ._warnings import Warnings
+from ._providers import (
+    address_of,
+    one_attempt,
+    secrets_of,
+    settings_without_retries,
+    stop_botocore_retrying,
+)
+from ._raw_replies import keeping_raw_text
 
 _NAMES = OptionNames(
     prices='the model prices={"input": ..., "output": ...}',
@@ -94,7 +99,7 @@ class Client:
         settings = self.settings | settings | ({"max_tokens": cap} if cap else {})
         options = {"model_settings": settings, "model_request_parameters": parameters}
         with one_attempt():
-            return await in_full(
+            return await keeping_raw_text(
                 self._stream(messages, options, on_text)
                 if on_text
                 else self._ask(messages, options)

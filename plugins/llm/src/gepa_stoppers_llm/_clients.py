@@ -1,4 +1,4 @@
-"""Gives each thread its own client for a model."""
+"""Gives each thread its own client for a model, and imports pydantic-ai at the first use."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from pydantic_ai import models
 
 from ._models import Model
 from ._providers import connect
-from ._raw_replies import with_notes
+from ._raw_replies import with_raw_text
 
 _MOST_KEPT = 16
 
@@ -38,10 +38,10 @@ _pools: dict[int, _Pool] = {}
 def connected_to(model: Model) -> models.Model:
     """Models that are reached in the same way share one, as `openai(name)` in a loop makes many."""
     if not isinstance(model.name, str):
-        return with_notes(connect(model))
+        return with_raw_text(connect(model))
     made = _pool().made
     key = model.name, model.base_url, model.api_key, frozenset(os.environ.items())
-    made[key] = connected = made.pop(key, None) or with_notes(connect(model))
+    made[key] = connected = made.pop(key, None) or with_raw_text(connect(model))
     if len(made) > _MOST_KEPT:
         del made[next(iter(made))]
     return connected
@@ -54,7 +54,7 @@ async def keep_open(connected: models.Model) -> None:
     with anyio.CancelScope(shield=True):
         if pool.loop is not loop:
             earlier, pool.loop, pool.held = pool.keeper, loop, {}
-            pool.keeper = _closing_at_last(pool.held) if loop else None
+            pool.keeper = _close_at_shutdown(pool.held) if loop else None
             if pool.keeper:
                 await anext(pool.keeper)
             if earlier:  # It is still open if its loop was dropped without being shut down.
@@ -70,7 +70,7 @@ def _pool() -> _Pool:
     return _pools.get(os.getpid()) or _pools.setdefault(os.getpid(), _Pool())
 
 
-async def _closing_at_last(held: dict[int, models.Model]) -> AsyncGenerator[None, None]:
+async def _close_at_shutdown(held: dict[int, models.Model]) -> AsyncGenerator[None, None]:
     try:
         yield
     finally:

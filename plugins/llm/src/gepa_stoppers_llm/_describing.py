@@ -15,7 +15,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestParameters
 
-from ._wrappers import unwrapped
+from ._providers import unwrapped
 
 _ON_HTTP = (
     *("OpenAIChatModel", "OpenAIResponsesModel", "AnthropicModel", "GoogleModel"),

@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from gepa_stoppers import ConfigurationError
 
-from ._chats import Turn, answer_in, turns_of, without_answer
-from ._options import LETTERS, first_index, lettered_options, with_letters
+from ._errors import Warnings
+from ._multiple_choice import LETTERS, first_index, lettered_options, with_letters
 from ._text import as_text, clipped
 from ._values import MISSING, as_list, parsed, value_at
-from ._warnings import Warnings
 
 Message = dict[str, str]
 _SLOT = re.compile(r"\{(\{[^{}]*\})\}|\{(\w[\w .-]*)\}")
@@ -21,6 +20,11 @@ _NO_HEADER = (
     " If those keys are values, the header may be missing: "
     "name the columns with `columns` in the run file."
 )
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "model", "gpt", "ai"), "assistant"),
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Columns:
                 )
         for key in self.reflection_keys:
             if all(value_at(example, key) is MISSING for example in examples):
-                raise _lacking(examples[0], f"no {key!r}", "Correct reflection_keys.")
+                raise _bad_example(examples[0], f"no {key!r}", "Correct reflection_keys.")
 
     def reading_indexes(self, examples: Sequence[object], warnings: Warnings) -> Self:
         """With `first_index` set, if the examples' whole numbers are places and not answers."""
@@ -68,10 +72,10 @@ class Columns:
     def messages(self, example: object) -> list[Message]:
         """A chat's last message is left out if it is the assistant's, since that is the answer."""
         if self.input_template is not None:
-            turns = [Turn("user", self._filled(self.input_template, example))]
+            turns = [_Turn("user", self._filled(self.input_template, example))]
         else:
             given = self._given_input(example)
-            turns = self._asked(given, example) or [Turn("user", as_text(given))]
+            turns = self._asked(given, example) or [_Turn("user", as_text(given))]
         messages = [_message(turn, example) for turn in turns]
         if self.options_key is not None and not lettered_options(messages[-1]["content"]):
             messages[-1]["content"] += f"\n\n{self._options(example)}"
@@ -93,7 +97,7 @@ class Columns:
 
     def required_expected(self, example: object) -> Any:
         if (answer := self.expected(example)) is None:
-            raise _blank(example, self.expected_key, "expected_key")
+            raise _blank_column(example, self.expected_key, "expected_key")
         return answer
 
     def shown(self, example: object) -> dict[str, Any]:
@@ -104,32 +108,34 @@ class Columns:
         return {name: value for name, value in fields.items() if value is not None}
 
     def _given_input(self, example: object) -> Any:
-        if isinstance(example, str) or turns_of(example):
+        if isinstance(example, str) or _turns_of(example):
             return example
         if (given := _nonblank(example, self.input_key)) is not None:
             return given
-        if self.input_key == "input" and turns_of(chat := value_at(example, "messages")):
+        if self.input_key == "input" and _turns_of(chat := value_at(example, "messages")):
             return chat
-        raise _blank(example, self.input_key, "input_key or input_template")
+        raise _blank_column(example, self.input_key, "input_key or input_template")
 
     def _given_answer(self, example: object) -> Any:
         if (answer := _nonblank(example, self.expected_key)) is not None:
-            return answer_in(turns_of(answer)) or answer
+            return _answer_in(_turns_of(answer)) or answer
         if self.input_template is None:
-            return answer_in(turns_of(self._given_input(example)))
-        chats = (turns_of(value_at(example, name)) for name in _names_in(self.input_template))
-        return next(filter(None, map(answer_in, chats)), None)
+            return _answer_in(_turns_of(self._given_input(example)))
+        chats = (_turns_of(value_at(example, name)) for name in _names_in(self.input_template))
+        return next(filter(None, map(_answer_in, chats)), None)
 
-    def _asked(self, value: object, example: object) -> list[Turn]:
+    def _asked(self, value: object, example: object) -> list[_Turn]:
         """The turns of a chat that lead up to its answer. Empty if `value` is no chat."""
-        if (turns := turns_of(value)) and not without_answer(turns):
-            raise _lacking(example, "a chat with only the assistant's messages", "Add a question.")
-        return without_answer(turns)
+        if (turns := _turns_of(value)) and not _without_answer(turns):
+            raise _bad_example(
+                example, "a chat with only the assistant's messages", "Add a question."
+            )
+        return _without_answer(turns)
 
     def _holds_answer(self, example: object, key: str) -> bool:
         value = value_at(example, key)
         inner = value_at(parsed(value), self.expected_key.removeprefix(f"{key}."))
-        return inner is not MISSING and not turns_of(value)
+        return inner is not MISSING and not _turns_of(value)
 
     def _options(self, example: object) -> str:
         if isinstance(key := self.options_key, str):
@@ -141,7 +147,7 @@ class Columns:
         options = list(options.values()) if isinstance(options, Mapping) else options
         is_list = isinstance(options, list | tuple) and MISSING not in options
         if not (is_list and 2 <= len(options) <= len(LETTERS)):
-            raise _lacking(example, f"no 2 to 26 options in {key!r}", "Correct options_key.")
+            raise _bad_example(example, f"no 2 to 26 options in {key!r}", "Correct options_key.")
         return with_letters(map(as_text, options))
 
     def _filled(self, template: str, example: object) -> str:
@@ -153,17 +159,17 @@ class Columns:
                 return str(escaped)
             if (value := value_at(example, name)) is MISSING:
                 advice = f"Correct input_template, or write {{{{{name}}}}} for the braces."
-                raise _lacking(example, f"no {name!r}", advice + _header_hint(example, name))
+                raise _bad_example(example, f"no {name!r}", advice + _header_hint(example, name))
             return self._options(example) if name == self.options_key else self._in_slot(value)
 
         text = _SLOT.sub(fill, template)
         if all(_nonblank(example, name) is None for name in _names_in(template)):
-            raise _lacking(example, "nothing in the columns of input_template", "Fill one in.")
+            raise _bad_example(example, "nothing in the columns of input_template", "Fill one in.")
         return text
 
     def _in_slot(self, value: Any) -> str:
-        if turns := turns_of(value):
-            value = parsed(value)[: len(without_answer(turns))]
+        if turns := _turns_of(value):
+            value = parsed(value)[: len(_without_answer(turns))]
         return "" if value is None else as_text(value)
 
 
@@ -173,8 +179,8 @@ class ReleasedColumns(Columns):
     def expected(self, example: object) -> Any:
         return _nonblank(example, self.expected_key)
 
-    def _asked(self, value: Any, example: object) -> list[Turn]:
-        turns = [] if isinstance(value, str) else turns_of(value)
+    def _asked(self, value: Any, example: object) -> list[_Turn]:
+        turns = [] if isinstance(value, str) else _turns_of(value)
         return turns if turns and all("content" in each for each in value) else []
 
     def _in_slot(self, value: Any) -> str:
@@ -192,9 +198,9 @@ def _as_index(answer: object) -> int | None:
     return int(answer) if isinstance(answer, bool) else whole and int(whole[1])
 
 
-def _blank(example: object, key: str, option: str) -> ConfigurationError:
+def _blank_column(example: object, key: str, option: str) -> ConfigurationError:
     advice = f"Fill it in, or name another with {option}."
-    return _lacking(example, f"no {key!r}, or a blank one", advice + _header_hint(example, key))
+    return _bad_example(example, f"no {key!r}, or a blank one", advice + _header_hint(example, key))
 
 
 def _header_hint(example: object, key: str) -> str:
@@ -202,7 +208,7 @@ def _header_hint(example: object, key: str) -> str:
     return _NO_HEADER if is_row and value_at(example, key) is MISSING else ""
 
 
-def _lacking(example: object, problem: str, advice: str) -> ConfigurationError:
+def _bad_example(example: object, problem: str, advice: str) -> ConfigurationError:
     has = f"the keys {', '.join(map(repr, example))}" if isinstance(example, Mapping) else "no keys"
     shown = clipped(as_text(example), 80)
     return ConfigurationError(f"an example has {problem}. It has {has}: {shown}. {advice}")
@@ -212,10 +218,10 @@ def _names_in(template: str) -> list[str]:
     return [name for _, name in _SLOT.findall(template) if name]
 
 
-def _message(turn: Turn, example: object) -> Message:
+def _message(turn: _Turn, example: object) -> Message:
     if turn.role is None or turn.text is None:
         problem = "a chat message that is not text from the system, the user or the assistant"
-        raise _lacking(example, problem, "Remove it, or use input_template to send it as text.")
+        raise _bad_example(example, problem, "Remove it, or use input_template to send it as text.")
     return {"role": turn.role, "content": turn.text}
 
 
@@ -224,3 +230,48 @@ def _transcript(messages: list[Message]) -> str:
         case [{"role": "user", "content": text}]:
             return text
     return "\n".join(f"{each['role']}: {each['content']}" for each in messages)
+
+
+class _Turn(NamedTuple):
+    """Either is None if it is nothing that can be sent, such as a tool's result or an image."""
+
+    role: str | None
+    text: str | None
+
+
+def _turns_of(value: object) -> list[_Turn]:
+    """The turns of a chat, as OpenAI's, Gemini's or ShareGPT's data files write one.
+
+    Empty unless it is a chat. Records that merely have a role, such as staff, are data.
+    """
+    messages = parsed(value)
+    if not (isinstance(messages, list | tuple) and all(map(_is_message, messages))):
+        return []
+    return list(map(_turn, messages))
+
+
+def _without_answer(turns: list[_Turn]) -> list[_Turn]:
+    """Up to the last turn that is not the assistant's."""
+    places = (place for place, turn in enumerate(turns, 1) if turn.role != "assistant")
+    return turns[: max(places, default=0)]
+
+
+def _answer_in(turns: list[_Turn]) -> str | None:
+    return turns[-1].text if turns and turns[-1].role == "assistant" else None
+
+
+def _is_message(value: object) -> bool:
+    if not isinstance(value, Mapping):
+        return False
+    if "role" in value:
+        return any(key in value for key in ("content", "parts", "tool_calls"))
+    return "value" in value and str(value.get("from")).lower() in _ROLES
+
+
+def _turn(message: Mapping[str, Any]) -> _Turn:
+    role = _ROLES.get(str(message.get("role", message.get("from"))).lower())
+    content = next((message[key] for key in ("content", "parts", "value") if key in message), None)
+    if isinstance(content, list):
+        texts = [part.get("text") if isinstance(part, Mapping) else part for part in content]
+        content = "\n".join(map(str, texts)) if None not in texts else None
+    return _Turn(role, None if content is None or message.get("tool_calls") else as_text(content))

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gepa_stoppers import Count, validated
 
-from ._outbox import Outbox
-from ._request import LONGEST_TOOL_RESULT, OnStep, Request
-from ._results import TextResult
-from ._stream import TextStream
+from ._results import OnStep, TextResult
+from ._stream import TextQueue, TextStream
+from ._tools import LONGEST_TOOL_RESULT
 
 if TYPE_CHECKING:
     from ._loop import ToolLoop
@@ -39,7 +38,7 @@ async def generate_text(
     With `final_answer`, a loop that was stopped makes one last call without tools. With a
     `run_dir`, running again carries on, and makes no finished model call or tool call twice.
     """
-    return await _tool_loop(Request(**locals())).run()
+    return await _tool_loop(locals()).run()
 
 
 @validated
@@ -59,11 +58,11 @@ def stream_text(
     max_tool_result_length: Count | None = LONGEST_TOOL_RESULT,
 ) -> TextStream:
     """`generate_text`, with the text given as it arrives. Nothing is sent until it is read."""
-    request, outbox = Request(**locals()), Outbox()
-    return TextStream(_tool_loop(request, outbox), outbox)
+    arguments, queue = dict(locals()), TextQueue()
+    return TextStream(_tool_loop(arguments, queue).run, queue)
 
 
-def _tool_loop(request: Request, outbox: Outbox | None = None) -> ToolLoop:
-    from ._loop import ToolLoop  # This imports pydantic-ai.
+def _tool_loop(arguments: dict[str, Any], queue: TextQueue | None = None) -> ToolLoop:
+    from ._loop import Request, ToolLoop  # This imports pydantic-ai.
 
-    return ToolLoop(request, outbox)
+    return ToolLoop(Request(**arguments), queue)

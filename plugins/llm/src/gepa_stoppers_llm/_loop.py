@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import astuple
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
-from typing import cast
+from typing import Any, cast
 
 from pydantic_ai.messages import ModelResponse, TextPart
 
@@ -20,22 +22,20 @@ from gepa_stoppers import (
 )
 from gepa_stoppers_calls import StepResult
 
-from ._caller import Caller
 from ._checkpoints import Checkpoints, Reply
 from ._clients import client_of
 from ._conversation import Conversation
 from ._errors import check_arguments
 from ._models import as_model
-from ._outbox import Outbox
 from ._policy import SUPPLIES, tool_loop_policy
 from ._reasoning import NATIVE_TAGS, as_written, without_reasoning
-from ._request import Request
-from ._results import TextResult, TokenUsage
+from ._results import OnStep, TextResult, TokenUsage
+from ._retry import Caller
+from ._stream import TextQueue
 from ._text import clipped
-from ._tool_calls import ToolCalls
-from ._tools import tools_by_name
+from ._tools import ToolCalls, tools_by_name
 
-_LAST_PROMPT = "No more tools can be called. Give your best answer now, from what you have."
+_FINAL_ANSWER_PROMPT = "No more tools can be called. Give your best answer now, from what you have."
 _RAISE_THE_CAP = (
     " Reasoning counts towards it. Raise max_output_tokens, or max_reflection_tokens for an "
     "Agent's reflection model."
@@ -47,9 +47,26 @@ _CUT_SHORT = {
 }
 
 
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `generate_text` and `stream_text`."""
+
+    model: object
+    prompt: str | None
+    messages: Sequence[object] | None
+    system: str | None
+    tools: Any
+    stop_when: object
+    on_step_finish: OnStep | None
+    observers: object
+    max_output_tokens: int | None
+    final_answer: bool
+    run_dir: str | Path | None
+    max_tool_result_length: int | None
+
+
 class ToolLoop:
-    def __init__(self, request: Request, outbox: Outbox | None = None) -> None:
-        self.result: TextResult | None = None
+    def __init__(self, request: Request, queue: TextQueue | None = None) -> None:
         self._client = client_of(as_model(request.model))
         self._tools = tools_by_name(request.tools)
         self._conversation = Conversation(
@@ -59,12 +76,12 @@ class ToolLoop:
             self._client,
             self._conversation,
             request.max_output_tokens,
-            outbox.write if outbox else None,
+            queue.write if queue else None,
         )
         self._policy = tool_loop_policy(request.stop_when, self._tools)
         self._observers = _observers(request)
         self._final_answer = request.final_answer
-        self._outbox = outbox
+        self._queue = queue
         self._run_dir = request.run_dir
         self._longest_result = request.max_tool_result_length
         self._checkpoints: Checkpoints | None = None
@@ -87,9 +104,9 @@ class ToolLoop:
                 await self._take_steps(run)
             except Stopped:
                 if run.poll():  # Else it is an enclosing run that has stopped.
-                    await self._answer_at_last(run)
+                    await self._ask_for_final_answer(run)
                 raise
-            await self._answer_at_last(run)
+            await self._ask_for_final_answer(run)
         return cast(TextResult, run.result)
 
     async def _take_steps(self, run: AsyncRun) -> None:
@@ -103,11 +120,11 @@ class ToolLoop:
             if run.poll() and not reply.reused:  # The next reply may be kept too, and so be free.
                 return
 
-    async def _answer_at_last(self, run: AsyncRun) -> None:
+    async def _ask_for_final_answer(self, run: AsyncRun) -> None:
         if not self._final_answer or (self._steps and not self._steps[-1].tool_calls):
             return
         messages = self._conversation.messages
-        self._conversation.add_prompt(_LAST_PROMPT)
+        self._conversation.add_prompt(_FINAL_ANSWER_PROMPT)
         asked = messages[-1]
         try:
             await self._step(run, closing=True)
@@ -166,8 +183,8 @@ class ToolLoop:
         reply = await self._checkpoints.reply(len(self._steps), ask, closing)
         if reply.reused:
             caller.usage += reply.usage
-            if self._outbox is not None and (text := self._text_of(reply.response)):
-                self._outbox.write(text)
+            if self._queue is not None and (text := self._text_of(reply.response)):
+                self._queue.write(text)
         return reply
 
     def _ending(self, reply: ModelResponse) -> str:
@@ -183,7 +200,7 @@ class ToolLoop:
     def _text_of(self, reply: ModelResponse) -> str:
         """Other tags than `<think>` stay, as a caller may have asked for them. So does a stream."""
         text = as_written(reply)
-        return text if self._outbox else without_reasoning(text, NATIVE_TAGS)
+        return text if self._queue else without_reasoning(text, NATIVE_TAGS)
 
     def _clip(self, result: str) -> str:
         if (longest := self._longest_result) is None or len(result) <= longest:
@@ -197,18 +214,20 @@ class ToolLoop:
 
     async def _wait_for_reader(self) -> None:
         """Nothing more is done for a reader who turns out to have left."""
-        if self._outbox is not None:
-            await self._outbox.drained()
+        if self._queue is not None:
+            await self._queue.drained()
 
     def _summarize(self, result: Result) -> TextResult:
-        self.result = TextResult(
+        summary = TextResult(
             **vars(result),
             text=self._steps[-1].text if self._steps else "",
             steps=tuple(self._steps),
             messages=self._conversation.messages,
             usage=self._caller.usage,
         )
-        return self.result
+        if self._queue is not None:
+            self._queue.result = summary
+        return summary
 
 
 def _observers(request: Request) -> list[object]:

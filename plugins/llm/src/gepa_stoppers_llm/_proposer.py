@@ -11,13 +11,12 @@ from operator import attrgetter
 from gepa_stoppers import ConfigurationError, Count, Trial, Usage, validated
 
 from ._clients import client_of
-from ._errors import ModelError
+from ._errors import ModelError, Warnings
+from ._estimate import GROWTH, Tokens, call_usage, reply_tokens, tokens_in, total
 from ._generate import generate_text
 from ._models import as_model
 from ._reasoning import as_written, last_reply, without_reasoning
 from ._text import abridged, as_text, tagged
-from ._usage_range import GROWTH, Tokens, call, reply, tokens_in, total
-from ._warnings import Warnings
 
 _MOST_TRIALS = 20
 _LONGEST_FIELD = 2000
@@ -93,7 +92,7 @@ class Proposer:
         example = tokens_in(_field(self._show(each)) for each in examples)
         trial = total(example, Tokens(0, _LONGEST_FIELD))  # With its output, trace and feedback.
         read = total(brief, *[GROWTH] * len(components), *[trial] * min(trials, _MOST_TRIALS))
-        return call(self.model, read, reply(self.model, self.max_output_tokens))
+        return call_usage(self.model, read, reply_tokens(self.model, self.max_output_tokens))
 
     def check_proposal(self, seed_text: str, text: str) -> str | None:
         """A reason to reject `text`, or None."""

@@ -1,12 +1,13 @@
 """Recovers what pydantic-ai drops from a reply of Chat Completions.
 
 Once a `<think>` that was never closed has been dropped, reasoning looks like an answer. So the text
-is noted as a reply passes the hook for validating one.
+is kept as a reply passes the hook for validating one.
 """
 
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,53 +18,59 @@ from pydantic_ai import models
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.wrapper import WrapperModel
 
+from ._providers import unwrapped
 from ._reasoning import AS_WRITTEN, as_written
-from ._wrappers import speaks_chat
 
 
 @dataclass
-class _Notes:
+class _RawText:
     text: str = ""
 
 
-_notes: ContextVar[_Notes] = ContextVar("gepa_stoppers.llm.notes")
+_raw_text: ContextVar[_RawText] = ContextVar("gepa_stoppers.llm.raw_text")
 
 
-def with_notes(connected: models.Model) -> models.Model:
-    """A copy that takes notes. A class of the user's own may keep state, and is left as it is."""
-    if not (speaks_chat(connected) and type(connected).__module__.startswith("pydantic_ai.")):
+def with_raw_text(connected: models.Model) -> models.Model:
+    """A copy that keeps raw text. A user's own class may have state, so it is left as it is."""
+    if not (_speaks_chat(connected) and type(connected).__module__.startswith("pydantic_ai.")):
         return connected
-    noting = copy.copy(connected)
-    if isinstance(noting, WrapperModel):
-        noting.wrapped = with_notes(noting.wrapped)
+    copied = copy.copy(connected)
+    if isinstance(copied, WrapperModel):
+        copied.wrapped = with_raw_text(copied.wrapped)
     else:
-        noting.__class__ = _noting_model(type(connected))
-    return noting
+        copied.__class__ = _keeping_subclass(type(connected))
+    return copied
 
 
-async def in_full(request: Awaitable[ModelResponse]) -> ModelResponse:
-    token = _notes.set(notes := _Notes())
+async def keeping_raw_text(request: Awaitable[ModelResponse]) -> ModelResponse:
+    token = _raw_text.set(raw := _RawText())
     try:
         reply = await request
     finally:
-        _notes.reset(token)
-    if notes.text and notes.text != as_written(reply):
-        reply.metadata = {**(reply.metadata or {}), AS_WRITTEN: notes.text}
+        _raw_text.reset(token)
+    if raw.text and raw.text != as_written(reply):
+        reply.metadata = {**(reply.metadata or {}), AS_WRITTEN: raw.text}
     return reply
 
 
-def _note(reply: Any) -> None:
-    notes = _notes.get(_Notes())
+def _speaks_chat(connected: models.Model) -> bool:
+    """Whether it is a client of Chat Completions. OpenAI's SDK may not be installed."""
+    kind = getattr(sys.modules.get("pydantic_ai.models.openai"), "OpenAIChatModel", ())
+    return isinstance(unwrapped(connected), kind)
+
+
+def _keep(reply: Any) -> None:
+    raw = _raw_text.get(_RawText())
     for choice in (getattr(reply, "choices", None) or [])[:1]:
         if isinstance(text := getattr(getattr(choice, "message", None), "content", None), str):
-            notes.text = text
+            raw.text = text
 
 
 @cache
-def _noting_model(base: Any) -> type:
-    class NotingModel(base):  # type: ignore[misc]
+def _keeping_subclass(base: Any) -> type:
+    class KeepingModel(base):  # type: ignore[misc]
         def validate_completion(self, response: Any) -> Any:
-            _note(response)
+            _keep(response)
             return super().validate_completion(response)
 
-    return NotingModel
+    return KeepingModel

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 CANCELLED = "Error: the run stopped during this call, which may have had part of its effect."
 
 
+OnStep = Callable[[StepResult], object]
 StopCondition = Callable[[StepResult], bool | Awaitable[bool]]
 
 

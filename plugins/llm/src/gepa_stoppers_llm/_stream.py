@@ -9,25 +9,22 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import weakref
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import anyio
 import sniffio
 
-from ._outbox import Outbox
 from ._results import TextResult
-
-if TYPE_CHECKING:
-    from ._loop import ToolLoop
 
 
 class TextStream:
     """`async for` gives the text as it arrives. Leaving that loop early cancels the run."""
 
-    def __init__(self, loop: ToolLoop, outbox: Outbox) -> None:
-        self._loop = loop
-        self._outbox = outbox
+    def __init__(self, run: Callable[[], Coroutine[Any, Any, object]], queue: TextQueue) -> None:
+        self._run = run
+        self._queue = queue
         self._task: _Task | None = None
 
     def __aiter__(self) -> AsyncIterator[str]:
@@ -42,8 +39,8 @@ class TextStream:
         """Wait for the run to end, passing over any text that is still unread."""
         while await self._read() is not None:
             pass
-        assert self._loop.result is not None
-        return self._loop.result
+        assert self._queue.result is not None
+        return self._queue.result
 
     async def aclose(self) -> None:
         """Cancel the run if it is still going, and wait for it to settle its accounts."""
@@ -58,7 +55,7 @@ class TextStream:
     async def _read(self) -> str | None:
         task = self._started()
         try:
-            text = await self._outbox.read()
+            text = await self._queue.read()
         except BaseException:
             await task.stop()
             raise
@@ -67,7 +64,7 @@ class TextStream:
         return text
 
     def _started(self) -> _Task:
-        self._task = self._task or _Task(self._loop.run, lambda: self._outbox.write(None))
+        self._task = self._task or _Task(self._run, lambda: self._queue.write(None))
         return self._task
 
 
@@ -127,3 +124,36 @@ class _Task:
         finally:
             self._ended.set()
             on_end()
+
+
+class TextQueue:
+    """Text on its way to the reader. Writing never waits, so a slow reader holds no call open."""
+
+    def __init__(self) -> None:
+        self.result: TextResult | None = None
+        """Set when the run ends, even if it was cancelled."""
+        self._items: deque[str | anyio.Event | None] = deque()
+        self._arrival: anyio.Event | None = None
+
+    def write(self, item: str | anyio.Event | None) -> None:
+        """None ends the text."""
+        self._items.append(item)
+        if self._arrival is not None:
+            self._arrival.set()
+
+    async def drained(self) -> None:
+        """Wait until the reader has had everything, and asks for more."""
+        self.write(reached := anyio.Event())
+        await reached.wait()
+
+    async def read(self) -> str | None:
+        while True:
+            if not self._items:
+                self._arrival = anyio.Event()
+                await self._arrival.wait()
+            elif self._items[0] is None:
+                return None
+            elif isinstance(item := self._items.popleft(), anyio.Event):
+                item.set()
+            else:
+                return item

@@ -8,9 +8,9 @@ from statistics import fmean
 
 from gepa_stoppers import Trial
 
-from .._options import lettered_options
+from .._multiple_choice import lettered_options
 from .._text import as_text, clipped
-from .naming import are_labels
+from .selection import are_labels
 from .text import Case, Contains
 
 _NEXT_TO_NOTHING = 0.05

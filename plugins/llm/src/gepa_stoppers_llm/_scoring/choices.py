@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from .._options import LETTERS, lettered_options
+from .._multiple_choice import LETTERS, lettered_options
 from .text import Case, Match, essence, unwrappings, whole
 from .verdicts import NOT, SO, Mention, cue, gives_up, only, verdict
 

@@ -36,13 +36,13 @@ def total(*parts: Tokens) -> Tokens:
     return Tokens(*map(sum, zip(*parts, strict=True)))
 
 
-def reply(model: Model, cap: int | None) -> Tokens:
+def reply_tokens(model: Model, cap: int | None) -> Tokens:
     settings = client_of(model).settings
     thinking = (settings.get("anthropic_thinking") or {}).get("budget_tokens", 0)
     return Tokens(1, min(cap or settings.get("max_tokens") or math.inf, _LONGEST_REPLY + thinking))
 
 
-def call(model: Model, read: Tokens, written: Tokens) -> tuple[Usage, Usage]:
+def call_usage(model: Model, read: Tokens, written: Tokens) -> tuple[Usage, Usage]:
     """The cost is NaN if the model has no known price."""
     from pydantic_ai.usage import RequestUsage  # Slow to import.
 

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 
 from gepa_stoppers import ConfigurationError
 
-from ._warnings import Warnings
+from ._errors import Warnings
 
 LETTERS = ascii_uppercase
 _MOST_MARKERS = 200

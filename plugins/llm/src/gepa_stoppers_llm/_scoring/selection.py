@@ -1,4 +1,4 @@
-"""From what an `Agent` is given as its scorer, to something that scores."""
+"""Selects a scorer: the one that is named or given, or else the one that fits the answers."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any
 
 from gepa_stoppers import ConfigurationError, Evaluation
 
-from .._critic import Critic
 from .._errors import check_arguments
-from .._options import lettered_options
+from .._multiple_choice import lettered_options
 from .choices import Choice, label_of
+from .critic import Critic
 from .json_fields import JsonFields, as_object
 from .numbers import Number, is_number
 from .text import Case, Contains, Exact, Match, Regex
