@@ -2,23 +2,156 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
-from collections.abc import AsyncIterator, Iterable, Iterator
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
-from contextvars import ContextVar
-from typing import Any, ClassVar, Self
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, TypeVar, cast
 
-from ._agent_session import AgentSession
-from ._bridge import BaseBridge
+from gepa_stoppers import AsyncRun, ConfigurationError, StopperState, SyncRun, ToolCall, ToolResult
+from gepa_stoppers_calls import StepResult
+
+from ._bridge import BaseBridge, Session
 from ._meter import Prices
 from ._without_cancelling import without_cancelling
 
+A = TypeVar("A")
+T = TypeVar("T")
+
+UNFINISHED = "Error: the run stopped before this call finished. It may have had part of its effect."
 _log = logging.getLogger("gepa_stoppers.bridges")
+
+
+@dataclass(eq=False)
+class _Step:
+    text: str
+    calls: tuple[ToolCall, ...]
+    answers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_answered(self) -> bool:
+        return all(call.id in self.answers for call in self.calls)
+
+    def view(self, state: StopperState) -> StepResult:
+        results = (
+            ToolResult(call.id, call.name, self.answers.get(call.id, "")) for call in self.calls
+        )
+        return StepResult(
+            **vars(state), text=self.text, tool_calls=self.calls, tool_results=tuple(results)
+        )
+
+
+class AgentSession(Session[SyncRun | AsyncRun]):
+    """An agent framework's run, as the steps that the tool loop's stoppers read.
+
+    A step is a reply and its tool calls. It is recorded before the next one is admitted.
+    The async methods serve both forms of the block. The `_sync` ones serve only a plain `with`.
+    """
+
+    block: Any
+    """The exit stack whose closing ends this run."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.was_asked = False
+        self._steps: list[_Step] = []
+        self._has_runs_at_once = False
+        self._lock = threading.Lock()
+
+    def replied(self, text: str, calls: Iterable[ToolCall]) -> None:
+        with self._lock:
+            self._has_runs_at_once |= bool(self._steps)
+            self._steps.append(_Step(text, tuple(calls)))
+
+    def answered(self, call_id: str, result: object, *, failed: bool = False) -> None:
+        text = str(result)
+        if failed and not text.startswith("Error:"):
+            text = f"Error: {text}"
+        for step in self._steps.copy():
+            if any(call.id == call_id for call in step.calls):
+                step.answers[call_id] = text
+
+    async def record(self, *, last: bool = False) -> None:
+        with self.holding():
+            for step in self._ended_steps(last):
+                if inspect.isawaitable(recording := self.run.record(view=step.view)):
+                    await recording
+
+    def record_sync(self, *, last: bool = False) -> None:
+        with self.holding():
+            for step in self._ended_steps(last):
+                self.run.record(view=step.view)
+
+    async def should_stop(self) -> bool:
+        """For a host that can end cleanly after a step, but not before the next."""
+        await self.record()
+        self.halted |= self.run.poll()
+        return self.halted
+
+    async def admit(self) -> bool:
+        """Whether the host may take its next step, which is then counted."""
+        if isinstance(self.run, SyncRun):
+            return self.admit_sync()
+        self.was_asked = True
+        await self.record()
+        if not self.halted:
+            with self.holding():
+                async with self.run.work():
+                    pass
+        return not self.halted
+
+    def admit_sync(self) -> bool:
+        if not isinstance(self.run, SyncRun):
+            raise ConfigurationError("a blocking call goes inside `with`, not `async with`")
+        self.was_asked = True
+        self.record_sync()
+        if not self.halted:
+            with self.holding(), self.run.work():
+                pass
+        return not self.halted
+
+    def step_work(self) -> Any:
+        """For `with` or `async with`. A stop lets an admitted step go on, unless it overspends."""
+        return self.run.work(evaluations=0, closing=True)
+
+    async def perform(self, handler: Callable[[A], Awaitable[T]], request: A) -> tuple[T] | None:
+        """A call of an admitted step. None if its grace ran out, or it would overspend."""
+        if isinstance(self.run, SyncRun):  # Its `call` would move the handler to another loop.
+            return await self.perform_here(handler, request)
+        with self.holding(errors=()):
+            async with self.step_work():
+                return (await self.run.call(handler, request),)
+        return None
+
+    async def perform_here(
+        self, handler: Callable[[A], Awaitable[T]], request: A
+    ) -> tuple[T] | None:
+        """`perform` for a call that must stay in its task, where only the meter can end it."""
+        with self.holding(errors=()):
+            async with self.step_work():
+                return (await handler(request),)
+        return None
+
+    def perform_sync(self, handler: Callable[[A], T], request: A) -> tuple[T] | None:
+        run = cast(SyncRun, self.run)
+        with self.holding(errors=()), self.step_work():
+            return (run.call(copy_context().run, handler, request),)
+        return None
+
+    def _ended_steps(self, last: bool) -> list[_Step]:
+        """A step that was cut short has no record. Another run's may still be running its tools."""
+        with self._lock:
+            steps, waits = self._steps, self._has_runs_at_once and not last
+            self._steps = [step for step in steps if waits and not step.is_answered]
+            return [] if self.halted else [step for step in steps if step not in self._steps]
 
 
 class AgentBridge(BaseBridge):
     _supplies = ("tokens", "cost", "tool_calls")
-    _loop_type = AgentSession
+    _session_type = AgentSession
     _stop_error: type[Exception] | tuple[()] = ()
     """What the host is made to raise, where it cannot be made to return."""
     _wraps_tools: ClassVar[bool] = True
@@ -34,61 +167,61 @@ class AgentBridge(BaseBridge):
         plugins: Iterable[object] = (),
     ) -> None:
         super().__init__(policy, prices=prices, observers=observers, plugins=plugins)
-        self._current: ContextVar[AgentSession] = ContextVar("gepa_stoppers_bridges.loop")
+        self._current: ContextVar[AgentSession] = ContextVar("gepa_stoppers_bridges.session")
 
     @property
-    def _loop(self) -> AgentSession:
-        if (loop := self._current.get(None)) is None or loop.run.result is not None:
+    def _session(self) -> AgentSession:
+        if (session := self._current.get(None)) is None or session.run.result is not None:
             raise self._outside_block()
-        return loop
+        return session
 
     async def _open(self) -> AgentSession:
         stack = AsyncExitStack()
-        loop = await stack.enter_async_context(self._supervised())
-        loop.block = stack
-        return loop
+        session = await stack.enter_async_context(self._supervised())
+        session.block = stack
+        return session
 
     @asynccontextmanager
     async def _supervised(self) -> AsyncIterator[AgentSession]:
-        loop = self._loop_type()
+        session = self._session_type()
         with self._meter:
             async with (
-                without_cancelling(self._supervisor()) as loop.run,
+                without_cancelling(self._supervisor()) as session.run,
                 AsyncExitStack() as stack,
             ):
                 if not self._wraps_tools:
-                    with loop.holding(errors=()):
-                        await stack.enter_async_context(loop.step_work())
-                with self._hosting(loop) as raised:
-                    yield loop
-                await loop.record(last=True)
-                loop.conclude()
+                    with session.holding(errors=()):
+                        await stack.enter_async_context(session.step_work())
+                with self._hosting(session) as raised:
+                    yield session
+                await session.record(last=True)
+                session.conclude()
         if raised:
             raise raised[0]
 
     @contextmanager
     def _supervised_sync(self) -> Iterator[AgentSession]:
-        loop = self._loop_type()
-        with self._meter, self._supervisor() as loop.run, ExitStack() as stack:
+        session = self._session_type()
+        with self._meter, self._supervisor() as session.run, ExitStack() as stack:
             if not self._wraps_tools:
-                with loop.holding(errors=()):
-                    stack.enter_context(loop.step_work())
-            with self._hosting(loop) as raised:
-                yield loop
-            loop.record_sync(last=True)
-            loop.conclude()
+                with session.holding(errors=()):
+                    stack.enter_context(session.step_work())
+            with self._hosting(session) as raised:
+                yield session
+            session.record_sync(last=True)
+            session.conclude()
         if raised:
             raise raised[0]
 
     @contextmanager
-    def _hosting(self, loop: AgentSession) -> Iterator[list[Exception]]:
+    def _hosting(self, session: AgentSession) -> Iterator[list[Exception]]:
         """Keeps the host's way of stopping from the supervisor, which would call it a failure."""
         raised: list[Exception] = []
-        token = self._current.set(loop)
+        token = self._current.set(session)
         try:
             yield raised
         except self._stop_error as error:
-            if not loop.halted:
+            if not session.halted:
                 raise
             raised.append(error)
         finally:
@@ -106,20 +239,20 @@ class BlockBridge(AgentBridge):
         return self
 
     def __exit__(self, *error: Any) -> Any:
-        return self._loop.block.__exit__(*error)
+        return self._session.block.__exit__(*error)
 
     async def __aenter__(self) -> Self:
         await self._open()
         return self
 
     async def __aexit__(self, *error: Any) -> Any:
-        return await self._loop.block.__aexit__(*error)
+        return await self._session.block.__aexit__(*error)
 
     @contextmanager
-    def _hosting(self, loop: AgentSession) -> Iterator[list[Exception]]:
-        with super()._hosting(loop) as raised:
+    def _hosting(self, session: AgentSession) -> Iterator[list[Exception]]:
+        with super()._hosting(session) as raised:
             yield raised
-        if not loop.was_asked:  # No error, since the block may have had nothing to run.
+        if not session.was_asked:  # No error, since the block may have had nothing to run.
             _log.warning(
                 "The policy was never asked in this %s. If an agent ran, the bridge did not "
                 "govern it: %s.",

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
+import anyio
 from gepa.core.adapter import EvaluationBatch
 from gepa.lm import LM
 from gepa.strategies.instruction_proposal import InstructionProposalSignature
 
-from gepa_stoppers import ConfigurationError, Evaluation, Number, Trial, validated
+from gepa_stoppers import (
+    ConfigurationError,
+    Evaluation,
+    EvolutionError,
+    Number,
+    Trial,
+    report_usage,
+    validated,
+)
 
-from ._batcher import Batcher
 from ._meter import HostMeter
 
 _BY_EXAMPLE = ("outputs", "scores", "trajectories", "objective_scores")
 """The fields of an `EvaluationBatch` that have an item for each example."""
+_EvaluateBatch = Callable[[dict[str, str], list[Any]], Awaitable[list[Evaluation]]]
+
+_GATHER_SECONDS = 0.005
+"""Long enough for evaluations that start together to arrive."""
 
 
 class AdapterTask:
@@ -53,7 +66,7 @@ class AdapterTask:
         self._adapter = adapter
         self._reflection_lm = reflection_lm
         self._meter = HostMeter()
-        self._batcher = None if thread_safe else Batcher(self._evaluate_batch)
+        self._batcher = None if thread_safe else _Batcher(self._evaluate_batch)
 
     async def evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
         if self._batcher is not None:
@@ -109,3 +122,51 @@ def _split(results: Any, count: int) -> list[Any]:
         {name: [items[row]] for name, items in given.items()} for row in range(count)
     ]
     return [EvaluationBatch(**row) for row in rows]
+
+
+@dataclass(eq=False)
+class _Request:
+    candidate: dict[str, str]
+    example: Any
+    is_batched: bool = False
+    answer: Evaluation | None = None
+
+
+class _Batcher:
+    """Joins evaluations that run at once into batches, for an adapter that takes one at a time.
+
+    Evaluations take turns. The first sends all that are waiting, and is charged for them.
+    If a batch fails, each of its examples is sent alone, so that one bad example fails only itself.
+    """
+
+    def __init__(self, evaluate_batch: _EvaluateBatch) -> None:
+        self._evaluate_batch = evaluate_batch
+        # Waiting in a thread, an evaluation would outlive a stop, and then start and be paid for.
+        self._turn = anyio.Lock()
+        self._waiting: list[_Request] = []
+
+    async def evaluate(self, candidate: dict[str, str], example: Any) -> Evaluation:
+        self._waiting.append(request := _Request(candidate, example))
+        try:
+            async with self._turn:
+                if request.answer is not None:
+                    report_usage(tokens=0, cost=0)  # Paid for by another, and so not unseen.
+                elif not request.is_batched:
+                    await self._send_waiting(candidate)
+                return request.answer or (await self._evaluate_batch(candidate, [example]))[0]
+        finally:
+            self._waiting.remove(request)
+
+    async def _send_waiting(self, candidate: dict[str, str]) -> None:
+        await anyio.sleep(_GATHER_SECONDS)
+        batch = [it for it in self._waiting if it.candidate == candidate and not it.is_batched]
+        for request in batch:
+            request.is_batched = True
+        try:
+            answers = await self._evaluate_batch(candidate, [each.example for each in batch])
+        except Exception as error:
+            if len(batch) == 1 or isinstance(error, EvolutionError):
+                raise
+        else:
+            for request, answer in zip(batch, answers, strict=True):
+                request.answer = answer

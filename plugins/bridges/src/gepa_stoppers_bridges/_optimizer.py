@@ -11,9 +11,8 @@ from typing import Any, ClassVar, Self
 
 from gepa_stoppers import ConfigurationError, Need, Record, SyncRun
 
-from ._bridge import BaseBridge
+from ._bridge import BaseBridge, Session
 from ._meter import Prices
-from ._session import Session
 
 _SPEND = frozenset({"tokens", "cost"})
 _IDLE_ITERATIONS = 25

@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from gepa_stoppers import ToolCall
+from gepa_stoppers import ToolCall, ToolResult
+from gepa_stoppers_meter import ModelName, Step
 
 from ._extras import needs_extra
 
 with needs_extra("ai-query", python="3.12"):
     from ai_query.model import LanguageModel
-    from ai_query.types import StepControl, StepFinishEvent, StepStartEvent, StopDecision
+    from ai_query.types import (
+        GenerateTextResult,
+        Message,
+        StepControl,
+        StepFinishEvent,
+        StepStartEvent,
+        StopDecision,
+        StreamChunk,
+        Tool,
+        Usage,
+    )
 
-    from ._agent import BlockBridge
-    from ._ai_query_calls import MeteredProvider, MeteredTool
+    from ._agent import UNFINISHED, AgentSession, BlockBridge
+    from ._meter import HostMeter, Part, report
 
 __all__ = ["Bridge"]
 
@@ -39,31 +52,32 @@ class Bridge(BlockBridge):
 
         A condition alone would be asked neither before the first step nor after the last.
         """
-        loop = self._loop
-        provider: Any = MeteredProvider(model.provider, loop, self._meter)
+        session = self._session
+        provider: Any = _MeteredProvider(model.provider, session, self._meter)
         if tools := others.get("tools"):
-            others["tools"] = {key: MeteredTool(each, loop) for key, each in tools.items()}
+            others["tools"] = {key: _MeteredTool(each, session) for key, each in tools.items()}
 
         async def start(event: StepStartEvent) -> StepControl | None:
             control: StepControl | None = await _call(on_step_start, event)
-            if (control and control.stop) or await loop.admit():
+            if (control and control.stop) or await session.admit():
                 return control
-            return StepControl(stop=True, stop_reason=loop.reason)
+            return StepControl(stop=True, stop_reason=session.reason)
 
         async def finish(event: StepFinishEvent) -> None:
             step = event.step
-            if step.finish_reason == MeteredProvider.STOPPED:
+            if step.finish_reason == _MeteredProvider.STOPPED:
                 return
-            loop.replied(step.text, (ToolCall(c.id, c.name, c.arguments) for c in step.tool_calls))
+            calls = (ToolCall(each.id, each.name, each.arguments) for each in step.tool_calls)
+            session.replied(step.text, calls)
             for each in step.tool_results:
-                loop.answered(each.tool_call_id, each.result, failed=each.is_error)
+                session.answered(each.tool_call_id, each.result, failed=each.is_error)
             await _call(on_step_finish, event)
 
         async def condition(steps: object) -> StopDecision:
-            if not await loop.should_stop():
+            if not await session.should_stop():
                 return StopDecision(False)
-            names = ", ".join(cause.name for cause in loop.run.stopped_by)
-            return StopDecision(True, names, loop.reason)
+            names = ", ".join(cause.name for cause in session.run.stopped_by)
+            return StopDecision(True, names, session.reason)
 
         own = stop_when if isinstance(stop_when, list) else [stop_when] if stop_when else []
         return {
@@ -78,3 +92,80 @@ class Bridge(BlockBridge):
 async def _call(hook: Any, event: object) -> Any:
     result = hook(event) if hook else None
     return await result if inspect.isawaitable(result) else result
+
+
+class _MeteredProvider:
+    """In place of a call that is refused, it gives a last reply with the reason."""
+
+    STOPPED = "stopped"
+    """That reply's `finish_reason`."""
+
+    def __init__(self, provider: Any, session: AgentSession, meter: HostMeter) -> None:
+        self._provider, self._session, self._meter = provider, session, meter
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._provider, name)
+
+    async def generate(self, **request: Any) -> Any:
+        with self._session.holding(errors=()):
+            async with self._step(request) as step:
+                reply = await self._provider.generate(**_capped(request, step))
+                _report(step, reply.usage)
+            return reply
+        return GenerateTextResult(text=self._session.stop_message, finish_reason=self.STOPPED)
+
+    async def stream(self, **request: Any) -> AsyncIterator[StreamChunk]:
+        with self._session.holding(errors=()):
+            async with (
+                self._step(request) as step,
+                aclosing(self._provider.stream(**_capped(request, step))) as chunks,
+            ):
+                async for chunk in chunks:
+                    _report(step, chunk.usage)
+                    yield chunk
+            return
+        yield StreamChunk(text=self._session.stop_message)
+        yield StreamChunk(is_final=True, finish_reason=self.STOPPED)
+
+    def _step(self, request: dict[str, Any]) -> Step:
+        name = ModelName(request["model"], self._provider.name)
+        tools = (
+            (key, it.description, it.parameters) for key, it in (request["tools"] or {}).items()
+        )
+        parts, cap = _parts(request["messages"]), request.get("max_tokens")
+        return self._meter.step_for(self._provider, name, parts, tools, cap, closing=True)
+
+
+class _MeteredTool(Tool):
+    """If a model call of its own is refused, it is answered with an error."""
+
+    def __init__(self, tool: Tool, session: AgentSession) -> None:
+        super().__init__(tool.description, tool.parameters, tool.execute, tool.context_parameter)
+        self._tool, self._session = tool, session
+
+    async def invoke(self, arguments: dict[str, Any], execution_context: Any) -> Any:
+        done = await self._session.perform_here(
+            lambda it: self._tool.invoke(it, execution_context), arguments
+        )
+        return done[0] if done else UNFINISHED
+
+
+def _capped(request: dict[str, Any], step: Step) -> dict[str, Any]:
+    return request | {"max_tokens": step.cap} if step.cap else request
+
+
+def _report(step: Step, used: Usage | None) -> None:
+    if used:
+        written = max(used.output_tokens, used.total_tokens - used.input_tokens)
+        report(step, used.input_tokens, written, used.cached_tokens)
+
+
+def _parts(messages: list[Message]) -> Iterator[Part]:
+    for message in messages:
+        for part in [message.content] if isinstance(message.content, str) else message.content:
+            if call := getattr(part, "tool_call", None):
+                yield message.role, ToolCall(call.id, call.name, call.arguments)
+            elif answer := getattr(part, "tool_result", None):
+                yield message.role, ToolResult(answer.tool_call_id, "", str(answer.result))
+            else:
+                yield message.role, getattr(part, "text", part)

@@ -21,8 +21,7 @@ with needs_extra("langchain"):
     from langchain.messages import AIMessage, ToolMessage
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
-    from ._agent import BlockBridge
-    from ._agent_session import UNFINISHED
+    from ._agent import UNFINISHED, BlockBridge
     from ._meter import Part, name_of, report
 
 __all__ = ["Bridge"]
@@ -46,9 +45,9 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
             with self._step(request) as step:
                 return _reported(step, handler(_capped(request, step)))
 
-        self._hear_answers(request.state["messages"])
-        admitted = self._loop.admit_sync()
-        return self._hear_reply(self._loop.perform_sync(send, request) if admitted else None)
+        self._record_results(request.state["messages"])
+        admitted = self._session.admit_sync()
+        return self._record_reply(self._session.perform_sync(send, request) if admitted else None)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[_Reply]]
@@ -57,20 +56,20 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
             async with self._step(request) as step:
                 return _reported(step, await handler(_capped(request, step)))
 
-        self._hear_answers(request.state["messages"])
-        admitted = await self._loop.admit()
-        return self._hear_reply(await self._loop.perform(send, request) if admitted else None)
+        self._record_results(request.state["messages"])
+        admitted = await self._session.admit()
+        return self._record_reply(await self._session.perform(send, request) if admitted else None)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        done = self._loop.perform_sync(handler, request)
+        done = self._session.perform_sync(handler, request)
         return done[0] if done else _unfinished(request)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        done = await self._loop.perform(handler, request)
+        done = await self._session.perform(handler, request)
         return done[0] if done else _unfinished(request)
 
     def after_agent(self, state: AgentState[Any], runtime: Any) -> None:
-        self._hear_answers(state["messages"])
+        self._record_results(state["messages"])
 
     def _step(self, request: ModelRequest[Any]) -> Step:
         model = request.model
@@ -81,19 +80,23 @@ class Bridge(BlockBridge, AgentMiddleware[AgentState[Any], Any, Any]):
         cap = request.model_settings.get("max_tokens") or getattr(model, "max_tokens", None)
         return self._meter.step_for(model, name_of(model), _parts(request), tools, cap)
 
-    def _hear_reply(self, done: tuple[_Reply] | None) -> _Reply | AIMessage:
+    def _record_reply(self, done: tuple[_Reply] | None) -> _Reply | AIMessage:
         if done is None:
-            return AIMessage(self._loop.stop_message)  # A reply without tool calls ends the graph.
+            return AIMessage(
+                self._session.stop_message
+            )  # A reply without tool calls ends the graph.
         reply = _message(done[0])
         calls = (ToolCall(it["id"] or "", it["name"], it["args"]) for it in reply.tool_calls)
-        self._loop.replied(reply.text, calls)
+        self._session.replied(reply.text, calls)
         return done[0]
 
-    def _hear_answers(self, messages: Iterable[object]) -> None:
-        loop = self._loop
+    def _record_results(self, messages: Iterable[object]) -> None:
+        session = self._session
         for message in messages:
             if isinstance(message, ToolMessage):
-                loop.answered(message.tool_call_id, message.text, failed=message.status == "error")
+                session.answered(
+                    message.tool_call_id, message.text, failed=message.status == "error"
+                )
 
 
 def _capped(request: ModelRequest[Any], step: Step) -> ModelRequest[Any]:

@@ -11,8 +11,7 @@ from google.adk.models.llm_response import LlmResponse
 
 from gepa_stoppers import ToolCall, ToolResult
 
-from .._meter import HostMeter, Part, name_of, report
-from .._patch import Patch
+from .._meter import HostMeter, Part, Patch, name_of, report
 
 
 async def _generate(

@@ -15,8 +15,7 @@ from dspy.clients import execution  # type: ignore[import-untyped]
 from gepa_stoppers import ToolCall, ToolResult
 from gepa_stoppers_meter import Step
 
-from .._meter import HostMeter, Part, name_of, report
-from .._patch import Patch
+from .._meter import HostMeter, Part, Patch, name_of, report
 
 
 def _send(
