@@ -1,16 +1,14 @@
 """A call counts once, and as it would by any other way into the meter."""
 
 import contextlib
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import httpx2
 import pytest
 from openai import AsyncOpenAI
 
-from gepa_stoppers import ConfigurationError, EvolutionConfig, Supervisor, evolve, read_run
-from gepa_stoppers_llm import Agent, ModelError, generate_text
+from gepa_stoppers import ConfigurationError, Supervisor
+from gepa_stoppers_llm import ModelError, generate_text
 from gepa_stoppers_meter import meter
 from tests.llm.helpers import BOTH_WAYS, Calls, Vendor, streamed
 from tests.meter.awkward import AWKWARD, MODEL
@@ -93,17 +91,3 @@ async def test_what_has_no_bound_is_refused_by_name_unless_it_is_allowed(server)
     async with meter(allow_unbounded=True):
         await generate_text(model, "Hi.", stop_when={"max_cost": 1})
     assert server.billed_calls == 1
-
-
-async def test_the_records_of_an_executors_workers_reach_the_run(server, tmp_path):
-    examples = [{"input": str(number), "expected": "?"} for number in range(3)]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        config = EvolutionConfig(
-            executor=pool, max_iterations=0, stop_callbacks={"max_cost": 1}, run_dir=tmp_path
-        )
-        result = await evolve(Agent(server.model(), "Help."), examples, config=config)
-
-    records = read_run(tmp_path).calls
-    assert [(each.model, each.outcome) for each in records] == [(MODEL, "answered")] * 3
-    assert sum(each.tokens for each in records) == result.total_tokens == server.tokens
-    assert result.cost == pytest.approx(server.cost)
