@@ -96,6 +96,12 @@ def test_it_compares_texts_and_models_and_pays_only_for_what_is_new(evaluate, cl
     assert (evaluate(*LONGER, *SMALL), evaluate.paid) == (rows, 0)
 
 
+def test_its_progress_names_no_iteration_or_best(cli, project):
+    shown = cli("eval", project.file).err
+    assert "10 evaluations" in shown
+    assert "best none" not in shown
+
+
 def test_the_table_says_why_it_stopped(cli, project):
     outcome = cli("eval", project.file, *LONGER, *SMALL, "--stop", "max_evaluations=24")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 import time
@@ -118,7 +119,9 @@ class _Lines:
 
 def _headline(run: Run) -> str:
     now = run.state
-    parts = [f"iteration {now.iteration:,}", f"best {score(now.best_score)}", spend(now)]
+    parts = [spend(now, "call" if run.kind == "command" else "evaluation")]
+    if run.kind == "evolution" or now.best_score > -math.inf:
+        parts[:0] = [f"iteration {now.iteration:,}", f"best {score(now.best_score)}"]
     if amount := reserved(now):
         parts.append(f"{amount} reserved")
     if waiting := run.waiting:
