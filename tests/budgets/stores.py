@@ -53,6 +53,10 @@ class SqliteFile(StoreUnderTest):
         self.url = f"sqlite://{self.path}"
         self._monkeypatch = monkeypatch
 
+    def size(self):
+        """In bytes, with its log."""
+        return sum(each.stat().st_size for each in self.path.parent.iterdir())
+
     def set_clock(self, moment):
         """For this process only. The clock runs on from there."""
         ahead = datetime.fromisoformat(moment).replace(tzinfo=UTC).timestamp() - time.time()

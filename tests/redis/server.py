@@ -77,6 +77,10 @@ class RedisServer(StoreUnderTest):
         self._process.wait()
         self.client.close()
 
+    def size(self):
+        """In bytes."""
+        return sum(map(self.client.memory_usage, self.client.keys()))
+
     def scripts_run(self):
         return self.client.info("commandstats")["cmdstat_eval"]["calls"]
 

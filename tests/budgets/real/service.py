@@ -1,5 +1,6 @@
 """A web service whose tenants each have a budget. Its one argument is a listening socket."""
 
+import gc
 import os
 import socket
 import sys
@@ -22,7 +23,7 @@ def tenant_of(scope):
 
 
 def policy_of(scope):
-    if scope["path"] == "/outside":
+    if scope["path"] in ("/outside", "/blocks"):
         return None
     cost = 0.01 if tenant_of(scope)["tenant"] == "small" else 1000
     return {"budget": {"name": "team", "url": "${STORE_URL}", "per": "tenant", "cost": cost}}
@@ -49,6 +50,13 @@ async def streamed(sender: str):
                 yield chunk
 
     return StreamingResponse(chunks())
+
+
+@app.get("/blocks")
+async def blocks():
+    """Unlike the process's size, this count shows a leak of a few objects for each request."""
+    gc.collect()
+    return sys.getallocatedblocks()
 
 
 if __name__ == "__main__":

@@ -52,10 +52,12 @@ class Fleet:
     def __init__(self, provider, stack):
         self.provider, self._stack = provider, stack
 
-    def launch(self, job, program, cap, *flags):
+    def launch(self, job, program, cap, *flags, under=(), **options):
+        """`under` is a command that runs the one after it."""
         command = ["gepa-stoppers", "exec", *flags, "--", sys.executable, "-c", program, str(cap)]
         env = os.environ | self.provider.environment() | {"JOB_NAME": job}
-        process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
+        options |= {"env": env, "stdout": subprocess.PIPE, "text": True}
+        process = subprocess.Popen([*under, *command], **options)
         self._stack.enter_context(process)
         self._stack.callback(kill, process)
         return process
@@ -101,11 +103,67 @@ def test_eight_commands_share_a_monthly_limit(fleet, budget_command, receiver, k
 
     wait_until(lambda: use()["reserved"]["cost"] == 0)
     spent = {row["value"]: row["spent"]["cost"] for row in use()["labels"]["job"]}
+    print(f"The bill is {provider.cost:.1%} of the budget.")
     assert 0.9 <= provider.cost <= 1
     assert len(spent) == 8
     # A killed call counts as the whole of its small cap, which is about twice what it was billed.
     assert provider.cost - 1e-9 <= sum(spent.values()) <= provider.cost + killed * 0.004 + 1e-9
     assert sorted(warning["limit"]["passed"] for warning in receiver.events) == [0.8, 1]
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)  # Redis has a clock of its own.
+def test_each_hour_gives_commands_the_whole_limit_again(fleet, budget_command):
+    def billed_at(moment):
+        before, clock = fleet.provider.cost, ["faketime", "--exclude-monotonic", f"{moment} UTC"]
+        processes = [fleet.launch("job", PLAIN, 400, under=clock) for _ in range(2)]
+        assert [process.wait() for process in processes] == [124, 124]
+        return fleet.provider.cost - before
+
+    budget_command("set team --cost 0.10 --period hour")
+    fleet.provider.script(Reply("word " * 200))
+    first, same_hour, next_hour = (
+        billed_at(f"2030-01-01 {time}") for time in ("12:00", "12:50", "13:00")
+    )
+    assert 0.09 <= first <= first + same_hour <= 0.1
+    assert 0.09 <= next_hour <= 0.1
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_a_full_disk_loses_no_call(fleet, store, house):
+    """The store is on a small disk that only the command sees, and is copied out at the end.
+
+    When a write fails the store closes the file, which frees its log and so lets it go on.
+    """
+    house('[stop]\nbudget = { name = "team", url = "${STORE_URL}", cost = 1, patience = 1 }')
+    fill_the_disk_before_each_call = f"""
+for _ in range(5): call()
+filler = open("{store.path.parent}/filler", "wb", buffering=0)
+for _ in range(20):
+    try:
+        while True: filler.write(bytes(4096))
+    except OSError:
+        call()
+"""
+    # The shell stays in the folder that the mount hides, so that is where it copies to.
+    script = f"""
+        cd {store.path.parent} && mount -t tmpfs -o size=8m none "$PWD" && "$@"
+        status=$?; cp "$PWD"/budgets.sqlite* .; exit $status
+    """
+    small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    fleet.provider.script(Reply("word " * 200))
+    process = fleet.launch("job", ASK + fill_the_disk_before_each_call, 400, under=small_disk)
+    assert process.wait() == 0
+    assert fleet.provider.billed_calls == 25
+    assert store.total("cost") == pytest.approx(fleet.provider.cost)
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_a_command_spends_nothing_from_a_damaged_file(fleet, store):
+    store.path.write_bytes(b"not a database " * 100)
+    process = fleet.launch("job", ONCE, 400, stderr=subprocess.PIPE)
+    printed, error = process.communicate()
+    assert f"{store.path} is damaged" in error
+    assert (process.returncode, printed, fleet.provider.requests) == (2, "", [])
 
 
 @pytest.mark.parametrize("store", ["redis"], indirect=True)  # It is slow.

@@ -12,7 +12,7 @@ import httpx2
 import psutil
 import pytest
 
-from tests.budgets.helpers import costs
+from tests.budgets.helpers import costs, wait_until
 from tests.meter.provider import Provider, Reply
 from tests.samples import ROOT
 
@@ -32,12 +32,16 @@ def service(provider):
                 process.terminate()
 
 
+def sender_of(request):
+    return request.body["messages"][0]["content"]
+
+
 def keep_bills(provider):
     """What the provider's bill grows by after it chooses a reply is that sender's."""
     marks = []
 
     def respond(request):
-        marks.append((sender := request.body["messages"][0]["content"], provider.cost))
+        marks.append((sender := sender_of(request), provider.cost))
         return Reply("word " * WORDS[sender], delay=0.05)
 
     def bills():
@@ -50,7 +54,7 @@ def keep_bills(provider):
     return bills
 
 
-async def traffic(url, rounds):
+async def traffic(url, rounds, senders=WORDS):
     """Ten callers of each tenant at once, and five outside. Counts each sender's statuses."""
     statuses = defaultdict(Counter)
 
@@ -69,7 +73,7 @@ async def traffic(url, rounds):
             statuses[sender][response.status_code] += 1
 
     async with httpx2.AsyncClient(timeout=None, trust_env=False) as client:
-        callers = [(each, n) for each in WORDS for n in range(5 if each == "nobody" else 10)]
+        callers = [(each, n) for each in senders for n in range(5 if each == "nobody" else 10)]
         await asyncio.gather(*(caller(*each) for each in callers))
     return statuses
 
@@ -91,3 +95,27 @@ def test_each_tenant_is_charged_its_own_bill(store, budget_command):
     assert charged == {each: pytest.approx((cost, 0, 0)) for each, cost in billed.items()}
     kept = {f"{kind}:team:per:tenant={each}" for kind in ("budget", "details") for each in billed}
     assert set(store.keys()) == kept
+
+
+@pytest.mark.timeout(1500)
+def test_requests_leave_memory_and_the_store_flat(store, budget_command):
+    """Set TEST_REQUESTS=10000 for a longer run, which takes minutes on each store."""
+
+    def sizes_after(requests):
+        statuses = asyncio.run(traffic(url, rounds=requests // 40, senders="abcd"))
+        assert statuses == {each: {200: requests // 4} for each in "abcd"}
+        wait_until(lambda: len(store.keys()) == 2 * 4)  # A request's run ends after its response.
+        blocks = httpx2.get(f"{url}/blocks", timeout=None, trust_env=False).json()
+        return {"blocks": blocks, "memory": process.memory_info().rss, "store": store.size()}
+
+    requests = int(os.environ.get("TEST_REQUESTS", "600"))
+    with Provider() as provider, service(provider) as (url, process):
+        provider.respond = lambda request: Reply("word " * WORDS[sender_of(request)])
+        before, after = sizes_after(400), sizes_after(requests)
+
+    use = budget_command("show team --json")["this_period"]
+    assert costs(use) == pytest.approx((provider.cost, 0, 0))
+    print(f"Before: {before}. After {requests:,} more requests: {after}.")
+    assert after["blocks"] - before["blocks"] < 2000
+    assert after["memory"] - before["memory"] < 5_000_000
+    assert after["store"] - before["store"] < 50_000
