@@ -114,7 +114,7 @@ class AgentSession(Session[SyncRun | AsyncRun]):
         return not self.halted
 
     def step_work(self) -> Any:
-        """For `with` or `async with`. A stop lets an admitted step go on, unless it overspends."""
+        """Work inside an admitted step, which may go on after a stop unless it overspends."""
         return self.run.work(evaluations=0, closing=True)
 
     async def perform(self, handler: Callable[[A], Awaitable[T]], request: A) -> tuple[T] | None:
@@ -142,7 +142,10 @@ class AgentSession(Session[SyncRun | AsyncRun]):
         return None
 
     def _ended_steps(self, last: bool) -> list[_Step]:
-        """A step that was cut short has no record. Another run's may still be running its tools."""
+        """The steps to record now. One that a stop cut short is dropped.
+
+        If several agents run at once, a step is kept back until all its tools have answered.
+        """
         with self._lock:
             steps, waits = self._steps, self._has_runs_at_once and not last
             self._steps = [step for step in steps if waits and not step.is_answered]

@@ -82,7 +82,7 @@ def _chosen_store(url: str | None, local: bool) -> Store:
 
 
 def _checked(field: str, text: str) -> str | bool:
-    """False removes it."""
+    """The value to store, or False to remove the field."""
     if text.lower() == _NONE:
         return False
     if field == "period":

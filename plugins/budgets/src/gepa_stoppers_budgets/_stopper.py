@@ -218,7 +218,7 @@ class BudgetStopper(SharedBudget):
             _log.warning("The budget %s in %s may lack this run's %s", self._budget, where, lost)
 
     def should_warn(self, topic: str) -> bool:
-        """Each limit is a topic, so a run with a low one of its own silences nobody."""
+        """The topic includes the limit, so a run with a low limit of its own silences no other."""
         meters = self._account.balances
         fullest = max(meters, key=lambda name: meters[name].spent / meters[name].limit)
         with_limit = f"{topic} {fullest} {meters[fullest].limit:.15g}"

@@ -99,7 +99,7 @@ def _decoded(text: str | None) -> Any:
 
 @cache
 def _source(rule: str) -> str:
-    """Without comments and indentation, since it may be sent with every claim."""
+    """A rule's Lua, without comments and indentation, since it may be sent with every claim."""
     names = (*_PRELUDES.get(rule, ("common",)), rule)
     parts = (files(__package__) / "_rules" / f"{name}.lua" for name in names)
     lines = (line for part in parts for line in part.read_text(encoding="utf-8").splitlines())

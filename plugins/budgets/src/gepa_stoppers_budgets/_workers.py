@@ -94,7 +94,7 @@ class Workers:
             future.set_result(result)
 
     def _fail_the_queue(self, problem: str) -> None:
-        """Or each job would sit through the timeouts of all before it, past its run's patience."""
+        """Otherwise each job would wait out the timeouts of all the jobs before it."""
         with self._changed:
             while self._queue:
                 self._queue.popleft()[1].set_exception(Unavailable(problem))

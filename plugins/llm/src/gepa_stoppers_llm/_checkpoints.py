@@ -70,7 +70,7 @@ class Checkpoints:
         return bool(began_in == self._attempt)
 
     async def result(self, place: object, call: Callable[[], Awaitable[str]] | None) -> str:
-        """With no `call`, what an earlier attempt's call came to."""
+        """Make `call`, or reuse its result. With None, an earlier attempt began the call."""
 
         async def cut_off() -> str:
             return CANCELLED

@@ -43,6 +43,7 @@ def with_raw_text(connected: models.Model) -> models.Model:
 
 
 async def keeping_raw_text(request: Awaitable[ModelResponse]) -> ModelResponse:
+    """The reply, with its raw text in its metadata if pydantic-ai changed that text."""
     token = _raw_text.set(raw := _RawText())
     try:
         reply = await request

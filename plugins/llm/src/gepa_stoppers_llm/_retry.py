@@ -191,7 +191,7 @@ class Caller:
 
 
 async def _pause(run: AsyncRun, seconds: float, closing: bool) -> bool:
-    """True if a stop cut it short. After one, only a closing call could be admitted."""
+    """True if a stop cut it short. A closing call may follow a stop, so it waits in full."""
     if closing:
         await anyio.sleep(seconds)
     return not closing and await run.wait(seconds)

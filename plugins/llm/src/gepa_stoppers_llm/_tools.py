@@ -200,7 +200,7 @@ class ToolCalls:
                 async with run.work(evaluations=0):
                     await self._call(run, index)
             elif self._checkpoints:
-                # Unless an earlier attempt made the call, this leaves the step for a later one.
+                # The run has stopped, so this can only reuse the result of an earlier attempt.
                 await self._call(run, index)
         except anyio.get_cancelled_exc_class():
             raise

@@ -137,7 +137,10 @@ class Alerts:
         return {f"{self._audience} {share}": share for share in sorted(passed)}
 
     def _refusal_by(self, leaf: NamedStopper, state: StopperState) -> str | None:
-        """Why this budget has stopped the run, if that is news. One that interrupts is broken."""
+        """Why this budget has stopped the run, if that is news.
+
+        A budget that interrupts the run has not run out: it has lost its store.
+        """
         has_spent = state.total_tokens > self._start.total_tokens or state.cost > self._start.cost
         was_told_before = self._is_resumed and not (has_spent or leaf.budget_id)
         if leaf not in self._budgets or leaf.interrupts or was_told_before:
