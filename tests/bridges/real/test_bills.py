@@ -96,7 +96,9 @@ def test_an_awkward_reply_has_the_record_that_the_meter_gives_it(
     expected, plain = under_a_plain_meter(request, provider)
     assert bool(request.body.get("stream")) == stream
     awkward.check(record)
-    assert replace(record, at=expected.at, seconds=expected.seconds) == expected
+    # The fingerprint is of the host's request, to which the meter may have added a field.
+    unlike = {name: getattr(expected, name) for name in ("at", "seconds", "fingerprint")}
+    assert replace(record, **unlike) == expected
     assert (result.total_tokens, result.cost) == (plain.total_tokens, plain.cost)
     assert result.estimated_cost == plain.estimated_cost
 

@@ -128,7 +128,8 @@ def test_a_model_in_this_process_is_shown_priced_and_refused(name, rules):
 def test_an_adk_model_in_this_process_shows_its_steps(rules):
     run_sync(evolve(Adk().task, EXAMPLES[:1], config=EvolutionConfig(max_iterations=0)))
 
-    ((call,), (result,)) = vars(*rules.requests[-1].steps).values()
+    [step] = rules.requests[-1].steps
+    [call], [result] = step.tool_calls, step.tool_results
     assert (call.name, call.arguments) == ("look_up", {"word": "level"})
     assert result.result == "{'found': 'level'}"
 
