@@ -106,7 +106,7 @@ def _request(number: int, steps: int) -> bytes:
 
 def _time_calls(url: str, key: str, litellm: str, turns: int) -> dict[str, dict[str, float]]:
     """Under exec: the median seconds by size and way. The ways take turns, after one to warm up."""
-    direct = httpx2.Client(mounts={"all://": httpx2.HTTPTransport()})
+    direct = httpx2.Client(transport=httpx2.HTTPTransport())  # It then ignores proxy variables.
     ways = {
         "direct": (direct, url, key),
         "LiteLLM": (direct, litellm, f"sk-{key}"),

@@ -203,6 +203,17 @@ def test_a_limit_that_saw_no_usage_says_so(caplog):
     with meter(), Supervisor(BUDGET) as run, run.work():
         pass
     assert "max_cost saw no usage" in caplog.text
+    assert "meter()" not in caplog.text
+
+
+def test_a_metered_run_for_one_request_may_make_no_call(caplog):
+    def handle_a_request():
+        with meter(), Supervisor(BUDGET):
+            pass
+
+    (thread := threading.Thread(target=handle_a_request)).start()
+    thread.join()
+    assert caplog.text == ""
 
 
 def test_a_call_with_no_context_is_refused_at_once(provider, ask, older_pool):

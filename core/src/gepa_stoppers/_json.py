@@ -25,7 +25,7 @@ _SPELLED_OUT = (
 
 def nearest_json(value: Any) -> Any:
     """The nearest thing that JSON can hold. This never raises, whatever a user returns."""
-    if value is None or type(value) is str:
+    if value is None or type(value) in (str, bool):
         return value
     try:
         return json.loads(json.dumps(value, default=_or_repr, skipkeys=True), parse_constant=str)

@@ -108,6 +108,7 @@ def make_plan(
             rules=Rules(own.settings, house_settings, price_hooks),
             charged_elsewhere=partial(_charged_elsewhere, registry),
             counts_calls_as=counts_calls_as,
+            sees_calls=calls_are_counted.get() or counts_calls_as == "iteration",
             reads_traffic=reads_traffic,
             has_last_work=has_last_work,
             is_main_flow=is_main_flow(),

@@ -50,6 +50,8 @@ class Setup:
     rules: Rules
     charged_elsewhere: ChargedElsewhere
     counts_calls_as: CallUnit
+    sees_calls: bool
+    """Whether something makes a `ModelCall` of each request to a model."""
     reads_traffic: bool
     """Whether its stoppers get their tool calls from the requests to models."""
     has_last_work: bool

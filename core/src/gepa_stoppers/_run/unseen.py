@@ -21,10 +21,7 @@ _IN_A_THREAD = (
 _IN_A_CHILD = (
     "usage that was reported in a forked process. Send it back to the parent, and report it there."
 )
-_IF_CALLED = (
-    "That is fine if no call was billed. Otherwise the limit did not hold. Give what calls use to "
-    "report_usage"
-)
+_IF_CALLED = "That is fine if no call was billed. Otherwise the limit did not hold."
 
 _not_yet_warned: set[RunState] = set()
 
@@ -48,12 +45,14 @@ def warn_if_nothing_was_seen(run: RunState) -> None:
     counters = run.ledger.counters
     if run.saw_usage or counters.priced is not None or counters.settled.tokens:
         return
-    if run.setup.counts_calls_as == "iteration" and not run.setup.is_main_flow:
+    if run.setup.sees_calls and not run.setup.is_main_flow:
         return  # It is one of a server's many, and most of those have no call to make.
     if counters.reserved == NOTHING and not (run.error or (run.stop and _is_about_spend(run.stop))):
         for leaf in run.policy.leaves:
             if leaf.needs & SPEND:
-                advice = f"{_IF_CALLED}{ways_to_count_calls()}"
+                advice = _IF_CALLED
+                if not run.setup.sees_calls:
+                    advice += f" Give what calls use to report_usage{ways_to_count_calls()}"
                 run.warn_once(leaf, f"{leaf.name} saw no usage in this {run.kind}. {advice}")
 
 

@@ -82,7 +82,7 @@ class Bound:
         self._quirks_then = replace(quirks)
         """A bound must not change while its call is in flight."""
         self._can_limit_tool_uses = output.can_be_capped and any(it.can_be_limited for it in tools)
-        self._prices, self._likely_price = prices, likely_price
+        self.prices, self._likely_price = prices, likely_price
         self._leaves_room, self._counts_worst_case = leaves_room, counts_worst_case
         self._lines: dict[tuple[int, bool], list[tuple[float, float]]] = {}
         self._allowed: float = math.inf
@@ -259,20 +259,17 @@ class Bound:
         return self._output.fixed + self._output.answers * cap
 
     def _cost(self, written: int, read: int | None = None) -> float | None:
-        if not self._prices:
+        if not self.prices:
             return None
         lines = self._line(self._input() if read is None else read, likely=False)
         fees = max((self._uses(tool) * tool.fee for tool in self._tools), default=0.0)
         return max(a for a, _ in lines) + max(b for _, b in lines) * written + fees
 
     def _line(self, read: int, *, likely: bool) -> list[tuple[float, float]]:
-        prices = [self._likely_price] if likely and self._likely_price else list(self._prices)
-        key = read, prices != list(self._prices)
-        if key not in self._lines:
-            markup, lines = (
-                self._quirks_then.markup,
-                (it.line(read, self._input_kinds) for it in prices),
-            )
+        prices = [self._likely_price] if likely and self._likely_price else self.prices
+        if (key := (read, likely)) not in self._lines:
+            markup = self._quirks_then.markup
+            lines = (each.line(read, self._input_kinds) for each in prices)
             self._lines[key] = [(a * markup, b * markup) for a, b in lines]
         return self._lines[key]
 

@@ -72,7 +72,7 @@ class Price:
 
     def _usd(self, rate: str, input_tokens: int) -> float:
         """Some rates rise with the size of the input."""
-        usd = getattr(self._rates, rate, None)
+        usd = vars(self._rates).get(rate)  # Its `__getattr__` is slow for a rate that it lacks.
         if isinstance(usd, TieredPrices):
             passed = [tier.price for tier in usd.tiers if input_tokens > tier.start]
             usd = [usd.base, *passed][-1]

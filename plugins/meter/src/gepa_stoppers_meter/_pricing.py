@@ -155,15 +155,22 @@ class Pricing:
     def _find(
         self, model: str, tier: Mapping[str, str], *, or_default: bool = True
     ) -> Price | None:
-        provider, found = self._provider, self._listing(model)
-        surcharge = provider.surcharge(self._request.host, model)
-        at, writes = provider.priced_at(model), self._format.writes
-        price = self._given(model) or listed_price(
-            found, tier, at, writes=writes, surcharge=surcharge
-        )
+        if price := self._given(model) or self._listed(model, tier):
+            return price
+        if not or_default or self._listed(model, {}):
+            return None
         defaults = (each.prices.default for each in (*self._settings.house, *self._settings.own))
-        is_unknown = or_default and not listed_price(found, {}, at, writes=writes)
-        return price or (next(filter(None, defaults), None) if is_unknown else None)
+        return next(filter(None, defaults), None)
+
+    def _listed(self, model: str, tier: Mapping[str, str]) -> Price | None:
+        provider = self._provider
+        return listed_price(
+            self._listing(model),
+            tier,
+            provider.priced_at(model),
+            writes=self._format.writes,
+            surcharge=provider.surcharge(self._request.host, model),
+        )
 
     def _listing(self, model: str) -> Any:
         return listing(model, self._request.origin + self._request.path, self._provider.price_list)

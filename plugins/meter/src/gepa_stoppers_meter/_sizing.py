@@ -68,16 +68,17 @@ class Sizing:
             tokens = window
         bound = self._bound(call, record, terms, min(tokens, window or tokens), about)
         is_sized = not size.unsized or bool(window)
-        if call.needs and upstream and not (is_sized and self._fits(call, copy.copy(bound))):
+        asking = self._counting_request() if call.needs else None
+        if upstream and asking and not (is_sized and self._fits(call, copy.copy(bound))):
             is_text = not (size.unsized or size.largest_medium[1])
             least = self._bound(
                 call, record, terms, size.tokens // _MOST_BYTES_TO_A_TOKEN * is_text, ""
             )
-            if self._fits(call, least) and (counted := await self._count(upstream)):
+            if self._fits(call, least) and (counted := await self._count(upstream, *asking)):
                 bound, is_sized = self._bound(call, record, terms, counted, ""), True
         if not is_sized:
             self.unbounded = self.unbounded or f"{size.unsized}, as the model has no known context"
-        self._refuse_if_unbounded(call)
+        self._refuse_if_unbounded(call, bound)
         return bound
 
     def _bound(
@@ -141,19 +142,14 @@ class Sizing:
         tokens, cost = bound.size(Room(room))
         return (tokens <= room.tokens and (cost or 0.0) <= room.cost) or bool(bound.shrink(room))
 
-    async def _count(self, upstream: Upstream) -> int | None:
-        """Ask the provider, if it has a free way to count."""
-        asking = self._format.counting_request(self._request.path, self._body)
-        if (
-            self.unbounded
-            or asking is None
-            or self._request.is_signed
-            or not self._quirks.counts_tokens
-        ):
+    def _counting_request(self) -> tuple[str, Json] | None:
+        """The path and the body, if the provider has a free way to count this request."""
+        if self.unbounded or self._request.is_signed or not self._quirks.counts_tokens:
             return None
-        size = self.input
-        path, body = asking
-        counted = None
+        return self._format.counting_request(self._request.path, self._body)
+
+    async def _count(self, upstream: Upstream, path: str, body: Json) -> int | None:
+        size, counted = self.input, None
         with contextlib.suppress(Exception):  # The bound stands without it.
             async with upstream.send(json.dumps(body).encode(), path) as (head, chunks):
                 content = b"".join([chunk async for chunk in chunks])
@@ -165,7 +161,7 @@ class Sizing:
             return None
         return int(counted * _COUNT_MARGIN) + 16 + self._quirks.extra_input
 
-    def _refuse_if_unbounded(self, call: ModelCall) -> None:
+    def _refuse_if_unbounded(self, call: ModelCall, bound: Bound) -> None:
         names = self._settings.names
         if not call.needs or self._settings.get("allow_unbounded"):
             return
@@ -180,7 +176,7 @@ class Sizing:
                 f"spend is limited, but nothing bounds the cost of {self.unbounded}. "
                 f"Do without it, or give {names.allow_unbounded} to send it anyway. {then}."
             )
-        if "cost" in call.needs and not self._pricing.possible():
+        if "cost" in call.needs and not bound.prices:
             raise Refusal(
                 f"cost is limited, but {self._pricing.lacking()}. Give {names.prices}, in US "
                 "dollars per million tokens, or limit tokens instead."

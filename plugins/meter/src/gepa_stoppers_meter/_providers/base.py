@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -57,7 +58,7 @@ class Provider:
         )
 
     def is_own_host(self, host: str) -> bool:
-        return any(fnmatch(host, pattern) for pattern in self.hosts)
+        return _matches(host, tuple(self.hosts))
 
     def is_free(self, request: Request) -> bool:
         """For a request in none of the formats, which is otherwise taken to have no bound."""
@@ -100,3 +101,8 @@ class Provider:
     def bills_error(self, status: int, body: bytes) -> bool:
         """Whether the input of a request that got this error is billed."""
         return False
+
+
+@functools.lru_cache(maxsize=1024)
+def _matches(host: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch(host, pattern) for pattern in patterns)
