@@ -132,7 +132,8 @@ def test_each_hour_gives_commands_the_whole_limit_again(fleet, budget_command):
 def test_a_full_disk_loses_no_call(fleet, store, house):
     """The store is on a small disk that only the command sees, and is copied out at the end.
 
-    When a write fails the store closes the file, which frees its log and so lets it go on.
+    When a write fails the store closes the file, which frees its log. So the run goes on, unless
+    the command takes that space first. Then it is interrupted, and its last claim stands.
     """
     house('[stop]\nbudget = { name = "team", url = "${STORE_URL}", cost = 1, patience = 1 }')
     fill_the_disk_before_each_call = f"""
@@ -152,9 +153,10 @@ for _ in range(20):
     small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
     fleet.provider.script(Reply("word " * 200))
     process = fleet.launch("job", ASK + fill_the_disk_before_each_call, 400, under=small_disk)
-    assert process.wait() == 0
-    assert fleet.provider.billed_calls == 25
-    assert store.total("cost") == pytest.approx(fleet.provider.cost)
+    status, calls, bill = process.wait(), fleet.provider.billed_calls, fleet.provider.cost
+    assert (status, calls) == (0, 25) or (status == 75 and calls >= 5)
+    unsettled = 0.007 if status else 0  # One call's reservation.
+    assert bill - 1e-9 <= store.total("cost") <= bill + unsettled + 1e-9
 
 
 @pytest.mark.parametrize("store", ["sqlite"], indirect=True)

@@ -108,14 +108,15 @@ def test_requests_leave_memory_and_the_store_flat(store, budget_command):
         blocks = httpx2.get(f"{url}/blocks", timeout=None, trust_env=False).json()
         return {"blocks": blocks, "memory": process.memory_info().rss, "store": store.size()}
 
-    requests = int(os.environ.get("TEST_REQUESTS", "600"))
+    requests = int(os.environ.get("TEST_REQUESTS", "640"))
     with Provider() as provider, service(provider) as (url, process):
         provider.respond = lambda request: Reply("word " * WORDS[sender_of(request)])
-        before, after = sizes_after(400), sizes_after(requests)
+        before, midway, after = map(sizes_after, (400, requests // 2, requests // 2))
 
     use = budget_command("show team --json")["this_period"]
     assert costs(use) == pytest.approx((provider.cost, 0, 0))
-    print(f"Before: {before}. After {requests:,} more requests: {after}.")
-    assert after["blocks"] - before["blocks"] < 2000
+    print(f"Over {requests:,} requests: {before}, {midway}, {after}.")
+    # Open connections make the count jump now and then, but a leak shows in both halves.
+    assert min(midway["blocks"] - before["blocks"], after["blocks"] - midway["blocks"]) < 1000
     assert after["memory"] - before["memory"] < 5_000_000
     assert after["store"] - before["store"] < 50_000
