@@ -79,6 +79,6 @@ def test_core_and_one_plugin_evolve_alone(wheels, tmp_path, installer):
     environment.install(*wheels.arguments("gepa-stoppers-core", "gepa-stoppers-limits"))
     assert environment.members() == {"core", "limits"}
     result = environment.evaluate(EVOLVE_UNDER_A_BUDGET)
-    assert result["total_evaluations"] == 25
+    assert result["total_evaluations"] == 24  # One more would not score another candidate.
     assert [cause["name"] for cause in result["stopped_by"]] == ["max_evaluations"]
     assert result["improvement"] > 0

@@ -84,7 +84,7 @@ class SharedBudgets:
                 )
 
     def elsewhere(self, url: str | None) -> dict[NamedStopper, Usage]:
-        """For each budget that this run charges for a call to `url`, as for `SharedBudget.elsewhere`."""
+        """`SharedBudget.elsewhere`, of each budget that this run charges for a call to `url`."""
         spending = (leaf for leaf in self.all if self._pays(leaf, url))
         return {leaf: invoke(leaf, "elsewhere") or NOTHING for leaf in spending}
 

@@ -37,12 +37,13 @@ _OF_ONE_CONNECTION = frozenset(
 )
 _SET_AFRESH = frozenset(["host", "expect", "transfer-encoding"])
 _OF_THE_BODY = frozenset(["content-length", "content-encoding"])
-_OF_THE_USERS_PROXY = (
+_Errors = tuple[type[BaseException], ...]
+_OF_THE_USERS_PROXY: _Errors = (
     *(aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError),
     *(ProxyError, ProxyConnectionError, ProxyTimeoutError),
 )
-_UNSENT = (*aiohttp_unsent_errors(aiohttp), *_OF_THE_USERS_PROXY)
-_BROKEN = (aiohttp.ClientError, OSError, *_UNSENT)
+_UNSENT: _Errors = (*aiohttp_unsent_errors(aiohttp), *_OF_THE_USERS_PROXY)
+_BROKEN: _Errors = (aiohttp.ClientError, OSError, *_UNSENT)
 _UPGRADE_REQUIRED = 426
 
 

@@ -42,7 +42,7 @@ class Outbound:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
         given = urllib.request.getproxies()
-        self._proxies = {
+        self._proxies: dict[str, URL] = {
             it: _proxy(it, given[it]) for it in ("http", "https", "all") if it in given
         }
         self._exempt = given.get("no", "").replace(",", " ").split()
