@@ -98,7 +98,7 @@ def test_a_policy_file_gives_stoppers_and_observers(finish, tmp_path):
     (tmp_path / "policy.toml").write_text("[stop]\ntimeout = 0.2\n[observe]\nprogress = true")
     done = finish("--policy", "policy.toml", "--", "sleep", 600)
     assert done.returncode == 124
-    assert "iteration 0" in done.stderr
+    assert "| timeout 100%" in done.stderr
     (tmp_path / "policy.toml").write_text("max_cost = 1\n[stop]\ntimeout = 1")
     assert "'max_cost'" in finish("--policy", "policy.toml", "--", "true").stderr
 

@@ -124,8 +124,12 @@ def test_each_trust_variable_keeps_its_own_roots_and_gains_ours(session, environ
         environment[name] = str(tmp_path / name)
     given = session().environment
     bundles = {name: Path(given[name]).read_bytes() for name in names}
-    [ours] = {bundles[name].removeprefix(roots[name].cert_pem.bytes()) for name in names}
-    assert ours.count(b"-----BEGIN") == 1
+    [ours] = {bundle.rpartition(b"-----BEGIN")[2] for bundle in bundles.values()}
+    for name, bundle in bundles.items():
+        # It may have more, from this machine's pip.conf.
+        assert [each for each in names if roots[each].cert_pem.bytes() in bundle] == [name]
+        assert ours not in roots[name].cert_pem.bytes()
+        assert b"PRIVATE KEY" not in bundle
 
 
 def test_with_no_roots_of_its_own_a_client_gets_the_usual_ones_once(session, environment):

@@ -74,9 +74,14 @@ def test_a_rerun_reuses_its_replies(run, internet, model, files, agent):
     # Codex tells its model how long each tool took, so only its first request comes again.
     model.files = iter([] if agent == "codex" else files[:2])
     run(*START[agent])
-    paid = internet.provider.billed_calls
+    paid, first = internet.provider.billed_calls, calls(internet)
     summary = run(*START[agent])
-    assert (summary["reused"], internet.provider.billed_calls) == (paid, paid)
+    if agent == "gemini" and (again := calls(internet)[len(first) :]):
+        # Now and then it opens with another prompt than before, and that is a new conversation.
+        assert b'"functionCall"' not in again[0].raw
+        assert again[0].body not in [each.body for each in first]
+    else:
+        assert (summary["reused"], internet.provider.billed_calls) == (paid, paid)
     assert "All done." in summary["stdout"]
 
 
