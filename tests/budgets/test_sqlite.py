@@ -82,6 +82,11 @@ def test_a_limit_that_no_store_can_hold_is_refused(meter):
         BudgetStopper("team", **{meter: 2**63})
 
 
+def test_a_name_that_no_store_can_hold_is_refused(file, cli):
+    done = cli("budget", "set", "te\udcfam", "--cost=1", "--url", file.url)
+    assert (done.status, "should be UTF-8" in done.err) == (2, True)
+
+
 @pytest.mark.parametrize("version", [0, 2])
 async def test_another_programs_file_or_a_later_format_is_refused(file, version):
     with connected(file) as other:

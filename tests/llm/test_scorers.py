@@ -1,10 +1,13 @@
 import json
 import re
+from unittest import mock
 
 import pytest
 
 from gepa_stoppers import ConfigurationError
-from gepa_stoppers_llm import Agent, Critic, ModelError
+from gepa_stoppers_llm import Agent, Critic, ModelError, named_scorer
+from gepa_stoppers_llm._scoring import numbers
+from gepa_stoppers_llm._scoring.json_fields import as_object
 from tests.llm.helpers import scripted
 from tests.meter.provider import Reply
 
@@ -170,3 +173,13 @@ async def test_a_grade_that_was_only_considered_is_no_grade(server):
     server.script(Reply('<think>Perhaps {"score": 1}, but on the other hand'))
     with pytest.raises(ModelError, match="Raise the critic's max_output_tokens"):
         await Critic(server.model(), max_output_tokens=5).grade("9 * 2?", "18")
+
+
+def test_an_answer_that_nests_too_deeply_for_json_is_no_object():
+    assert as_object("[" * 100_000) is None
+
+
+def test_a_reply_of_many_numbers_is_not_searched_again_for_each():
+    with mock.patch.object(numbers, "in_one_sentence", wraps=numbers.in_one_sentence) as search:
+        named_scorer("number", [24])("0\ufeff" * 500, 24)
+    assert 0 < search.call_count < 100

@@ -70,6 +70,8 @@ def test_the_command_keeps_its_streams_and_its_status(finish):
         (["--policy", "missing.toml"], {}, "missing.toml"),
         ([*PYTHON, "1"], {"OPENAI_API_BASE": "http://127.0.0.1:1"}, "name different servers"),
         ([*PYTHON, "1"], {"OPENAI_BASE_URL": "localhost"}, "should be an http"),
+        ([*PYTHON, "1"], {"OPENAI_BASE_URL": "http://me:pw@1\\"}, "should be an http"),
+        ([*PYTHON, "1"], {"OPENAI_BASE_URL": "http://me:pw@a\u2028.test"}, "should be an http"),
         ([*PYTHON, "1"], {"HTTPS_PROXY": "ftp://proxy.test"}, "HTTPS_PROXY should be"),
         (["--host", "http://llm.test"], {}, "--host should be a host that speaks HTTPS"),
         (["--host", "llm.test", "--no-intercept"], {}, "--host has no effect"),

@@ -30,6 +30,15 @@ def status_of(command, head):
         return int(connection.recv(100).split()[1])
 
 
+def test_a_host_that_cannot_exist_gets_400(session):
+    proxy = urlsplit((command := session("--host", "*.llm.test")).environment["HTTPS_PROXY"])
+    token = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+    for target in ("CONNECT %a.llm.test:443", f"POST https://{'a' * 99}.test/"):
+        head = f"{target} HTTP/1.1\r\nProxy-Authorization: Basic {token}"
+        assert status_of(command, head) == 400
+    assert "Traceback" not in command.end()[1]
+
+
 def test_a_bad_certificate_upstream_is_refused_and_gets_no_request(session, internet, tmp_path):
     reached = []
 

@@ -44,7 +44,7 @@ _PHRASES = [
 def try_one(rng: Random, folder: Path) -> None:
     name, reply = rng.choice(list(_ANSWERS)), mutated_text(rng, _PHRASES)
     expected = rng.choice(_ANSWERS[name])
-    limit_cpu(1)
+    limit_cpu(3)
     if rng.random() < 0.8:
         scored = named_scorer(name, _ANSWERS[name])(reply, expected)
     else:

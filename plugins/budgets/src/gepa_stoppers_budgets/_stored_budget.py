@@ -14,6 +14,8 @@ from importlib.resources import files
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote
 
+from gepa_stoppers import ConfigurationError
+
 from ._store import Store
 
 METERS = ("evaluations", "tokens", "cost")
@@ -40,6 +42,10 @@ class StoredBudget:
     store: Store
     name: str
     part: Part | None = None
+
+    def __post_init__(self) -> None:
+        if re.search("[\ud800-\udfff]", self.name):  # As Python reads an argument's stray bytes.
+            raise ConfigurationError(f"a budget's name should be UTF-8 text, not {self.name!a}")
 
     @property
     def path(self) -> str:

@@ -13,7 +13,7 @@ from gepa_stoppers import ConfigurationError
 from gepa_stoppers_meter import Provider
 
 from ._address import derived
-from ._hosts import Host, parse_host
+from ._hosts import Host, checked_url, parse_host
 from ._nesting import Outer
 
 _LEAST_SECRET = 16
@@ -175,7 +175,7 @@ def _split(provider: Provider, url: str) -> tuple[str, str]:
 def _check(name: str, url: str) -> None:
     try:
         parts = urlsplit(url)
-        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_usable = parts.scheme in ("http", "https") and checked_url(url).absolute
     except ValueError:
         is_usable = False
     if not is_usable or parts.query or parts.fragment:  # The value is not shown: it may hold a key.

@@ -9,6 +9,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from yarl import URL
+
 from gepa_stoppers import ConfigurationError
 
 _NAME = re.compile(r"[\w*-]+(\.[\w*-]+)*", re.ASCII)
@@ -43,6 +45,15 @@ def parse_host(text: str, place: str) -> Host:
             f"{place} should be a host that speaks HTTPS, such as llm.example.com or *.example.com"
         )
     return host
+
+
+def checked_url(text: str, *, encoded: bool = False) -> URL:
+    """Raises ValueError unless its host is an address, or a name that can be looked up."""
+    url = URL(text, encoded=encoded)
+    name = (url.raw_host or "").rstrip(".")
+    if url.port == 0 or not (address_of(name) or _NAME.fullmatch(name.encode("idna").decode())):
+        raise ValueError("it has no usable host")
+    return url
 
 
 def is_among(hosts: Iterable[Host], name: str, port: int | None) -> bool:

@@ -26,7 +26,7 @@ from ._address import listen
 from ._certificates import Authority
 from ._environment import Environment
 from ._forwarding import Forwarder, Target, refusal
-from ._hosts import Host, is_among, is_loopback
+from ._hosts import Host, checked_url, is_among, is_loopback
 from ._outbound import ESTABLISHED, UNREACHABLE, Outbound, basic, relay
 from ._process import descriptors_allowed
 
@@ -156,7 +156,10 @@ class Proxy:
 
     async def _to_a_host(self, incoming: web.BaseRequest, url: str) -> web.StreamResponse:
         """The program chose the host, so it would have sent it any key that it sends us."""
-        parsed = URL(url, encoded=True)
+        try:
+            parsed = checked_url(url, encoded=True)
+        except ValueError:
+            return refusal(400, "this URL has no usable host")
         if parsed.scheme == "https" and is_among(self._hosts, parsed.raw_host or "", parsed.port):
             target = Target(url, self._environment.keys, self._forwarder.owner_of(parsed))
             return await self._forwarder.forward(incoming, target)
@@ -167,7 +170,7 @@ class Proxy:
         """aiohttp cannot give a connection away, but it lives on through a copy of its socket."""
         assert incoming.transport is not None
         try:
-            target = URL(f"https://{incoming.raw_path.lower()}").origin()
+            target = checked_url(f"https://{incoming.raw_path.lower()}").origin()
         except ValueError:
             return refusal(400, "CONNECT takes a host and a port")
         self._sockets.add(client := incoming.transport.get_extra_info("socket").dup())

@@ -29,6 +29,8 @@ def parse_table(
         text, separator = text[declared.end() - 1 :], declared[1]
     elif tsv and re.match(r"\w+\n *\S", text):  # One column, whatever commas its texts have.
         separator = "\t"
+    elif re.match(r"[a-z_]+\n *\S", text):  # One column's name. A title would have a capital.
+        separator = ","
     else:
         readings = [("\t", False)] * tsv + [(each, True) for each in _SEPARATORS]
         separator, _ = max(readings, key=lambda reading: _separator_fit(text, *reading))

@@ -149,6 +149,8 @@ def parse_yaml(text: str) -> object:
         raise _located(text, error) from None
     except YAMLError as error:
         raise ValueError(str(error).partition("\n")[0]) from None
+    except (AssertionError, KeyError):  # These are how ruamel.yaml refuses an unknown version.
+        raise ValueError("its %YAML line should give the version 1.1 or 1.2") from None
 
 
 def _located(text: str, error: MarkedYAMLError) -> ValueError:

@@ -70,7 +70,7 @@ def as_object(expected: Any) -> dict[str, Any] | None:
     """A table's cell holds it as text."""
     try:
         value = json.loads(as_text(expected))
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 from collections.abc import Callable, Hashable, Sequence
 from fractions import Fraction
@@ -179,13 +180,14 @@ def _weigh(given: set[Hashable], mentions: Sequence[Mention]) -> Hashable | None
     if first.is_between(_NOTHING, _ALONE) and not first.is_a_calculation:
         return first.value
     mentions = _preferably(mentions, lambda each: not _is_an_aside(each))
-    last = [each for each in mentions if in_one_sentence(each, mentions[-1])]
+    start = bisect.bisect_left(mentions, True, key=lambda each: in_one_sentence(each, mentions[-1]))
+    last = mentions[start:]
     concluded = [each for each in last if _CONCLUDED.search(each.before)]
     singled_out = {a.value for a in mentions if a.is_emphasised or _STATED.search(a.before)} - given
     if len(singled_out) == 1 and not concluded:
         return singled_out.pop()
     last = _preferably(last, lambda each: each.is_emphasised)
-    last = _preferably(last, lambda each: each in concluded)
+    last = _preferably(last, lambda each: bool(_CONCLUDED.search(each.before)))
     if last[-1].is_a_calculation:
         return last[-1].value
     last = _preferably(last, lambda each: each.value not in given)
