@@ -183,3 +183,7 @@ def test_a_reply_of_many_numbers_is_not_searched_again_for_each():
     with mock.patch.object(numbers, "in_one_sentence", wraps=numbers.in_one_sentence) as search:
         named_scorer("number", [24])("0\ufeff" * 500, 24)
     assert 0 < search.call_count < 100
+
+
+def test_a_number_word_that_is_repeated_at_length_is_no_number():
+    assert named_scorer("number", [24])("two hundred and " * 3000, 24).score == 0

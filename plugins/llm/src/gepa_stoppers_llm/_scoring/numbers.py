@@ -137,8 +137,10 @@ def _respelled(text: str) -> str:
 def _in_digits(found: re.Match[str]) -> str:
     if found[0].lower() == "one" and not _ONE_AS_A_NUMBER.search(found.string):
         return found[0]
+    if len(words := re.split("[- ]", found[0].lower())) > 16:  # More than any number here takes.
+        return found[0]
     thousands = rest = 0
-    for word in re.split("[- ]", found[0].lower()):
+    for word in words:
         if word == "thousand":
             thousands, rest = rest * 1000, 0
         else:
