@@ -72,7 +72,7 @@ class PendingReply:
             has_begun = True
 
     @cached_property
-    def is_an_agents(self) -> bool:
+    def is_agent_turn(self) -> bool:
         """Whether it streams the next turn of a conversation with tools."""
         metered = self.exchange.metered
         is_stream = metered.format.is_stream(metered.request.path, metered.body)
@@ -170,7 +170,7 @@ class Calls:
             self._with_client.remove(pending)
 
     def of_waiting_agents(self) -> list[PendingReply]:
-        return [each for each in self._with_client if each.is_an_agents]
+        return [each for each in self._with_client if each.is_agent_turn]
 
     def tell_agents_of_stop(self) -> None:
         for each in self.of_waiting_agents():

@@ -61,7 +61,8 @@ class Proxy:
         self._destinations = {each.provider.name: each for each in environment.destinations}
         self._listener, self._secret = listen()
         self._password = secrets.token_hex(16)
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.port: int = self._listener.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
         self.base_url = f"http://{self.address}/{self._secret}/"
         """A provider's name is added to it."""
         self.url = f"http://{_USER}:{self._password}@{self.address}"

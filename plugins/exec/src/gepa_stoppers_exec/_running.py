@@ -110,8 +110,7 @@ class _Attempt:
         """Some agents take a signal to mean "undo this turn", but keep their work on an error."""
         try:
             if self._status is None and calls.of_waiting_agents():
-                port = int(self._proxy.address.rpartition(":")[2])
-                await self._command.let_callers_exit(port, calls.tell_agents_of_stop)
+                await self._command.let_callers_exit(self._proxy.port, calls.tell_agents_of_stop)
         finally:
             calls.close()
             if self._status is None:

@@ -49,7 +49,7 @@ _CLIENT_CALLS = (
     *("apply_patch_call", "computer_call"),
 )
 _OF_A_SESSIONS_ITEM = ("id", "internal_chat_message_metadata_passthrough")
-"""The second is Codex's, and has its turn's id and the time."""
+"""Fields of an input item that differ on a rerun. Codex puts a time and an id in the second."""
 _LEAST_COMPACTION_CAP = 20_000
 """OpenAI rejects a lower one."""
 _TICKS_IN_A_DOLLAR = 10**10
