@@ -13,6 +13,7 @@ import pytest
 
 from gepa_stoppers import ConfigurationError, Record, StopReason, Supervisor, build_observers
 from gepa_stoppers_telemetry import WebhookObserver
+from gepa_stoppers_telemetry._outbox import Outbox
 from tests.telemetry.helpers import (
     DISCONNECT,
     HANG,
@@ -139,6 +140,22 @@ async def test_a_lost_event_is_reported_once_while_the_run_goes_on(receiver, cap
         while len(receiver.events) < 3:  # noqa: ASYNC110
             await anyio.sleep(0.01)
         assert caplog.messages == ["webhook: dropped an event (HTTP 404). The run goes on."]
+
+
+def test_an_end_that_is_lost_at_once_does_not_say_that_the_run_goes_on(
+    receiver, caplog, monkeypatch
+):
+    put = Outbox.put
+
+    def put_and_let_the_sender_finish(outbox, event):
+        delivery = put(outbox, event)
+        delivery.result()
+        return delivery
+
+    monkeypatch.setattr(Outbox, "put", put_and_let_the_sender_finish)
+    receiver.answer = lambda event: 404
+    anyio.run(loop, patient(receiver, events=["end"]))
+    assert caplog.messages == ["webhook: 1 of 1 events were lost (HTTP 404)"]
 
 
 async def test_a_dead_endpoint_does_not_end_the_run(caplog, monkeypatch):

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import html
 import json
-import logging
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Literal
@@ -18,8 +17,6 @@ from ._facts import Facts
 _CAPACITY = 1000
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 30.0
-
-_log = logging.getLogger("gepa_stoppers.telemetry")
 
 Delivery = Future[bool]
 """Whether the endpoint confirmed an event."""
@@ -46,17 +43,19 @@ class Outbox:
     When it is full, the oldest event makes room, since a later one has all the totals.
     """
 
-    def __init__(self, endpoint: Endpoint, format: Format, retries: int) -> None:
+    def __init__(
+        self, endpoint: Endpoint, format: Format, retries: int, on_drop: Callable[[Failure], None]
+    ) -> None:
         self.delivered = 0
         self.last_failure: str | None = None
         self.is_throttled = False
         """Whether the endpoint's last answer was that it gets too many requests."""
         self._endpoint, self._format, self._retries = endpoint, format, retries
+        self._on_drop = on_drop
         self._waiting: deque[_Message] = deque()
         self._in_flight: list[_Message] = []
         self._changed = threading.Condition()
         self._is_sending = False
-        self._logs_a_loss = True
         self._abandoned = threading.Event()
 
     def put(self, event: Facts) -> Delivery:
@@ -73,7 +72,6 @@ class Outbox:
     def drain(self, seconds: float, *, or_until_throttled: bool = False) -> None:
         """As the run ends, wait this long at most for the events that are left."""
         with self._changed:
-            self._logs_a_loss = False  # They are about to be counted.
             self._changed.wait_for(
                 lambda: not self._is_sending or (or_until_throttled and self.is_throttled), seconds
             )
@@ -124,14 +122,9 @@ class Outbox:
                     message.retries += 1
                     self._waiting.appendleft(message)
                 else:
-                    self._drop(message)
+                    message.delivery.set_result(False)
+                    self._on_drop(failure)
             return min(pause, _LONGEST_PAUSE_SECONDS)
-
-    def _drop(self, message: _Message) -> None:
-        message.delivery.set_result(False)
-        if self._logs_a_loss:
-            self._logs_a_loss = False
-            _log.warning("webhook: dropped an event (%s). The run goes on.", self.last_failure)
 
 
 def _body_of(events: Sequence[Facts], format: Format) -> bytes:

@@ -26,7 +26,7 @@ from gepa_stoppers import (
 
 from . import _facts as facts
 from ._alerts import RUN_OUT, Alerts
-from ._endpoint import Endpoint
+from ._endpoint import Endpoint, Failure
 from ._facts import Facts
 from ._outbox import Delivery, Format, Outbox
 
@@ -132,6 +132,7 @@ class WebhookObserver:
     def on_run_end(self, run: Run, result: Result) -> None:
         if (feed := self._feeds.pop(run, None)) is None:
             return
+        feed.logs_a_drop = False  # From here on, lost events are counted as the feed closes.
         deadline = time.monotonic() + self._flush_timeout
         if feed.alerts:
             feed.alerts.poll_last(self._flush_timeout / 4)
@@ -164,17 +165,22 @@ class _Feed:
     """One run's events."""
 
     def __init__(
-        self, run: Run, name: str | None, events: Collection[str], new_outbox: Callable[[], Outbox]
+        self,
+        run: Run,
+        name: str | None,
+        events: Collection[str],
+        new_outbox: Callable[[Callable[[Failure], None]], Outbox],
     ) -> None:
         self.alerts: Alerts | None = None
         self.events = events
+        self.logs_a_drop = True
         self._lock = threading.Lock()
         self._run: Facts = {"id": uuid.uuid4().hex, "kind": run.kind, "name": name}
         if run.labels:
             self._run["labels"] = dict(run.labels)
         self._subject = name or f"The {run.kind}"
-        self._new_outbox = new_outbox
-        self._outboxes = [new_outbox()]
+        self._new_outbox = partial(new_outbox, self._log_the_first_drop)
+        self._outboxes = [self._new_outbox()]
         self._posted = 0
 
     def post(
@@ -210,3 +216,8 @@ class _Feed:
             causes = [outbox.last_failure for outbox in self._outboxes if outbox.last_failure]
             cause = causes[-1] if causes else "the endpoint was too slow"
             _log.warning("webhook: %d of %d events were lost (%s)", lost, self._posted, cause)
+
+    def _log_the_first_drop(self, failure: Failure) -> None:
+        if self.logs_a_drop:
+            self.logs_a_drop = False
+            _log.warning("webhook: dropped an event (%s). The run goes on.", failure.cause)
