@@ -21,6 +21,7 @@ STORY = "word " * 40
 HI = [{"role": "user", "content": "Hi"}]
 CLAUDE_ON_BEDROCK = "us.anthropic.claude-sonnet-4-6"
 NOVA, LLAMA = "amazon.nova-lite-v1:0", "meta.llama3-8b-instruct-v1:0"
+TITAN = "amazon.titan-text-express-v1"
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +60,7 @@ class Clients:
             stream,
         )
 
-    def ask_gemini_on_vertex(self, stream, cap):
+    def ask_gemini_on_vertex(self, stream, cap, headers=None):
         models = self._client(
             genai.Client,
             vertexai=True,
@@ -69,7 +70,8 @@ class Clients:
             http_options={"base_url": self._url, "retry_options": {"attempts": 1}},
         ).models
         ask = models.generate_content_stream if stream else models.generate_content
-        reply = ask(model="gemini-2.5-flash", contents="Hi", config={"max_output_tokens": cap})
+        config = {"max_output_tokens": cap, "http_options": {"headers": headers}}
+        reply = ask(model="gemini-2.5-flash", contents="Hi", config=config)
         return [(each.candidates, each.usage_metadata) for each in _all(reply, stream)]
 
     def ask_claude_on_vertex(self, stream, cap):
@@ -86,17 +88,25 @@ class Clients:
         )
         return _ask_claude(client, CLAUDE_ON_BEDROCK, stream, cap)
 
-    def ask_converse(self, stream, cap):
+    def ask_converse(self, stream, cap, **options):
         ask = self.bedrock.converse_stream if stream else self.bedrock.converse
-        reply = ask(modelId=NOVA, **converse_body(cap))
+        reply = ask(modelId=NOVA, **converse_body(cap), **options)
         return list(reply["stream"]) if stream else [reply | {"ResponseMetadata": None}]
 
     def ask_invoke_claude(self, stream, cap):
         body = {"anthropic_version": "bedrock-2023-05-31", "messages": HI, "max_tokens": cap}
-        return self._invoke(CLAUDE_ON_BEDROCK, body, stream)
+        return self.invoke(CLAUDE_ON_BEDROCK, body, stream)
 
     def ask_invoke_llama(self, stream, cap):
-        return self._invoke(LLAMA, {"prompt": "Hi", "max_gen_len": cap}, stream)
+        return self.invoke(LLAMA, {"prompt": "Hi", "max_gen_len": cap}, stream)
+
+    def ask_invoke_nova(self, stream, cap, **options):
+        body = converse_body(cap) | {"inferenceConfig": {"max_new_tokens": cap}}
+        return self.invoke(NOVA, body, stream, **options)
+
+    def ask_invoke_titan(self, stream, cap):
+        body = {"inputText": "Hi", "textGenerationConfig": {"maxTokenCount": cap}}
+        return self.invoke(TITAN, body, stream)
 
     def ask_azure_with_requests(self, stream, cap):
         path = "/openai/deployments/prod/chat/completions?api-version=2024-10-21"
@@ -113,8 +123,8 @@ class Clients:
         options = {"service_name": "bedrock-runtime", "endpoint_url": self._url, "config": config}
         return self._client(self._aws.client, **options)
 
-    def _invoke(self, model, body, stream):
-        request = {"modelId": model, "body": json.dumps(body)}
+    def invoke(self, model, body, stream, **options):
+        request = {"modelId": model, "body": json.dumps(body), **options}
         if not stream:
             return [json.load(self.bedrock.invoke_model(**request)["body"])]
         events = self.bedrock.invoke_model_with_response_stream(**request)["body"]
@@ -158,6 +168,8 @@ WAYS = {
     "converse_with_requests": ("bedrock", NOVA, requests.HTTPError),
     "invoke_claude": ("bedrock", CLAUDE_ON_BEDROCK, AWS_ERROR),
     "invoke_llama": ("bedrock", LLAMA, AWS_ERROR),
+    "invoke_nova": ("bedrock", NOVA, AWS_ERROR),
+    "invoke_titan": ("bedrock", TITAN, AWS_ERROR),
 }
 """The provider and the model in its records, and its SDK's error for a 403."""
 

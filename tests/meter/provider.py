@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from tests.meter.wire import aws, azure, chat, invoke_claude, invoke_llama, messages
+from tests.meter.wire import aws, azure, chat, converse, invoke_claude, messages
 from tests.meter.wire.delivery import Delivery
 from tests.meter.wire.routes import COUNT_TOKENS, MODELS, route_of
 from tests.meter.wire.turn import CREATED, Turn, compact
@@ -37,6 +37,7 @@ PRICES = {
 }
 _BEDROCK_PRICES = {
     "amazon.nova-lite-v1:0": (0.06, 0.24),
+    "amazon.titan-text-express-v1": (0.2, 0.6),
     "meta.llama3-8b-instruct-v1:0": (0.3, 0.6),
     "us.anthropic.claude-sonnet-4-6": (3.3, 16.5),
 }
@@ -79,6 +80,8 @@ class Reply:
 
     A stream hangs halfway and a whole reply before it begins, until either end closes.
     """
+    exception: tuple[int, str] | None = None
+    """Bedrock's: after how many events a stream ends in an exception, and of what kind."""
 
     def __post_init__(self):
         if self.fault not in (None, "drop", "cut", "hang"):
@@ -198,9 +201,12 @@ class Provider:
             return _refusal(chat, 404, f"Invalid URL ({request.method} {path})")
         reply, turn, content = self._decide(route, path, request)
         if route.cloud == "bedrock":
-            has_counts = route.wire in (invoke_claude, invoke_llama) and not route.streams
+            has_counts = route.wire is not converse and not route.streams
             headers = aws.headers(reply.status, turn if has_counts else None)
             reply = replace(reply, headers=headers | reply.headers)
+        if reply.exception:
+            count, kind = reply.exception
+            content[count:] = [aws.event(kind, {"message": "Try again."}, "exception")]
         return reply, content
 
     def _decide(self, route, path, request):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
-from gepa_stoppers import load_entry_point
+from gepa_stoppers import ConfigurationError, load_entry_point
 from gepa_stoppers_meter import meter
 from tests.meter.asking import asking
 from tests.meter.provider import Reply
@@ -192,6 +192,49 @@ def test_a_regions_host_costs_a_tenth_more_for_newer_models(name, region, newer,
     own = provider.hosts[0]
     places = [(region + own, newer), (region + own, older), (own, newer)]
     assert [provider.surcharge(*each) for each in places] == [1.1, 1, 1]
+
+
+def test_a_chat_model_behind_invoke_keeps_its_caps_name_and_shows_its_tool_calls():
+    sent, steps = [], []
+    counts = {f"x-amzn-bedrock-{side}-token-count": "10" for side in ("input", "output")}
+
+    def answer(request):
+        sent.append(json.loads(request.content))
+        return httpx2.Response(200, headers=counts, json={"choices": [{"finish_reason": "stop"}]})
+
+    call = {"id": "1", "type": "function", "function": {"name": "ls", "arguments": "{}"}}
+    messages = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "a.txt"},
+    ]
+    rule = SimpleNamespace(before_call=lambda request: steps.extend(request.steps))
+    with meter({"max_tokens": 2000}, observers=rule):
+        httpx2.Client(transport=httpx2.MockTransport(answer)).post(
+            "http://provider.test/model/openai.gpt-oss-20b-1:0/invoke",
+            json={"messages": messages, "max_completion_tokens": 4000, "n": 2},
+        )
+
+    [body] = sent
+    assert "max_tokens" not in body
+    assert body["max_completion_tokens"] < 1000
+    assert [step.tool_results[0].result for step in steps] == ["a.txt"]
+
+
+@pytest.mark.parametrize("model", ["amazon.nova-canvas-v1:0", "stability.sd3-5-large-v1:0"])
+def test_a_picture_from_bedrock_is_refused_or_else_sent_as_it_is(model):
+    sent = []
+
+    def draw():
+        transport = httpx2.MockTransport(lambda it: sent.append(it.content) or httpx2.Response(200))
+        signed = {"Authorization": "AWS4-HMAC-SHA256 Credential=A/20260101/us-east-1/bedrock/"}
+        url = f"http://provider.test/model/{model}/invoke"
+        httpx2.Client(transport=transport).post(url, headers=signed, content=b"{}")
+
+    with pytest.raises(ConfigurationError, match="nothing bounds"), meter({"max_tokens": 1000}):
+        draw()
+    with meter({"max_tokens": 1000}, allow_unbounded=True):
+        draw()
+    assert sent == [b"{}"]
 
 
 def test_vertex_keeps_the_price_of_a_model_that_the_gemini_api_has_rerouted():

@@ -19,6 +19,7 @@ from tests.meter.clouds import (
     LLAMA,
     NOVA,
     STORY,
+    TITAN,
     WAYS,
     converse_body,
     every_way,
@@ -29,7 +30,7 @@ from tests.meter.provider import KEY, Reply, calling
 from tests.meter.wire import azure
 
 no_cloud_settings, aws, clients, ask = clouds.FIXTURES
-boto3_ways = pytest.mark.parametrize("way", ["converse", "invoke_claude", "invoke_llama"])
+boto3_ways = pytest.mark.parametrize("way", [it for it in WAYS if WAYS[it][2] is AWS_ERROR])
 
 
 def recording(records):
@@ -223,6 +224,110 @@ def test_a_failure_is_the_error_that_it_is_without_the_meter(provider, ask, stre
     assert (metered.result.cost > 0) == (outcome == "lost")
 
 
+@boto3_ways
+@pytest.mark.parametrize(
+    ("exception", "outcome"),
+    [((0, "throttlingException"), "failed"), ((5, "modelStreamErrorException"), "lost")],
+)
+def test_an_exception_in_bedrocks_stream_is_charged_once_output_has_begun(
+    provider, ask, exception, outcome
+):
+    provider.script(Reply(STORY, exception=exception))
+    records = []
+
+    with (
+        meter({"max_cost": 1}, observers=recording(records)) as metered,
+        pytest.raises(botocore.exceptions.EventStreamError, match=exception[1]),
+    ):
+        ask(True, 50)
+
+    assert [each.outcome for each in records] == [outcome]
+    assert metered.result.cost >= provider.cost if outcome == "lost" else metered.result.cost == 0
+
+
+def test_the_cache_is_counted_from_the_headers_of_a_reply_to_invoke(provider, clients):
+    counts = {"Cache-Read": 1000, "Cache-Write": 200}
+    headers = {f"X-Amzn-Bedrock-{kind}-Input-Token-Count": it for kind, it in counts.items()}
+    provider.script(Reply(headers=headers))
+    records = []
+
+    with meter({"max_cost": 1}, observers=recording(records)):
+        clients.ask_invoke_nova(False, 50)
+
+    [record] = records
+    assert (record.tokens, record.cached_tokens) == (provider.tokens + 1200, 1000)
+    assert record.cost == pytest.approx(provider.cost + (1000 * 0.015 + 200 * 0.06) / 1e6)
+
+
+VERTEX_PRIORITY = {"headers": {"X-Vertex-AI-LLM-Shared-Request-Type": "priority"}}
+
+
+@streamed_or_not
+@pytest.mark.parametrize(
+    ("way", "options", "factor"),
+    [
+        ("converse", {"serviceTier": {"type": "priority"}}, 1.75),
+        ("converse", {"performanceConfig": {"latency": "optimized"}}, 1.25),
+        ("invoke_nova", {"serviceTier": "priority"}, 1.75),
+        ("invoke_nova", {"performanceConfigLatency": "optimized"}, 1.25),
+        ("gemini_on_vertex", VERTEX_PRIORITY, 1.8),
+    ],
+)
+def test_a_dearer_tier_is_reserved_and_charged_at_its_price(provider, ask, stream, options, factor):
+    provider.script(Reply("word " * 2000))
+    with meter({"max_cost": 1}) as metered:
+        ask(stream, 2000, **options)
+    billed = provider.cost * factor
+    assert metered.result.cost == pytest.approx(billed)
+
+    with meter({"max_cost": billed * 0.95}) as metered:
+        ask(stream, 2000, **options)
+
+    assert stopped_by(metered) == ["max_cost"]
+    assert provider.cost * factor - billed <= billed * 0.95
+
+
+@pytest.mark.parametrize(
+    ("way", "options", "reply"),
+    [
+        (
+            "converse",
+            {"serviceTier": {"type": "priority"}},
+            Reply(extra={"serviceTier": {"type": "default"}}),
+        ),
+        (
+            "invoke_nova",
+            {"performanceConfigLatency": "optimized"},
+            Reply(headers={"X-Amzn-Bedrock-PerformanceConfig-Latency": "standard"}),
+        ),
+        ("gemini_on_vertex", VERTEX_PRIORITY, Reply(extra_usage={"trafficType": "ON_DEMAND"})),
+    ],
+)
+def test_a_call_that_falls_back_to_the_usual_tier_costs_the_usual(provider, ask, options, reply):
+    provider.script(reply)
+    with meter({"max_cost": 1}) as metered:
+        ask(False, 50, **options)
+    assert metered.result.cost == pytest.approx(provider.cost)
+
+
+def test_novas_cap_is_lowered_under_the_name_that_the_program_gave_it(provider, clients):
+    with meter({"max_tokens": 1000}):
+        clients.ask_invoke_nova(False, 4000)
+
+    [(name, cap)] = provider.requests[0].body["inferenceConfig"].items()
+    assert name == "max_new_tokens"
+    assert cap < 1000
+
+
+@pytest.mark.parametrize(
+    ("model", "body"), [(TITAN, {"inputText": "Hi"}), (NOVA, {"messages": [{"role": "user"}]})]
+)
+def test_amazons_models_get_no_cap_while_their_longest_reply_fits(provider, clients, model, body):
+    with meter({"max_cost": 0.02}):
+        clients.invoke(model, body, False)
+    assert provider.requests[0].body == body
+
+
 @pytest.mark.parametrize("way", ["converse", "invoke_claude", "invoke_llama", "claude_on_bedrock"])
 @streamed_or_not
 def test_a_rerun_gets_bedrocks_reply_for_nothing(provider, ask, stream, tmp_path):
@@ -237,8 +342,8 @@ def test_a_rerun_gets_bedrocks_reply_for_nothing(provider, ask, stream, tmp_path
     assert metered.result.cost == pytest.approx(provider.cost)
 
 
-@streamed_or_not
-def test_a_rule_sees_the_tool_calls_of_a_conversation_on_bedrock(provider, clients, stream):
+@pytest.mark.parametrize("api", ["converse", "converse_stream", "invoke"])
+def test_a_rule_sees_the_tool_calls_of_a_conversation_on_bedrock(provider, clients, api):
     provider.script(calling("add", a=1))
     call = clients.ask_converse(False, 50)[0]["output"]["message"]
     result = {"toolUseId": call["content"][0]["toolUse"]["toolUseId"], "content": [{"text": "2"}]}
@@ -247,10 +352,10 @@ def test_a_rule_sees_the_tool_calls_of_a_conversation_on_bedrock(provider, clien
     rule = SimpleNamespace(before_call=lambda request: seen.extend(request.steps))
 
     with meter({"max_cost": 1}, observers=rule):
-        if stream:
-            list(clients.bedrock.converse_stream(modelId=NOVA, **body)["stream"])
+        if api == "invoke":
+            clients.invoke(NOVA, body, False)
         else:
-            clients.bedrock.converse(modelId=NOVA, **body)
+            list(getattr(clients.bedrock, api)(modelId=NOVA, **body).get("stream", ()))
 
     [step] = seen
     assert (step.tool_calls[0].arguments, step.tool_results[0].result) == ({"a": 1}, "2")

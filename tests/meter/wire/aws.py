@@ -49,8 +49,9 @@ def cap_too_large(field, asked, most, model):
     )
 
 
-def event(kind, data):
-    named = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
+def event(kind, data, sort="event"):
+    """An error in mid-stream is of the sort `exception`."""
+    named = {f":{sort}-type": kind, ":content-type": "application/json", ":message-type": sort}
     head = b""
     for name, value in named.items():
         head += len(name).to_bytes(1) + name.encode()

@@ -37,7 +37,11 @@ def whole(turn, request):
 
 
 def chunks(turn, request):
-    yield aws.event("messageStart", {"role": "assistant"})
+    return (aws.event(kind, data) for kind, data in events(turn))
+
+
+def events(turn):
+    yield "messageStart", {"role": "assistant"}
     blocks = [(None, [{"text": word} for word in turn.words])] if turn.words else []
     blocks += [
         (_use(*named), [{"toolUse": {"input": arguments(given)}}]) for *named, given in turn.calls
@@ -45,12 +49,12 @@ def chunks(turn, request):
     for index, (use, deltas) in enumerate(blocks):
         place = {"contentBlockIndex": index}
         if use:
-            yield aws.event("contentBlockStart", place | {"start": {"toolUse": use}})
+            yield "contentBlockStart", place | {"start": {"toolUse": use}}
         for delta in deltas:
-            yield aws.event("contentBlockDelta", place | {"delta": delta})
-        yield aws.event("contentBlockStop", place)
-    yield aws.event("messageStop", {"stopReason": _ending(turn)})
-    yield aws.event("metadata", _metadata(turn))
+            yield "contentBlockDelta", place | {"delta": delta}
+        yield "contentBlockStop", place
+    yield "messageStop", {"stopReason": _ending(turn)}
+    yield "metadata", _metadata(turn)
 
 
 def _use(call_id, name):

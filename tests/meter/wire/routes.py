@@ -12,6 +12,8 @@ from tests.meter.wire import (
     gemini,
     invoke_claude,
     invoke_llama,
+    invoke_nova,
+    invoke_titan,
     messages,
     responses,
 )
@@ -37,6 +39,8 @@ _POSTS = {
     r"/model/(?P<model>.+)/converse(?P<stream>-stream)?": (converse, "bedrock"),
     rf"/model/(?P<model>.*anthropic\..+)/{_INVOKE}": (invoke_claude, "bedrock"),
     rf"/model/(?P<model>.*meta\..+)/{_INVOKE}": (invoke_llama, "bedrock"),
+    rf"/model/(?P<model>.*amazon\.nova.+)/{_INVOKE}": (invoke_nova, "bedrock"),
+    rf"/model/(?P<model>amazon\.titan-text.+)/{_INVOKE}": (invoke_titan, "bedrock"),
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
@@ -124,18 +125,20 @@ def listed_price(
     *,
     writes: bool = True,
     surcharge: float = 1.0,
+    premiums: Mapping[tuple[str, str], float] | None = None,
 ) -> Price | None:
     """A model that `writes` nothing, as one for embeddings, needs no rate for output."""
     if found is None:
         return None
-    premiums = {key: name for key, name in tier.items() if name in _PREMIUM_TIERS}
+    factors = {("inference_geo", "us"): _US_ONLY, **(premiums or {})}
     variants = {pair for each in found.price_variants or () for pair in each.when.items()}
+    unlisted = tier.items() - variants
     rates = found.get_prices(at, dict(tier))
     # A tier or a model that is listed without rates is not thereby free.
-    is_known = rates.input_mtok is not None and variants.issuperset(premiums.items())
-    if not is_known or (writes and rates.output_mtok is None):
+    lacks_tier = any(name in _PREMIUM_TIERS for _, name in unlisted - factors.keys())
+    if lacks_tier or rates.input_mtok is None or (writes and rates.output_mtok is None):
         return None
-    return Price(rates, surcharge * (_US_ONLY if tier.get("inference_geo") == "us" else 1.0))
+    return Price(rates, surcharge * math.prod(factors.get(pair, 1.0) for pair in unlisted))
 
 
 @functools.cache

@@ -48,7 +48,8 @@ class Pricing:
         memory: Memory,
         quirks: ServerQuirks,
     ) -> None:
-        self._call, self._request, self._model, self._tier = call, request, model, tier
+        self._call, self._request, self._model = call, request, model
+        self._tier = tier | route.provider.tier(request.headers)
         self._provider, self._format = route.provider, route.format
         self._settings, self._memory, self._quirks = settings, memory, quirks
         self._from_hooks: dict[str, Price | None] = {}
@@ -123,14 +124,15 @@ class Pricing:
         return Bill(read, cached, written, reasoning, reading.cost or cost)
 
     def _served(self, reading: Reading) -> Price | None:
-        model, tier = reading.model or self._model, self._tier | reading.tier
+        named_tier = reading.tier | self._provider.tier(reading.headers)
+        model, tier = reading.model or self._model, self._tier | named_tier
         if given := self._given(self._model):
             return given
         # A server may answer under a name of its own, such as that of a file.
         is_named_for_good = self._provider.names_deployments and reading.model
         for name in (model, self._model):
             if price := self._find(name, tier, or_default=name == self._model):
-                self._quirks.served.add((name, tuple(reading.tier.items())))
+                self._quirks.served.add((name, tuple(named_tier.items())))
                 return price
         if usual := self._find(model, self._tier) or self._find(self._model, self._tier):
             self._memory.warn_once(
@@ -170,6 +172,7 @@ class Pricing:
             provider.priced_at(model),
             writes=self._format.writes,
             surcharge=provider.surcharge(self._request.host, model),
+            premiums=provider.premiums,
         )
 
     def _listing(self, model: str) -> Any:

@@ -24,15 +24,19 @@ from .base import (
     tables,
     tier_of,
 )
+from .openai import Chat
 from .steps import Event, paired, speaker, tool_call, tool_result
 
 _INVOKE = r"/invoke(-with-response-stream)?"
+_NOT_TEXT = r"stability\.|-canvas|image-generator|rerank"
+"""These are billed by the picture or the query, and would reject an output cap."""
 _METRICS = "amazon-bedrock-invocationMetrics"
 _SYSTEM_TOOLS = {"nova_grounding": SEARCH, "nova_code_interpreter": CODE}
-_CAP_PLACES = {
-    r"meta\.": ("", "max_gen_len"),
-    r"amazon\.titan": ("textGenerationConfig", "maxTokenCount"),
-    r"amazon\.": ("inferenceConfig", "maxTokens"),
+_COUNT_HEADERS = {
+    "inputTokenCount": "x-amzn-bedrock-input-token-count",
+    "outputTokenCount": "x-amzn-bedrock-output-token-count",
+    "cacheReadInputTokenCount": "x-amzn-bedrock-cache-read-input-token-count",
+    "cacheWriteInputTokenCount": "x-amzn-bedrock-cache-write-input-token-count",
 }
 _AT_THE_CAP = re.compile(r"length|max_tokens", re.IGNORECASE)
 
@@ -66,7 +70,10 @@ class Converse(_Bedrock):
         return paired(_tool_events(body))
 
     def tier(self, body: Json) -> dict[str, str]:
-        return tier_of(service_tier=table(body.get("serviceTier")).get("type"))
+        return tier_of(
+            service_tier=table(body.get("serviceTier")).get("type"),
+            latency=table(body.get("performanceConfig")).get("latency"),
+        )
 
     def cap(self, body: Json) -> int | None:
         return count(table(body.get("inferenceConfig")).get("maxTokens"))
@@ -96,8 +103,7 @@ class Converse(_Bedrock):
     def read(self, reading: Reading, document: Json) -> None:
         """A stream says why it stopped in one event, and what it used in the next."""
         last = table(document.get("metadata")) or document
-        tier = table(last.get("serviceTier")).get("type")
-        reading.note(usage=last.get("usage"), service_tier=tier)
+        reading.note(usage=last.get("usage"), **self.tier(last))
         reason = (table(document.get("messageStop")) or document).get("stopReason")
         reading.finished |= "metadata" in document or "stopReason" in document
         reading.hit_cap |= reason == "max_tokens"
@@ -119,26 +125,29 @@ class InvokeClaude(_Bedrock, Messages):
 class Invoke(_Bedrock):
     """Any other maker's model. Bedrock adds the counts to whatever that replies."""
 
-    def __init__(self, maker: str, table_name: str, cap_field: str) -> None:
-        self.path = rf"/model/.*{maker}.*{_INVOKE}"
-        self.cap_field, self._table_name = cap_field, table_name
+    def __init__(self, model: str, *cap_names: str, cap_table: str = "") -> None:
+        """`model` is a regular expression for a part of its id."""
+        self.path = rf"/model/(?!.*({_NOT_TEXT})).*{model}.*{_INVOKE}"
+        self.cap_field = cap_names[0] if cap_names else ""
+        self._cap_names, self._cap_table = cap_names, cap_table
 
     def cap(self, body: Json) -> int | None:
-        return super().cap(table(body.get(self._table_name)) if self._table_name else body)
+        caps = (count(self._settings(body).get(name)) for name in self._cap_names)
+        return max(filter(None, caps), default=None)
 
     def with_cap(self, body: Json, cap: int, fields: tuple[str, ...]) -> Json:
-        if not self._table_name:
-            return super().with_cap(body, cap, fields)
-        settings = table(body.get(self._table_name))
-        return {**body, self._table_name: super().with_cap(settings, cap, fields)}
+        """Under the name that the request has for it, if the model takes several."""
+        settings = self._settings(body)
+        names = [name for name in self._cap_names if name in settings] or fields
+        capped = {**settings, **dict.fromkeys(names, cap)}
+        return {**body, self._cap_table: capped} if self._cap_table else capped
 
     def read(self, reading: Reading, document: Json) -> None:
         reading.note(
             usage=document.get(_METRICS) or {"inputTokenCount": document.get("inputTextTokenCount")}
         )
-        for side in ("input", "output"):
-            header = reading.headers.get(f"x-amzn-bedrock-{side}-token-count")
-            reading.note(usage={f"{side}TokenCount": count(header)})
+        counts = {name: count(reading.headers.get(it)) for name, it in _COUNT_HEADERS.items()}
+        reading.note(usage=counts)
         answers = [document, table(document.get("messageStop"))]
         answers += [
             each
@@ -158,16 +167,35 @@ class Invoke(_Bedrock):
         counts = {key.replace("TokenCount", "Tokens"): it for key, it in reading.usage.items()}
         return extracted("aws", "default", {"usage": {"outputTokens": 0} | counts})
 
+    def _settings(self, body: Json) -> Json:
+        return table(body.get(self._cap_table)) if self._cap_table else body
+
 
 class InvokeEmbeddings(Invoke):
     writes = False
 
 
+class InvokeNova(Invoke, Converse):
+    """Its requests are those of Converse."""
+
+
+class InvokeChat(Invoke):
+    """Most of the other makers take the requests of Chat Completions."""
+
+    def steps(self, body: Json) -> Iterable[ToolStep]:
+        return Chat().steps(body)
+
+    def output_bound(self, body: Json, cap: int) -> int:
+        return Chat().output_bound(body, cap)
+
+
 INVOKE_FORMATS = (
     InvokeClaude(),
-    InvokeEmbeddings("embed", "", ""),
-    *(Invoke(maker, *place) for maker, place in _CAP_PLACES.items()),
-    Invoke("", "", "max_tokens"),
+    InvokeEmbeddings("embed"),
+    Invoke(r"meta\.", "max_gen_len"),
+    Invoke(r"amazon\.titan", "maxTokenCount", cap_table="textGenerationConfig"),
+    InvokeNova(r"amazon\.", "maxTokens", "max_new_tokens", cap_table="inferenceConfig"),
+    InvokeChat("", "max_tokens", "max_completion_tokens"),
 )
 
 

@@ -53,6 +53,9 @@ class _Google(Format):
         return {"error": {"code": status, "message": message, "status": kind}}
 
 
+_USUAL_TRAFFIC = ("ON_DEMAND", "PROVISIONED_THROUGHPUT")
+
+
 class GenerateContent(_Google):
     path = r"/[^/]+:(streamG|g)enerateContent"
     operation = "generate_content"
@@ -130,7 +133,8 @@ class GenerateContent(_Google):
 
     def read(self, reading: Reading, document: Json) -> None:
         usage = table(document.get("usageMetadata"))
-        on_vertex = str(usage.get("trafficType", "")).partition("ON_DEMAND_")[2]
+        traffic = str(usage.get("trafficType", ""))
+        on_vertex = "standard" if traffic in _USUAL_TRAFFIC else traffic.partition("ON_DEMAND_")[2]
         reading.note(
             id=document.get("responseId"),
             model=document.get("modelVersion"),

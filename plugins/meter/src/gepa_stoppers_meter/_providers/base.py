@@ -45,6 +45,8 @@ class Provider:
     """Its id in genai-prices, if it has one."""
     longest_replies: Mapping[str, int] = {}
     """Its models' maximum output tokens, by a regular expression for the start of their names."""
+    premiums: Mapping[tuple[str, str], float] = {}
+    """The factor by which a tier is dearer, for models whose listing has no price for it."""
     names_deployments = False
     """Whether a request names a deployment, so that only a reply shows the model."""
     takes_a_cap = True
@@ -89,6 +91,10 @@ class Provider:
         if image.size is None:
             return _LARGEST_IMAGE
         return min(_LARGEST_IMAGE, max(2_500, image.size[0] * image.size[1] // 256 + 300))
+
+    def tier(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """The tier that a request's headers ask for, or that a reply's say was served."""
+        return {}
 
     def surcharge(self, host: str, model: str) -> float:
         """The factor by which this host's price is above the listed one."""

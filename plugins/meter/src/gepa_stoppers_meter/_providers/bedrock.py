@@ -1,7 +1,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
+from .._formats.base import tier_of
 from .._formats.bedrock import INVOKE_FORMATS, Converse
 from .._http import Request
 from .anthropic import Anthropic
@@ -19,6 +21,11 @@ class Bedrock(Provider):
     )
     formats = (Converse(), *INVOKE_FORMATS)
     price_list = "aws"
+    longest_replies = {  # noqa: RUF012
+        r".*amazon\.nova-(micro|lite|pro)": 10_240,
+        r".*amazon\.titan-text": 8_192,
+    }
+    premiums = {("service_tier", "priority"): 1.75, ("latency", "optimized"): 1.25}  # noqa: RUF012
 
     def serves(self, request: Request) -> bool:
         is_signed_for_it = "/bedrock" in request.headers.get("authorization", "")
@@ -28,4 +35,10 @@ class Bedrock(Provider):
     def longest_reply(self, model: str) -> int | None:
         if found := _MAKER.search(model):
             return (Anthropic if found[1] == "anthropic" else OpenAI)().longest_reply(found[2])
-        return None
+        return super().longest_reply(model)
+
+    def tier(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return tier_of(
+            service_tier=headers.get("x-amzn-bedrock-service-tier"),
+            latency=headers.get("x-amzn-bedrock-performanceconfig-latency"),
+        )

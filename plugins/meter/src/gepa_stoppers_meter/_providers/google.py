@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from .._formats.anthropic import Messages
-from .._formats.base import Json
+from .._formats.base import Json, tier_of
 from .._formats.gemini import EmbedContent, GenerateContent, WrappedGenerateContent
 from .._http import Request
 from .base import Provider
@@ -30,6 +31,7 @@ class Gemini(Provider):
     version = "/v1beta"
     price_list = "google"
     longest_replies = {r"gemini-2\.0": 8_192, r"gemini-(2\.5|3)": 65_536}  # noqa: RUF012
+    premiums = {("service_tier", "priority"): 1.8}  # noqa: RUF012
 
     def serves(self, request: Request) -> bool:
         is_from_its_sdk = request.headers.get("user-agent", "").startswith("google-genai-sdk/")
@@ -83,6 +85,9 @@ class Vertex(Gemini):
         is_a_model = re.search(r"/publishers/[^/]+/models/", request.path)
         is_compatible = "/endpoints/openapi/" in request.path and self.is_own_host(request.host)
         return bool(is_a_model or is_compatible)
+
+    def tier(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return tier_of(service_tier=headers.get("x-vertex-ai-llm-shared-request-type"))
 
     def surcharge(self, host: str, model: str) -> float:
         """Newer models cost a tenth more at a region's host than at the global one."""
