@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
+
+from rapidfuzz.distance import LCSseq
 
 # Each of these is a word by itself: punctuation, and the characters of Chinese and Japanese.
 _ALONE = r"!-/:-@\[-^`{-~¡«»¿\u2010-\u205e\u2e80-\u9fff\uff00-\uff65"
@@ -70,32 +71,20 @@ def _aligned(old: list[str], new: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _matches(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The places of a longest common subsequence. Spaces are left out, lest they outvote words.
+    """The places of a longest common subsequence, which difflib cannot find in good time."""
+    in_old, in_new = _words_by_place(old), _words_by_place(new)
+    old_places, new_places = list(in_old), list(in_new)
+    common = LCSseq.editops(list(in_old.values()), list(in_new.values())).as_matching_blocks()
+    return [
+        (old_places[block.a + step], new_places[block.b + step])
+        for block in common
+        for step in range(block.size)
+    ]
 
-    difflib either ignores common words or takes cubic time. This is the usual table of lengths,
-    with each row held in one integer: bit `j` of `rows[i]` is set if `new[j]` adds nothing to
-    what `new[:j]` shares with `old[:i]`.
-    """
-    places: defaultdict[str, int] = defaultdict(int)
-    for j, piece in enumerate(new):
-        if not piece.isspace():
-            places[piece] |= 1 << j
-    rows = [row := (1 << len(new)) - 1]
-    for piece in old:
-        hits = row & places[piece]
-        rows.append(row := (row + hits) | (row - hits))
 
-    matches = []
-    i, j = len(old), len(new)
-    while i and j:
-        if old[i - 1] == new[j - 1] and not old[i - 1].isspace():
-            i, j = i - 1, j - 1
-            matches.append((i, j))
-        elif rows[i] >> (j - 1) & 1:
-            j -= 1
-        else:
-            i -= 1
-    return matches[::-1]
+def _words_by_place(pieces: list[str]) -> dict[int, str]:
+    """Spaces are left out, lest they outvote words."""
+    return {place: piece for place, piece in enumerate(pieces) if not piece.isspace()}
 
 
 def _trimmed(old: list[str], new: list[str]) -> tuple[str, list[str], list[str], str]:
