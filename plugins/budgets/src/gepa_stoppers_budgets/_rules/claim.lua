@@ -127,7 +127,7 @@ if fits and next(wants) then
 elseif is_worth_a_place and next(wants) then
   keep_place(line, {id = id, wants = wants, calls = request.calls}, goes_first)
 end
-save_line(line)
+save('line', line)
 
 local holder = {reserved = {}, spare = {}, labels = request.labels, calls = request.calls}
 holder.passed = before.passed or (fits and passes) or nil
@@ -147,7 +147,7 @@ for meter, own in pairs(counted) do
     holders[id] = holder
   end
 end
-save(holders)
+save('holders', holders)
 if holders[id] then
   renew(lease_of(id), request.lease)
 end

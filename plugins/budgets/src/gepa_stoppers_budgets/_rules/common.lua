@@ -71,9 +71,9 @@ local function bounds(period, now)
   return first * DAY, (first + length) * DAY
 end
 
-local function save(holders)
-  if next(holders) or store.get(details, 'holders') then
-    store.set(details, 'holders', json.encode(holders))
+local function save(field, entries)
+  if next(entries) or store.get(details, field) then
+    store.set(details, field, json.encode(entries))
   end
 end
 
@@ -98,7 +98,7 @@ local function live_holders()
   for id, holder in pairs(holders) do
     if not is_alive(lease_of(id)) then
       holders[id] = nil
-      save(holders)
+      save('holders', holders)
       for meter, amount in pairs(holder.reserved) do
         local spare = tonumber(holder.spare and holder.spare[meter] or 0)
         local estimate = tonumber(amount) - spare
@@ -115,7 +115,7 @@ end
 
 -- For a budget whose totals have just been removed. Calls in flight count where they end.
 local function carry_over(holders)
-  save(holders)
+  save('holders', holders)
   for _, meter in ipairs(METERS) do
     add(budget, meter, reserved(holders, meter))
   end

@@ -18,12 +18,6 @@ local function live_line()
   return line
 end
 
-local function save_line(line)
-  if next(line) or store.get(details, 'line') then
-    store.set(details, 'line', json.encode(line))
-  end
-end
-
 -- A run that has no place would join at the end.
 local function position(line, id)
   for index, place in ipairs(line) do
