@@ -16,13 +16,24 @@ PRICES = {"mine": {"input": 2, "output": 10, "cache_read": 0.2, "cache_write": 2
 
 def record_of(path, body, content, kind="application/json"):
     """The call's record, and what its client got."""
-    calls = []
     reply = httpx2.Response(200, headers={"content-type": kind}, content=content)
-    client = httpx2.Client(transport=httpx2.MockTransport(lambda _: reply))
+    [call], [got] = records_of(lambda _: reply, (path, {"model": "mine"} | body))
+    return call, got
+
+
+def records_of(answer, *requests, policy=None, host="http://provider.test", **options):
+    """The records of these pairs of a path and a body, and what their client got."""
+    calls, got = [], []
+    client = httpx2.Client(transport=httpx2.MockTransport(answer))
     log = SimpleNamespace(on_call=lambda call: calls.append(call))  # noqa: PLW0108
-    with meter({"max_cost": 100}, prices=PRICES, observers=log):
-        got = client.post(f"http://provider.test{path}", json={"model": "mine"} | body)
-    return calls[0], got
+    with meter(policy or {"max_cost": 100}, prices=PRICES, observers=log, **options):
+        got.extend(client.post(host + path, json=body) for path, body in requests)
+    return calls, got
+
+
+def response(**fields):
+    usage = {"input_tokens": 100, "output_tokens": 10}
+    return {"id": "resp_1", "status": "completed", "usage": usage, **fields}
 
 
 def events(*documents):
@@ -235,6 +246,122 @@ def test_a_picture_from_bedrock_is_refused_or_else_sent_as_it_is(model):
     with meter({"max_tokens": 1000}, allow_unbounded=True):
         draw()
     assert sent == [b"{}"]
+
+
+@pytest.mark.parametrize("deployment", ["prod", "gpt-4o-mini"])
+def test_azures_response_is_priced_by_the_model_in_its_header(deployment, tmp_path):
+    def answer(_):
+        headers = {"x-ms-served-model": "gpt-4.1-2025-04-14"}
+        return httpx2.Response(200, headers=headers, json=response(model=deployment))
+
+    first, second = (("/openai/v1/responses", {"model": deployment, "input": it}) for it in "ab")
+    options = {"host": "https://test.openai.azure.com", "run_dir": tmp_path}
+    records_of(answer, first, **options)
+    # Under this limit the second call fits only if the kept reply still tells of the model.
+    calls, _ = records_of(answer, first, second, policy={"max_cost": 0.002}, **options)
+
+    assert [each.outcome for each in calls] == ["reused", "answered"]
+    assert (calls[1].model, calls[1].cost) == ("gpt-4.1-2025-04-14", pytest.approx(280e-6))
+
+
+GROUNDED = {"groundingMetadata": {"webSearchQueries": ["a", "b", "c", ""]}}
+SEARCH_PART = {"toolCall": {"toolType": "GOOGLE_SEARCH_WEB", "args": {"queries": ["a", "b"]}}}
+
+
+@pytest.mark.parametrize(
+    ("model", "candidate", "fee"),
+    [
+        ("gemini-2.5-pro", GROUNDED, 0.035),
+        ("gemini-3.8-flash", GROUNDED, 3 * 0.014),
+        ("gemini-3.8-flash", {"content": {"parts": [SEARCH_PART]}}, 2 * 0.014),
+        ("gemini-3.8-flash", {"content": {"parts": [SEARCH_PART]}} | GROUNDED, 3 * 0.014),
+    ],
+)
+def test_gemini_bills_each_query_but_its_older_models_each_prompt(model, candidate, fee):
+    def cost(candidate):
+        reply = {"modelVersion": model, "candidates": [candidate | {"finishReason": "STOP"}]}
+        reply["usageMetadata"] = {"promptTokenCount": 100, "candidatesTokenCount": 10}
+        path = f"/v1/projects/p/locations/global/publishers/google/models/{model}:generateContent"
+        return record_of(path, {}, json.dumps(reply))[0].cost
+
+    assert cost(candidate) - cost({}) == pytest.approx(fee)
+
+
+@pytest.mark.parametrize(
+    ("model", "fee"), [("gpt-4o-search-preview", 0.025), ("gpt-5-search-api", 0.01)]
+)
+def test_a_search_model_has_a_fee_for_each_call(model, fee):
+    usage = {"prompt_tokens": 100, "completion_tokens": 10}
+    reply = {"model": model, "choices": [{"finish_reason": "stop"}], "usage": usage}
+    call, _ = record_of("/v1/chat/completions", {}, json.dumps(reply))
+    assert call.cost == pytest.approx(300e-6 + fee)
+
+
+def test_a_search_has_its_usual_fee_where_the_price_has_none():
+    usage = {"input_tokens": 100, "output_tokens": 10}
+    usage["server_tool_use"] = {"web_search_requests": 5}
+    reply = json.dumps({"type": "message", "usage": usage})
+    assert record_of("/v1/messages", {"messages": []}, reply)[0].cost == pytest.approx(0.0503)
+
+
+def test_a_container_is_billed_once():
+    replies = (
+        response(output=[{"type": "code_interpreter_call", "container_id": name}] * 2)
+        for name in "aab"
+    )
+    requests = [("/v1/responses", {"model": "mine", "input": "Hi"})] * 3
+    calls, _ = records_of(lambda _: httpx2.Response(200, json=next(replies)), *requests)
+    assert [each.cost for each in calls] == pytest.approx([0.0303, 0.0003, 0.0303])
+
+
+def test_a_call_to_compact_is_bounded_with_no_cap():
+    sent, body = [], {"model": "gpt-4.1", "input": "Hi"}
+
+    def answer(request):
+        sent.append(json.loads(request.content))
+        return httpx2.Response(200, json=response(object="response.compaction", status=None))
+
+    outcomes = [
+        records_of(answer, ("/v1/responses/compact", body), policy={"max_cost": limit})[0][
+            0
+        ].outcome
+        for limit in (0.3, 0.2)  # Its longest reply costs $0.26.
+    ]
+    assert (outcomes, sent) == (["answered", "refused"], [body])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("length", "outcome"), [(500, "answered"), (5000, "cut")])
+def test_a_tool_call_that_ends_at_our_cap_was_cut_whatever_its_server_says(stream, length, outcome):
+    def answer(request):
+        written = min(length, json.loads(request.content)["max_tokens"])
+        ended = {"choices": [{"index": 0, "finish_reason": "tool_calls"}]}
+        used = {"usage": {"prompt_tokens": 10, "completion_tokens": written}}
+        if not stream:
+            return httpx2.Response(200, json=ended | used)
+        content = events(ended, used | {"choices": []}) + "data: [DONE]\n\n"
+        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, text=content)
+
+    request = "/v1/chat/completions", {"model": "mine", "stream": stream}
+    calls, got = records_of(answer, request, policy={"max_tokens": 1000})
+
+    assert [each.outcome for each in calls] == [outcome]
+    assert ["tool_calls" in each.text for each in got] == [True] * (outcome == "answered")
+
+
+def test_our_cap_never_raises_the_default_of_openais_completions():
+    sent, body = [], {"model": "mine", "prompt": "Once"}
+
+    def answer(request):
+        sent.append(json.loads(request.content))
+        usage = {"prompt_tokens": 1, "completion_tokens": 16}
+        return httpx2.Response(200, json={"choices": [{"finish_reason": "length"}], "usage": usage})
+
+    options = {"policy": {"max_tokens": 1000}, "max_output_tokens": 100}
+    [call], _ = records_of(
+        answer, ("/v1/completions", body), host="https://api.openai.com", **options
+    )
+    assert (call.outcome, sent) == ("answered", [body])
 
 
 def test_vertex_keeps_the_price_of_a_model_that_the_gemini_api_has_rerouted():

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import struct
 import zlib
 
@@ -158,3 +159,67 @@ def test_each_input_of_a_batch_has_a_context_of_its_own(client, provider, format
     with meter({"max_tokens": 200_000}) as metered:
         request.post(client, provider.url)
     assert (provider.requests, metered.result.stopped_by[0].name) == ([], "max_tokens")
+
+
+def paths_sent(limit, replies, *requests):
+    """The ends of the paths that a server gets, which counts any request as one token."""
+    paths = []
+
+    def answer(request):
+        paths.append(re.split("[/:]", request.url.path)[-1])
+        counted = {"totalTokens": 1, "input_tokens": 1}
+        return httpx2.Response(200, json=counted if "count" in paths[-1] else replies.pop(0))
+
+    client = httpx2.Client(transport=httpx2.MockTransport(answer))
+    with meter({"max_tokens": limit}):
+        for path, body in requests:
+            client.post(f"http://provider.test{path}", json=body)
+    return paths
+
+
+ON_VERTEX = "/v1/publishers/google/models/gemini-2.5-pro:generateContent"
+CLAUDE = {"model": "claude-sonnet-4-6", "max_tokens": 6000, "messages": []}
+STORED_TURNS = {
+    "thread": (
+        "/v1/messages",
+        CLAUDE | {"thread": {"type": "create"}},
+        {"id": "one", "type": "message", "usage": {"input_tokens": 10, "output_tokens": 6000}},
+        CLAUDE | {"thread": {"type": "continue", "previous_message_id": "one"}},
+    ),
+    "continuation": (
+        ON_VERTEX,
+        {"contents": []},
+        {
+            "candidates": [{"finishReason": "CONTINUATION", "continuationToken": "one"}],
+            "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 6000},
+        },
+        {"contents": [], "continuationToken": "one"},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", STORED_TURNS)
+@pytest.mark.parametrize(("limit", "calls"), [(12_000, 1), (20_000, 2)])
+def test_a_reply_that_the_server_has_stored_counts_as_the_next_ones_input(kind, limit, calls):
+    path, first, reply, second = STORED_TURNS[kind]
+    sent = paths_sent(limit, [reply, reply], (path, first), (path, second))
+    assert sent == [re.split("[/:]", path)[-1]] * calls
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (ON_VERTEX, {"contents": [], "cachedContent": "projects/p/cachedContents/1"}),
+        *((path, second) for path, _, _, second in STORED_TURNS.values()),
+    ],
+)
+def test_a_count_that_would_leave_out_stored_input_is_not_asked_for(path, body):
+    assert paths_sent(100_000, [], (path, body)) == []
+
+
+@pytest.mark.parametrize(
+    ("model", "words", "window"),
+    [("deepseek-chat", 30_000, 131_072), ("gpt-4.1", 250_000, 1_050_000)],
+)
+def test_a_window_that_is_listed_too_small_does_not_lower_the_bound(reserved, model, words, window):
+    assert reserved(asking(model=model, messages=[said("word " * words)])).input_tokens == window

@@ -184,9 +184,7 @@ class MeteredCall:
             if self.format.writes or estimate.cost is None:
                 self._warn("usage", f"gave no usage. Such calls {counted}.")
             record = replace(estimate, outcome="answered")
-        # A server also says "length" when it stops at its own maximum, or at a full context.
-        is_far_short = bill and 0 < bill.output_tokens < (bound.cap or 0) * _NEARLY
-        if bound.has_our_cap and reading.hit_cap and not is_far_short:
+        if bound.has_our_cap and _was_cut(reading, bill.output_tokens if bill else 0, bound.cap):
             record = replace(record, outcome="cut")
         elif reading.failed:
             record = replace(record, outcome="failed")
@@ -223,11 +221,15 @@ class MeteredCall:
             async with self.reserved():
                 self.withdraw()
 
-    def reuse(self, content_type: str, body: bytes) -> Answer:
-        """Answer with a kept reply. Later requests may build on it, so it is read too."""
+    def reuse(self, content_type: str, body: bytes, model: str | None) -> Answer:
+        """Answer with a kept reply. Later requests may build on it, so it is read too.
+
+        `model` is the one that a deployment served, which the body may not name.
+        """
         reply = self._reply_with(head := Head(200, [("Content-Type", content_type)]), ours=False)
         reply.feed(body)
         reply.end()
+        reply.reading.note(model=model)
         if bill := self.pricing.bill(reply.reading):
             self._learn(reply.reading, bill)
         self.note(replace(self._blank, outcome="reused", status=200))
@@ -287,6 +289,7 @@ class MeteredCall:
     def _steps(self, body: Json) -> Iterable[ToolStep]:
         """A request that adds to a stored conversation has only its latest part."""
         given, name = body.get(self.format.conversation_field), self.format.conversation_field
+        given = [given] if isinstance(given, dict) else given
         latest = given if isinstance(given, list) else [{"role": "user"}]
         earlier = self._memory.transcripts.get(self.format.continues(body) or "") or []
         self._transcript = [*earlier, *latest]
@@ -346,8 +349,8 @@ class MeteredCall:
         self._quirks.longest_reply = max(self._quirks.longest_reply, bill.output_tokens)
         reasoning = self.format.most_reasoning(reading, bill.output_tokens)
         self._sizing.input.remember(bill.input_tokens, bill.output_tokens, reasoning)
-        if reading.id:
-            self._memory.reply_sizes.put(reading.id, bill.input_tokens + bill.output_tokens)
+        for name in filter(None, (reading.id, reading.continuation)):
+            self._memory.reply_sizes.put(str(name), bill.input_tokens + bill.output_tokens)
         if self._transcript is not None and reading.output:
             stored = self.format.continues(self.body) if self.body.get("conversation") else None
             self._memory.transcripts.put(
@@ -399,6 +402,12 @@ def parse(content: bytes, route: Route) -> Json:
             return {}
         raise Refusal(f"the body of a request to a model is not valid JSON: {error}") from None
     return body
+
+
+def _was_cut(reading: Reading, written: int, cap: int | None) -> bool:
+    # A server also says "length" when it stops at its own maximum, or at a full context.
+    is_far_short = 0 < written < (cap or 0) * _NEARLY
+    return (reading.hit_cap and not is_far_short) or (reading.may_hide_a_cut and written == cap)
 
 
 def _digest(request: Request, body: Json) -> str:

@@ -22,7 +22,8 @@ from ._providers.base import Image
 _AROUND_REQUEST = 128
 _AROUND_TOOLS = 1024
 
-_STORED = ("conversation", "cachedContent", "cached_content", "thread", "resumption")
+_STORED = ("conversation", "cachedContent", "cached_content", "resumption")
+_UNSEEN_REPLY = "a stored reply of unknown size"
 _SCHEMAS = ("output_config", "outputConfig", "output_format")
 _NOT_READ = (
     *("stream", "stream_options", "metadata", "user", "prompt_cache_key", "client_metadata"),
@@ -58,7 +59,7 @@ class InputSize:
         self._digest, known, counted = self._longest_known(place, same)
 
         sizes = [self._size(each, text) for each, text in zip(messages, texts[1:], strict=True)]
-        sizes.insert(0, self._around(body, texts[0]))
+        sizes.insert(0, self._around(body, texts[0], format.continues(body)))
         self.tokens, self.unsized = _total(sizes)
         # A stored conversation grows between two requests that look the same.
         if counted is not None and not body.get("conversation"):
@@ -98,13 +99,13 @@ class InputSize:
                     self.largest_medium = medium.kind, tokens
         return size, unsized
 
-    def _around(self, body: Json, text: bytes) -> tuple[int, str | None]:
+    def _around(self, body: Json, text: bytes, earlier: str | None) -> tuple[int, str | None]:
         """For all but the messages."""
         tokens = _AROUND_REQUEST + len(text) + _tools(body)
         unsized = next(filter(body.get, _STORED), None)
-        if earlier := body.get("previous_response_id"):
-            known = self._memory.reply_sizes.get(str(earlier))
-            tokens, unsized = tokens + (known or 0), unsized if known else "previous_response_id"
+        if earlier and not unsized:
+            known = self._memory.reply_sizes.get(earlier)
+            tokens, unsized = tokens + (known or 0), None if known else _UNSEEN_REPLY
         for name in ("content", "system", "systemInstruction", "system_instruction"):
             if isinstance(part := body.get(name), list | dict):
                 size, problem = self._size(part, b"")

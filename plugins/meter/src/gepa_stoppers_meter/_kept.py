@@ -69,7 +69,7 @@ class KeptReplies:
         try:
             for key in keys if self._run.result is None else ():
                 if (kept := self._run.recall(key)) is not None:
-                    return call.reuse(kept["type"], _body(kept))
+                    return call.reuse(kept["type"], _body(kept), kept.get("model"))
             answer = await call.make(upstream, deliver)
             if answer.whole and self._run.result is None:
                 self._keep(keys[0], call, *answer.whole)
@@ -99,8 +99,10 @@ class KeptReplies:
             kept = {"type": content_type, "body": self._redact(body).decode()}
         except UnicodeDecodeError:
             kept = {"type": content_type, "base64": base64.b64encode(body).decode()}
-        used = call.records[-1].usage
-        self._run.keep(key, kept, tokens=used.tokens, cost=used.cost)
+        record = call.records[-1]
+        if record.model != call.model:
+            kept["model"] = record.model
+        self._run.keep(key, kept, tokens=record.tokens, cost=record.usage.cost)
 
 
 def _body(kept: Any) -> bytes:

@@ -20,7 +20,15 @@ _FILES = ("file", "input_file", "document", "document_url")
 _RECORDINGS = ("input_audio", "audio_url", "audio", "video_url", "video")
 _GEMINI = ("inlineData", "inline_data", "fileData", "file_data")
 _NAMED_BY_KEY = {*_GEMINI, "image", "document", "video", "audio"}
-_NESTED = {"content", "output", "parts", "functionResponse", "function_response", "toolResult"}
+_NESTED = {
+    "content",
+    "output",
+    "result",
+    "parts",
+    "functionResponse",
+    "function_response",
+    "toolResult",
+}
 _HOLDERS = ("source", "file", "image_url", "input_audio", "audio_url", "video_url")
 _DATA = ("data", "bytes", "file_data", "url", "image_url", "document_url", "file_url")
 _IMAGE_HEADER_CHARACTERS = 400_000

@@ -62,6 +62,8 @@ class Memory:
         """By a request's hash: its input, the earlier reasoning, and its output and reasoning."""
         self.transcripts: Recent[str, list[object]] = Recent(1000)
         """What servers store of conversations, by the ids that later requests give instead."""
+        self.containers: Recent[str, bool] = Recent()
+        """Those whose fee has been charged."""
         self.page_counts: Recent[int, int] = Recent()
         self._quirks: dict[object, ServerQuirks] = {}
         self._warned: dict[object, object] = {}

@@ -31,6 +31,8 @@ _US_ONLY = 1.1
 """Anthropic's surcharge for `inference_geo="us"`, which genai-prices does not list."""
 _HALF_A_DAY = 2.5
 """OpenAI's price of a 12-hour cache write over that of input, which it does not list either."""
+_SEARCH_FEE = 0.01
+"""What OpenAI and Anthropic charge for a web search, for a model whose rates leave it out."""
 _DATED = re.compile(r"[-@](20\d\d-?\d\d-?\d\d|latest)$")
 _OUTPUT_KINDS = ("output_reasoning", "output_image", "output_audio")
 CACHE_WRITES = ("cache_write", "cache_write_1h")
@@ -46,6 +48,8 @@ class Price:
     def of(self, usage: Any, *, cache_write_12h_tokens: int = 0) -> float:
         """`usage` has genai-prices' counts. Raises ValueError if they contradict each other."""
         cost = float(self._rates.calc_price(usage)["total_price"]) * self._factor
+        if vars(self._rates).get(_RATES["web_searches"]) is None:
+            cost += (vars(usage).get("web_searches") or 0) * _SEARCH_FEE
         if tokens := cache_write_12h_tokens:
             usual = self.at_most(usage.input_tokens, 0, input_kinds=["cache_write"])
             longer = self.at_most(usage.input_tokens, 0, input_kinds=["cache_write_12h"])

@@ -9,7 +9,7 @@ from genai_prices import Usage
 
 from gepa_stoppers import ModelCall
 
-from ._formats.base import Reading
+from ._formats.base import CODE_CONTAINER_FEE, Reading
 from ._http import Request
 from ._memory import Memory, ServerQuirks
 from ._options import Settings
@@ -65,7 +65,7 @@ class Pricing:
     @property
     def context_window(self) -> int | None:
         found = self._listing(self.likely_model)
-        return (found and found.context_window) or self._provider.context_window(self.likely_model)
+        return self._provider.context_window(self.likely_model, found and found.context_window)
 
     @property
     def likely_model(self) -> str:
@@ -117,11 +117,18 @@ class Pricing:
                 cost = price.of(usage, cache_write_12h_tokens=min(read, half_a_day))
             except ValueError:  # Its counts contradict each other.
                 cost = price.at_most(read, written)
+            cost += self._fees(reading)
         cached, reasoning = (
             counts.get("cache_read_tokens", 0),
             counts.get("output_reasoning_tokens", 0),
         )
         return Bill(read, cached, written, reasoning, reading.cost or cost)
+
+    def _fees(self, reading: Reading) -> float:
+        new = [each for each in reading.containers if not self._memory.containers.get(each)]
+        for each in new:
+            self._memory.containers.put(each, True)
+        return reading.fee + len(new) * CODE_CONTAINER_FEE
 
     def _served(self, reading: Reading) -> Price | None:
         named_tier = reading.tier | self._provider.tier(reading.headers)

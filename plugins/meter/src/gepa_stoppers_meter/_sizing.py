@@ -60,13 +60,12 @@ class Sizing:
         """Raises `Refusal` if a limit on tokens or cost could not hold."""
         self.can_repeat &= upstream is not None
         can_sign = not self._request.is_signed or bool(upstream and upstream.can_sign)
-        self.can_rewrite = can_sign and self._provider.takes_a_cap
+        self.can_rewrite = can_sign and self._provider.takes_a_cap and self._format.takes_a_cap
         size = self.input
         window = (self._pricing.context_window or 0) * self._format.prompts(self._body)
-        tokens, about = size.tokens + self._quirks.extra_input, self._about_input()
-        if size.unsized and window:
-            tokens = window
-        bound = self._bound(call, record, terms, min(tokens, window or tokens), about)
+        tokens = window if window and (size.unsized or size.tokens > window) else size.tokens
+        tokens += self._quirks.extra_input
+        bound = self._bound(call, record, terms, tokens, self._about_input())
         is_sized = not size.unsized or bool(window)
         asking = self._counting_request() if call.needs else None
         if upstream and asking and not (is_sized and self._fits(call, copy.copy(bound))):
@@ -103,13 +102,16 @@ class Sizing:
     def _output(self, terms: Terms, *, is_limited: bool) -> Output:
         format, body, provider = self._format, self._body, self._provider
         model, host = self._pricing.likely_model, self._request.host
-        own = format.cap(body) if format.writes else 0
-        is_heeded = format.is_cap_heeded(body, is_own_host=provider.is_own_host(host))
+        own, is_own_host = format.cap(body) if format.writes else 0, provider.is_own_host(host)
+        is_heeded = format.is_cap_heeded(body, is_own_host=is_own_host)
         imposed = None
         if own is None and is_limited:
             imposed = self._settings.get("max_output_tokens")
         elif own and terms.cap and not is_heeded:
             imposed = own
+        default = format.default_cap(is_own_host=is_own_host) if own is None else None
+        if default and default <= (imposed or default):
+            own, imposed, is_heeded = default, None, True
         longest = own
         if own is None or not (is_heeded or not format.writes):
             is_unknown = provider.names_deployments and not self._quirks.served

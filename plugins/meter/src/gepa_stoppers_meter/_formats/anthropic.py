@@ -47,6 +47,9 @@ class Messages(Format):
     def steps(self, body: Json) -> Iterable[ToolStep]:
         return paired(_tool_events(body))
 
+    def continues(self, body: Json) -> str | None:
+        return str(table(body.get("thread")).get("previous_message_id") or "") or None
+
     def tier(self, body: Json) -> dict[str, str]:
         return tier_of(speed=body.get("speed"), inference_geo=body.get("inference_geo"))
 
@@ -80,7 +83,7 @@ class Messages(Format):
             yield "compaction"
 
     def has_effects(self, body: Json) -> bool:
-        return bool(body.get("container"))
+        return bool(body.get("container") or body.get("thread"))
 
     def with_tool_uses(self, body: Json, uses: int) -> Json:
         def limited(tool: Json) -> Json:
@@ -92,7 +95,7 @@ class Messages(Format):
         return body if (lower := list(map(limited, tools))) == tools else {**body, "tools": lower}
 
     def counting_request(self, path: str, body: Json) -> tuple[str, Json] | None:
-        if not path.endswith("/messages"):
+        if not path.endswith("/messages") or self.continues(body):  # It cannot count a thread.
             return None
         return f"{path}/count_tokens", {name: body[name] for name in _COUNTED if name in body}
 

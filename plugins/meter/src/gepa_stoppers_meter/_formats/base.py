@@ -24,6 +24,13 @@ class Reading:
     cost: float | None = None
     """US dollars, if the reply states them."""
     tier: dict[str, str] = field(default_factory=dict)
+    fee: float = 0.0
+    """US dollars for a tool that the model always uses, which its usage leaves out."""
+    containers: set[str] = field(default_factory=set)
+    """The ids of those that ran its code. Each has a fee, however many calls use it."""
+    searches: set[str] = field(default_factory=set)
+    continuation: object = None
+    """The token with which a later request can have the model write on."""
     reasoning_ids: set[str] = field(default_factory=set)
     """Of the items that a later request may send back by their ids alone."""
     output: list[Json] = field(default_factory=list)
@@ -31,6 +38,8 @@ class Reading:
     finished: bool = False
     """Whether the model has ended its answer, well or not."""
     hit_cap: bool = False
+    may_hide_a_cut: bool = False
+    """Whether it ended in a way that some servers report even when the cap cut it."""
     failed: bool = False
 
     def note(
@@ -65,6 +74,7 @@ FETCH = ServerTool("web fetch", 20_000)
 FILE_SEARCH = ServerTool("file search", 8_000, 0.0025)
 TOOL_SEARCH = ServerTool("tool search", 500)
 CODE = ServerTool("code execution", 5_000, 0.01)
+CODE_CONTAINER_FEE = 0.03
 
 
 class Format:
@@ -79,6 +89,7 @@ class Format:
     """Whether the model writes output, which a cap has to bound."""
     operation = "chat"
     """As OpenTelemetry names it, for a format that `writes`."""
+    takes_a_cap = True
     cap_field = "max_tokens"
     conversation_field = "messages"
     session_fields: Collection[str] = ()
@@ -109,7 +120,7 @@ class Format:
 
     def continues(self, body: Json) -> str | None:
         """The id of the reply or of the stored conversation that it adds to."""
-        return None
+        return str(body.get("previous_response_id") or "") or None
 
     def without_session(self, body: Json) -> Json:
         """Less what differs from one run of a program to the next, and cannot change the reply."""
@@ -126,6 +137,10 @@ class Format:
     def cap(self, body: Json) -> int | None:
         """The request's own cap on each answer."""
         return count(body.get(self.cap_field))
+
+    def default_cap(self, *, is_own_host: bool) -> int | None:
+        """The cap that the server puts on a request with none. Ours must not raise it."""
+        return None
 
     def is_cap_heeded(self, body: Json, *, is_own_host: bool) -> bool:
         """Whether any server reads the field that has the request's own cap."""

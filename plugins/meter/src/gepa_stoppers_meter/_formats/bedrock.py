@@ -175,6 +175,13 @@ class InvokeEmbeddings(Invoke):
     writes = False
 
 
+class InvokeText(Invoke):
+    """Llama and Titan, which take a prompt."""
+
+    def default_cap(self, *, is_own_host: bool) -> int | None:
+        return 512
+
+
 class InvokeNova(Invoke, Converse):
     """Its requests are those of Converse."""
 
@@ -192,8 +199,8 @@ class InvokeChat(Invoke):
 INVOKE_FORMATS = (
     InvokeClaude(),
     InvokeEmbeddings("embed"),
-    Invoke(r"meta\.", "max_gen_len"),
-    Invoke(r"amazon\.titan", "maxTokenCount", cap_table="textGenerationConfig"),
+    InvokeText(r"meta\.", "max_gen_len"),
+    InvokeText(r"amazon\.titan", "maxTokenCount", cap_table="textGenerationConfig"),
     InvokeNova(r"amazon\.", "maxTokens", "max_new_tokens", cap_table="inferenceConfig"),
     InvokeChat("", "max_tokens", "max_completion_tokens"),
 )

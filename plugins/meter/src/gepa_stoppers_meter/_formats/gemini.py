@@ -29,13 +29,14 @@ from .base import (
 from .steps import Event, paired, speaker, tool_call, tool_result
 
 _CLIENT_TOOLS = ("function_declarations", "computer_use")
-_SERVER_TOOLS = {
+SERVER_TOOLS = {
     "google_search": SEARCH,
     "google_search_retrieval": SEARCH,
     "url_context": FETCH,
     "file_search": FILE_SEARCH,
     "code_execution": CODE,
 }
+_USUAL_TRAFFIC = ("ON_DEMAND", "PROVISIONED_THROUGHPUT")
 
 
 class _Google(Format):
@@ -53,9 +54,6 @@ class _Google(Format):
         return {"error": {"code": status, "message": message, "status": kind}}
 
 
-_USUAL_TRAFFIC = ("ON_DEMAND", "PROVISIONED_THROUGHPUT")
-
-
 class GenerateContent(_Google):
     path = r"/[^/]+:(streamG|g)enerateContent"
     operation = "generate_content"
@@ -69,6 +67,9 @@ class GenerateContent(_Google):
 
     def steps(self, body: Json) -> Iterable[ToolStep]:
         return paired(_tool_events(body))
+
+    def continues(self, body: Json) -> str | None:
+        return str(_get(body, "continuationToken") or "") or None
 
     def without_session(self, body: Json) -> Json:
         """Gemini CLI makes up ids for tool calls, with the time in them. They become numbers."""
@@ -108,7 +109,7 @@ class GenerateContent(_Google):
         for tool in tables(tools) or [table(tools)]:
             for kind, options in tool.items():
                 if options is not None and to_snake(kind) not in _CLIENT_TOOLS:
-                    yield _SERVER_TOOLS.get(to_snake(kind)) or f"the server-side tool {kind!r}"
+                    yield SERVER_TOOLS.get(to_snake(kind)) or f"the server-side tool {kind!r}"
         # Pictures are billed as output tokens, and so are under the cap.
         modalities = _setting(body, "responseModalities")
         if "AUDIO" in str(modalities).upper():
@@ -121,8 +122,11 @@ class GenerateContent(_Google):
         return {**body, name: settings}
 
     def counting_request(self, path: str, body: Json) -> tuple[str, Json] | None:
+        is_on_vertex = "/publishers/" in path
+        if self.continues(body) or (is_on_vertex and _get(body, "cachedContent")):
+            return None  # The count would leave out what the server has stored.
         counting = f"{path.rpartition(':')[0]}:countTokens"
-        if "/publishers/" in path:  # Vertex takes the fields themselves, and only these.
+        if is_on_vertex:  # It takes the fields themselves, and only these.
             names = ("contents", "system_instruction", "tools")
             return counting, {key: value for key, value in body.items() if to_snake(key) in names}
         request = {**body, "model": f"models/{self.model(path, body)}"}
@@ -147,14 +151,15 @@ class GenerateContent(_Google):
         reading.finished |= any(reasons) or bool(blocked)
         reading.hit_cap |= "MAX_TOKENS" in reasons
         reading.failed |= "error" in document
-        if any(table(each.get("groundingMetadata")).get("webSearchQueries") for each in candidates):
-            reading.usage["grounded"] = 1
+        for each in candidates:
+            reading.searches |= set(_queries(each))
+            reading.continuation = each.get("continuationToken") or reading.continuation
 
     def usage(self, reading: Reading) -> Mapping[str, Any]:
         usage = reading.usage
         others = {
             "total_tokens": usage.get("totalTokenCount"),
-            "web_searches": usage.get("grounded"),
+            "web_searches": billed_searches(reading.model, len(reading.searches)),
         }
         return extracted("google", "default", {"usageMetadata": usage}) | others
 
@@ -201,6 +206,21 @@ class EmbedContent(_Google):
 
     def usage(self, reading: Reading) -> Mapping[str, Any]:
         return extracted("google", "default", {"usageMetadata": reading.usage})
+
+
+def billed_searches(model: str | None, queries: int) -> int | None:
+    """Models before Gemini 3 are billed once for a prompt, however many queries it takes."""
+    return (min(1, queries) if re.search(r"gemini-[12]\b", model or "") else queries) or None
+
+
+def _queries(candidate: Json) -> Iterator[str]:
+    """A reply that goes on to call a function shows its searches only as parts."""
+    parts = tables(table(candidate.get("content")).get("parts"))
+    calls = (table(part.get("toolCall")) for part in parts)
+    searches = (it for it in calls if it.get("toolType") == "GOOGLE_SEARCH_WEB")
+    lists = [table(each.get("args")).get("queries") for each in searches]
+    lists.append(table(candidate.get("groundingMetadata")).get("webSearchQueries"))
+    return (str(query) for each in lists if isinstance(each, list) for query in each if query)
 
 
 def _tool_events(body: Json) -> Iterator[Event]:

@@ -12,6 +12,7 @@ from gepa_stoppers import ToolStep
 
 from .base import (
     CODE,
+    CODE_CONTAINER_FEE,
     FETCH,
     FILE_SEARCH,
     SEARCH,
@@ -33,7 +34,7 @@ _SERVER_TOOLS = {
     r"(openrouter:)?web_fetch": FETCH,
     r"file_search": FILE_SEARCH,
     r"tool_search": TOOL_SEARCH,
-    r"code_interpreter|code_execution|shell": CODE._replace(fee=0.03),
+    r"code_interpreter|code_execution|shell": CODE._replace(fee=CODE_CONTAINER_FEE),
 }
 _PRO_MODE = ServerTool("pro mode", 1_000, uses=4)
 """The model makes several passes, and each is billed."""
@@ -43,6 +44,8 @@ _FREE = ("open_page", "find", "find_in_page")
 _SEARCH_FIELDS = ("web_search_options", "search_parameters", "enable_search")
 """Of OpenAI, xAI and Alibaba."""
 _SEARCH_MODEL = re.compile(r"-search-(preview|api)|:online$|(^|/)(sonar(?!-deep)|compound)")
+_SEARCH_FEES = {"-search-preview": 0.025, "-search-api": 0.01}
+"""For each call to one of OpenAI's search models."""
 _CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 _CLIENT_CALLS = (
     *("function_call", "custom_tool_call", "local_shell_call", "shell_call"),
@@ -74,7 +77,8 @@ class _OpenAI(Format):
     def read(self, reading: Reading, document: Json) -> None:
         reading.note(
             id=document.get("id"),
-            model=document.get("model"),
+            # In Azure's replies to Responses, the body has only the deployment's name.
+            model=reading.headers.get("x-ms-served-model") or document.get("model"),
             usage=document.get("usage") or table(document.get("x_groq")).get("usage"),
             service_tier=document.get("service_tier"),
         )
@@ -156,6 +160,8 @@ class Chat(_OpenAI):
         reasons = [choice.get("finish_reason") for choice in tables(document.get("choices"))]
         reading.finished |= any(reasons) or document.get("object") == "chat.completion"
         reading.hit_cap |= "length" in reasons
+        reading.may_hide_a_cut |= "tool_calls" in reasons  # As vLLM's does.
+        reading.fee = sum(fee for end, fee in _SEARCH_FEES.items() if end in (reading.model or ""))
         reading.failed |= "error" in reasons
 
     def ends_stream(self, data: str, reading: Reading) -> bool:
@@ -170,6 +176,9 @@ class Completions(Chat):
 
     def is_a_call(self, body: Json) -> bool:
         return "model" in body and "prompt" in body
+
+    def default_cap(self, *, is_own_host: bool) -> int | None:
+        return 16 if is_own_host else None
 
     def prompts(self, body: Json) -> int:
         prompts = body.get("prompt")
@@ -197,7 +206,7 @@ class Responses(_OpenAI):
 
     def continues(self, body: Json) -> str | None:
         stored = table(body.get("conversation")).get("id") or body.get("conversation")
-        return str(stored or body.get("previous_response_id") or "") or None
+        return str(stored) if stored else super().continues(body)
 
     def without_session(self, body: Json) -> Json:
         """Some clients make up an id for each item. An id by itself refers to a stored item."""
@@ -241,7 +250,8 @@ class Responses(_OpenAI):
 
     def counting_request(self, path: str, body: Json) -> tuple[str, Json] | None:
         names = ("model", "input", "instructions", "tools", "conversation", "previous_response_id")
-        return f"{path}/input_tokens", {name: body[name] for name in names if name in body}
+        counting = f"{path.removesuffix('/compact')}/input_tokens"
+        return counting, {name: body[name] for name in names if name in body}
 
     def read(self, reading: Reading, document: Json) -> None:
         response = table(document.get("response")) or document
@@ -255,6 +265,7 @@ class Responses(_OpenAI):
         reading.reasoning_ids |= {
             str(it.get("id")) for it in items if it.get("type") == "reasoning"
         }
+        reading.containers |= {str(it["container_id"]) for it in items if it.get("container_id")}
         kinds = [it.get("type") for it in items if table(it.get("action")).get("type") not in _FREE]
         reading.usage |= {kind: kinds.count(kind) for kind in _CHARGED_CALLS if kind in kinds}
 
@@ -266,6 +277,15 @@ class Responses(_OpenAI):
         """Reasoning can be sent back only as an item, and some servers do not count it apart."""
         stated = count(table(reading.usage.get("output_tokens_details")).get("reasoning_tokens"))
         return stated or output_tokens * bool(reading.reasoning_ids)
+
+
+class Compaction(Responses):
+    path = r"/responses/compact"
+    takes_a_cap = False
+
+    def read(self, reading: Reading, document: Json) -> None:
+        super().read(reading, document)
+        reading.finished |= document.get("object") == "response.compaction"
 
 
 class Embeddings(_OpenAI):

@@ -32,6 +32,10 @@ class Anthropic(Provider):
     def is_subscription(self, request: Request) -> bool:
         return "oauth-" in request.headers.get("anthropic-beta", "")
 
+    def context_window(self, model: str, listed: int | None) -> int | None:
+        """Claude's million is exact."""
+        return listed
+
     def image_tokens(self, model: str, image: Image) -> int:
         if image.size is None or "claude" not in model:
             return _LARGEST_IMAGE if "claude" in model else super().image_tokens(model, image)

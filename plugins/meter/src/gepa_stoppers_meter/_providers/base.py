@@ -78,9 +78,9 @@ class Provider:
         known = self.longest_replies.items()
         return next((tokens for start, tokens in known if re.match(start, model)), None)
 
-    def context_window(self, model: str) -> int | None:
-        """For a model whose listing has none."""
-        return None
+    def context_window(self, model: str, listed: int | None) -> int | None:
+        """genai-prices lacks some, and rounds the largest down."""
+        return 1_050_000 if listed == 1_000_000 else listed
 
     def uncapped_reasoning(self, host: str, model: str, body: Json) -> int:
         """An allowance in tokens, where the output cap leaves reasoning out."""

@@ -21,10 +21,7 @@ class Bedrock(Provider):
     )
     formats = (Converse(), *INVOKE_FORMATS)
     price_list = "aws"
-    longest_replies = {  # noqa: RUF012
-        r".*amazon\.nova-(micro|lite|pro)": 10_240,
-        r".*amazon\.titan-text": 8_192,
-    }
+    longest_replies = {r".*amazon\.nova-(micro|lite|pro)": 10_240}  # noqa: RUF012
     premiums = {("service_tier", "priority"): 1.75, ("latency", "optimized"): 1.25}  # noqa: RUF012
 
     def serves(self, request: Request) -> bool:

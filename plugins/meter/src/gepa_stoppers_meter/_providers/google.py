@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from .._formats.anthropic import Messages
 from .._formats.base import Json, tier_of
 from .._formats.gemini import EmbedContent, GenerateContent, WrappedGenerateContent
+from .._formats.interactions import Interactions
 from .._http import Request
 from .base import Provider
 
@@ -17,7 +18,7 @@ _BEFORE_REROUTING = datetime(2026, 11, 30, tzinfo=UTC)
 
 class Gemini(Provider):
     hosts: tuple[str, ...] = ("generativelanguage.googleapis.com",)
-    formats = (GenerateContent(), EmbedContent())
+    formats = (GenerateContent(), EmbedContent(), Interactions())
     url_variables: tuple[str, ...] = (
         "GOOGLE_GEMINI_BASE_URL",
         "GEMINI_API_BASE",
@@ -37,8 +38,9 @@ class Gemini(Provider):
         is_from_its_sdk = request.headers.get("user-agent", "").startswith("google-genai-sdk/")
         return is_from_its_sdk or super().serves(request)
 
-    def context_window(self, model: str) -> int | None:
-        return 1_048_576 if re.match(r"gemini-([23]|flash|pro)", model) else None
+    def context_window(self, model: str, listed: int | None) -> int | None:
+        usual = 1_048_576 if re.match(r"gemini-([23]|flash|pro)", model) else None
+        return super().context_window(model, listed) or usual
 
 
 class CodeAssist(Gemini):
@@ -83,8 +85,8 @@ class Vertex(Gemini):
     def serves(self, request: Request) -> bool:
         """Its hosts also serve much that is not a model."""
         is_a_model = re.search(r"/publishers/[^/]+/models/", request.path)
-        is_compatible = "/endpoints/openapi/" in request.path and self.is_own_host(request.host)
-        return bool(is_a_model or is_compatible)
+        is_another_api = re.search(r"/endpoints/openapi/|/interactions$", request.path)
+        return bool(is_a_model or (is_another_api and self.is_own_host(request.host)))
 
     def tier(self, headers: Mapping[str, str]) -> dict[str, str]:
         return tier_of(service_tier=headers.get("x-vertex-ai-llm-shared-request-type"))

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from .._formats.base import Json
-from .._formats.openai import Chat, Completions, Embeddings, Responses
+from .._formats.openai import Chat, Compaction, Completions, Embeddings, Responses
 from .._http import Request
 from .base import Image, Provider
 
@@ -35,7 +35,7 @@ _COMPATIBLE = re.compile("|".join(map(fnmatch.translate, _COMPATIBLE_HOSTS)))
 class OpenAI(Provider):
     hosts: Sequence[str] = ("api.openai.com", "*.api.openai.com")
     other_hosts: Sequence[str] = _COMPATIBLE_HOSTS
-    formats = (Chat(), Responses(), Embeddings(), Completions())
+    formats = (Chat(), Responses(), Compaction(), Embeddings(), Completions())
     url_variables: Sequence[str] = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
     key_variables: tuple[str, ...] = ("OPENAI_API_KEY",)
     default_url = "https://api.openai.com/v1"
@@ -58,6 +58,11 @@ class OpenAI(Provider):
 
     def name_at(self, request: Request) -> str:
         return _compatible(request) or self.name
+
+    def context_window(self, model: str, listed: int | None) -> int | None:
+        """DeepSeek keeps these names for its latest models, and their listing lags."""
+        least = 131_072 if model in ("deepseek-chat", "deepseek-reasoner") else 0
+        return max(least, super().context_window(model, listed) or 0) or None
 
     def uncapped_reasoning(self, host: str, model: str, body: Json) -> int:
         is_groks = host.endswith("x.ai") and "non-reasoning" not in model
