@@ -1,14 +1,17 @@
 import asyncio
+import contextvars
 
 import httpx2
 import pytest
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
 from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.responses import PlainTextResponse, StreamingResponse
 from starlette.routing import Route
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, ModelCall
+from gepa_stoppers_meter import Meter
 from gepa_stoppers_meter.asgi import MeterMiddleware
 from tests.meter.asking import asking
 
@@ -38,8 +41,12 @@ def get(client, provider):
         "/broken": lambda _: 1 / 0,
     }
 
-    def get(path, policy, **options):
+    def get(path, policy, other=None, **options):
+        """`other` is where other middleware is, which runs the app in a task of its own."""
         middleware = [Middleware(MeterMiddleware, policy=policy, **options)]
+        if other:
+            passing_on = Middleware(BaseHTTPMiddleware, lambda request, app: app(request))
+            middleware.insert(other == "inside", passing_on)
         app = Starlette(routes=[Route(*each) for each in routes.items()], middleware=middleware)
         sent, scope = [], {"type": "http", "method": "GET", "path": path, "headers": []}
 
@@ -68,16 +75,49 @@ def test_each_call_of_a_request_is_its_own(get, path, calls, caplog):
     assert log.calls == [(path, "answered")] * calls
 
 
+beside_other_middleware = pytest.mark.parametrize("other", [None, "inside", "outside"])
+
+
+@beside_other_middleware
 @pytest.mark.parametrize("path", ["/plain", "/stream"])
-def test_a_refusal_before_the_response_is_429(get, provider, path):
-    response, _ = get(path, {"max_tokens": 1})
+def test_a_refusal_before_the_response_is_429(get, provider, path, other):
+    response, _ = get(path, {"max_tokens": 1}, other)
     assert (response.status_code, response.json()["stopped_by"]) == (429, ["max_tokens"])
     assert provider.billed_calls == 0
 
 
-def test_a_stream_that_has_begun_is_left_unfinished(get):
-    response, is_whole = get("/stream", {"max_evaluations": 1})
+@pytest.mark.parametrize("other", [None, "inside"])
+def test_a_stream_that_has_begun_is_left_unfinished(get, other):
+    response, is_whole = get("/stream", {"max_evaluations": 1}, other)
     assert (response.status_code, response.text, is_whole) == (200, "200", False)
+
+
+@beside_other_middleware
+def test_a_response_that_needs_all_of_its_limit_is_whole(get, other):
+    response, is_whole = get("/stream", {"max_evaluations": 2}, other)
+    assert (response.status_code, response.text, is_whole) == (200, "200200", True)
+
+
+def test_the_server_is_called_outside_the_run():
+    """uvicorn's next request on a connection inherits the context of these calls."""
+    contexts = []
+
+    async def of_the_server(*_):
+        contexts.append(contextvars.copy_context())
+
+    async def app(scope, receive, send):
+        await receive()
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body"})
+        await of_the_server()
+
+    def seen():
+        return ModelCall().has_payer, ModelCall().labels, Meter.is_active()
+
+    middleware = MeterMiddleware(app, {"max_cost": 1}, labels={"tenant": "a"})
+    asyncio.run(middleware({"type": "http"}, of_the_server, of_the_server))
+    in_the_app = (True, {"tenant": "a"}, True)
+    assert [each.run(seen) for each in contexts] == [(False, {}, False)] * 3 + [in_the_app]
 
 
 def test_a_policy_function_may_leave_a_request_alone(get):

@@ -23,6 +23,7 @@ class Stopped(BaseException):
     def __init__(self, run: RunState) -> None:
         super().__init__("the run has stopped")
         self._run = run
+        run.is_unwinding = True
 
 
 def runs_left_by(error: BaseException | None) -> list[RunState]:

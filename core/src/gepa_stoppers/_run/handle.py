@@ -86,6 +86,11 @@ class Run:
         return any(run.phase is Phase.CUT_OFF for run in self._runs)
 
     @property
+    def is_unwinding(self) -> bool:
+        """Whether a stop has broken off some of its work, whoever then caught the exception."""
+        return any(run.is_unwinding for run in self._runs)
+
+    @property
     def waiting(self) -> int:
         """How many calls are waiting for room under a limit."""
         return max(each.waiting for each in self._runs)

@@ -103,6 +103,8 @@ class RunState:
         self.deadline = math.inf
         """The active time at which the grace is over."""
         self.stop: Stop | None = None
+        self.is_unwinding = False
+        """Whether `Stopped` has been raised for it."""
         self.finished: tuple[StopReason, str] | None = None
         self.postponed: list[Callable[[], None]] | None = [] if setup.has_last_work else None
         """While the loop has last work to do: the endings that wait until it is done."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
@@ -62,41 +63,66 @@ class MeterMiddleware:
             kind="request",
             counts_calls_as="iteration",
         )
-        response = _Response(send)
+        outside = copy_context()
         async with self._meter, supervisor as run:
-            await response.of(partial(self._app, scope, receive), run)
-            return
+            response = _Response(_as_if_in(outside, send), run)
+            await response.of(partial(self._app, scope, _as_if_in(outside, receive)))
+            if not run.is_unwinding:
+                return
         assert run.result is not None
-        await response.refuse(scope, run.result)
+        await response.refuse(scope, send, run.result)
+
+
+def _as_if_in(outside: Context, function: Callable[..., Awaitable[Any]]) -> Any:
+    """For the server's `send` and `receive`, which must not be called inside this request's run.
+
+    uvicorn sets up a connection's next read in them, and asyncio gives that read their context. The
+    next request on the connection would then be a part of this run.
+    """
+    changed = (name for name, value in copy_context().items() if outside.get(name) is not value)
+    before = {variable: outside.run(variable.get) for variable in changed}
+
+    async def call(*args: object) -> Any:
+        present = {variable: variable.get() for variable in before}
+        for variable, value in before.items():
+            variable.set(value)
+        try:
+            return await function(*args)
+        finally:
+            for variable, value in present.items():
+                variable.set(value)
+
+    return call
 
 
 class _Response:
     """A stream's status is sent before its first call is made, so it is held back for a moment."""
 
-    def __init__(self, send: _Send) -> None:
-        self._send = send
+    def __init__(self, send: _Send, run: Run) -> None:
+        self._send, self._run = send, run
         self._held: _Message | None = None
         self._is_holding = anyio.Event()
         self._in_order = anyio.Lock()
         self._has_begun = False
 
-    async def of(self, app: Callable[[_Send], Awaitable[None]], run: Run) -> None:
+    async def of(self, app: Callable[[_Send], Awaitable[None]]) -> None:
+        """Other middleware may turn a stop into an error of its own, or into the body's end."""
+        errors = None
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._release_soon, run)
+                tasks.start_soon(self._release_soon)
                 await app(self._take)
                 await self._pass_on()
                 tasks.cancel_scope.cancel()
         except BaseExceptionGroup as group:
-            error = group.exceptions[0]
-        else:
-            return
-        raise error  # The app's own, as its handlers expect it.
+            errors = group.split(Exception)[1] if self._run.is_unwinding else group
+        if errors:
+            raise errors.exceptions[0]  # The app's own, as its handlers expect it.
 
-    async def refuse(self, scope: _Message, result: Result) -> None:
+    async def refuse(self, scope: _Message, send: _Send, result: Result) -> None:
         """A response that has begun is left unfinished, so that nobody takes it for whole."""
         if scope["type"] == "websocket":
-            await self._send({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
+            await send({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
         elif not self._has_begun:
             is_a_limit = result.stop_reason is not StopReason.ERROR and not result.interrupted
             # The explanation has amounts, which may be another's business.
@@ -107,8 +133,8 @@ class _Response:
                 (b"content-length", b"%d" % len(body)),
             ]
             status = 429 if is_a_limit else 503
-            await self._send({"type": "http.response.start", "status": status, "headers": headers})
-            await self._send({"type": "http.response.body", "body": body})
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send({"type": "http.response.body", "body": body})
 
     async def _take(self, message: _Message) -> None:
         if message["type"] == "http.response.start":
@@ -117,16 +143,18 @@ class _Response:
         else:
             await self._pass_on(message)
 
-    async def _release_soon(self, run: Run) -> None:
+    async def _release_soon(self) -> None:
         await self._is_holding.wait()
         await anyio.sleep(_HOLD_SECONDS)
         # A call that waits for room may yet be refused, and no event tells of that wait's end.
-        while run.waiting:  # noqa: ASYNC110
+        while self._run.waiting:  # noqa: ASYNC110
             await anyio.sleep(_HOLD_SECONDS)
         await self._pass_on()
 
     async def _pass_on(self, message: _Message | None = None) -> None:
         async with self._in_order:
+            if self._run.is_unwinding:
+                return
             held, self._held = self._held, None
             self._has_begun |= held is not None
             for each in filter(None, (held, message)):
