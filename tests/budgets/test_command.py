@@ -34,6 +34,11 @@ async def test_show_lists_budgets_and_labels_and_reset_keeps_the_limit(store, bu
     assert (after["limit"], after["this_period"]["labels"]) == ({"cost": 10}, {})
 
 
+async def test_a_small_amount_is_not_shown_as_nothing(budget_command):
+    await spend(team(cost=1), most=1, cost=0.00064)
+    assert lines(budget_command("show"))[1] == "team $1.00 $0.00064 $0.00 $0.00 0% never"
+
+
 async def test_deleting_the_totals_by_hand_also_forgets_the_labels(store, budget_command):
     budget_command("set team --cost 10 --period month")
     await spend(TEAM, most=1, cost=2)

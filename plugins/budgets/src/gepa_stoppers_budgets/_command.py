@@ -35,7 +35,10 @@ def set_(
     url: Url = None,
     local: Local = False,
 ) -> None:
-    """Store a limit that no run can raise. What is not given stays, and `none` removes it."""
+    """Store a limit, which runs can only lower. What is not given stays, and `none` removes it.
+
+    Runs that give `per` have it for each value of that label.
+    """
     from . import _budget_command as budgets
 
     given = {"cost": cost, "tokens": tokens, "evaluations": evaluations, "period": period}

@@ -9,9 +9,9 @@ def amount(meter: str, value: float, scale: float) -> str:
     """Dollars get enough digits to show a hundredth of `scale`."""
     if meter != "cost":
         return f"{value:,.0f}"
-    if 0 < value < scale / 1e4 and value < 0.01:  # A little is not nothing.
-        scale = value * 10
     digits = max(2, 2 - math.floor(math.log10(scale))) if scale > 0 else 2
+    if value > 0 and round(value, digits) == 0:  # A little is not nothing.
+        digits = 1 - math.floor(math.log10(value))
     return f"${value:,.{digits}f}"
 
 
