@@ -115,6 +115,32 @@ def _code_assist(stream: bool, image: str, pdf: str) -> Call:
     return Call(path, body, call.content_type, frames, "https://cloudcode-pa.googleapis.com")
 
 
+def _interactions(stream: bool, image: str, pdf: str) -> Call:
+    media = [{"type": "image", "data": image}, {"type": "document", "data": pdf}]
+    call = {"type": "function_call", "id": "1", "name": "look", "arguments": {"a": 1}}
+    result = {
+        "type": "function_result",
+        "call_id": "1",
+        "result": [{"type": "text", "text": "seen"}],
+    }
+    body = {"model": "gemini-2.5-flash", "stream": stream, "tools": [{"type": "google_search"}]}
+    body |= {"input": [{"type": "user_input", "content": media}, call, result]}
+    usage = {"total_input_tokens": READ, "total_output_tokens": WRITTEN}
+    usage["input_tokens_by_modality"] = [{"modality": "text", "tokens": READ}]
+    usage["grounding_tool_count"] = [{"type": "google_search", "count": 1}]
+    ended = {"id": "one", "model": body["model"], "status": "requires_action", "usage": usage}
+    if not stream:
+        reply = [Frame(ended | {"steps": [call]})]
+        return Call("/v1beta/interactions", body, "application/json", reply)
+    events = [
+        {"event_type": "step.start", "step": call},
+        {"event_type": "step.delta", "delta": {"type": "arguments_delta", "arguments": "{}"}},
+        {"event_type": "interaction.completed", "interaction": ended},
+    ]
+    frames = [_server_sent_event(f"data: {json.dumps(each)}") for each in events]
+    return Call("/v1beta/interactions", body, "text/event-stream", frames)
+
+
 def _converse(stream: bool, image: str, pdf: str) -> Call:
     media = [
         {"image": {"format": "png", "source": {"bytes": image}}},
@@ -169,7 +195,10 @@ def _ollama(stream: bool, image: str, pdf: str) -> Call:
     return Call("/api/chat", body, "application/x-ndjson", frames)
 
 
-CALLS = (_chat, _responses, _stored, _messages, _gemini, _code_assist, _converse, _invoke, _ollama)
+CALLS = (
+    *(_chat, _responses, _stored, _messages, _gemini, _code_assist, _interactions),
+    *(_converse, _invoke, _ollama),
+)
 """Each takes whether to stream, and an image and a PDF in base 64."""
 
 
