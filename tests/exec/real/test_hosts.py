@@ -102,10 +102,40 @@ def test_a_url_in_a_parent_folders_dotenv_is_intercepted_and_sets_no_variable(
     assert (internet.asked, counted()) == (["llm.test"], 1)
 
 
+def test_so_is_a_url_in_the_dotenv_beside_a_script(session, tmp_path, internet, counted):
+    (folder := tmp_path / "app").mkdir()
+    (folder / ".env").write_text("OPENAI_BASE_URL=https://llm.test/v1")
+    (folder / "main.py").write_text("import os, sys; os.execv(sys.argv[1], sys.argv[1:])")
+    command = session("--run-dir", tmp_path / "run", inside=[sys.executable, "app/main.py"])
+    assert "OPENAI_BASE_URL" not in command.environment
+    assert command.ask_host("llm.test").is_success
+    assert counted() == 1
+
+
 @pytest.mark.parametrize(
-    ("url", "flags"), [("https://llm.test", ["--no-intercept"]), ("https://<yours>.test", [])]
+    ("variables", "names"),
+    [
+        ({}, {"OPENAI_BASE_URL", "OPENAI_API_BASE"}),
+        ({"OPENAI_BASE_URL": "https://llm.test/v1"}, {"OPENAI_BASE_URL", "OPENAI_API_BASE"}),
+        ({"OPENAI_API_BASE": "https://llm.test/v1"}, {"OPENAI_API_BASE"}),
+        ({"OPENAI_API_KEY": "sk-or-v1-of-another-provider"}, set()),
+    ],
 )
-def test_one_that_cannot_be_intercepted_is_an_error(finish, tmp_path, url, flags):
+def test_no_base_url_is_set_that_would_send_a_key_elsewhere(session, environment, variables, names):
+    environment |= variables
+    assert session().environment.keys() & {"OPENAI_BASE_URL", "OPENAI_API_BASE"} == names
+
+
+@pytest.mark.parametrize("url", ["https://<yours>.test", "your-url-here"])
+def test_a_dotenv_line_that_is_left_from_a_template_sets_no_variable(session, tmp_path, url):
+    (tmp_path / ".env").write_text(f"OPENAI_BASE_URL={url}\nAZURE_OPENAI_ENDPOINT={url}")
+    assert not {"OPENAI_BASE_URL", "AZURE_OPENAI_ENDPOINT"} & session().environment.keys()
+
+
+@pytest.mark.parametrize(
+    ("url", "flags"), [("https://llm.test", ["--no-intercept"]), ("http://llm.test", [])]
+)
+def test_a_dotenv_url_that_cannot_be_intercepted_is_an_error(finish, tmp_path, url, flags):
     (tmp_path / ".env").write_text(f"OPENAI_BASE_URL={url}")
     done = finish(*flags, "--", "echo", "ran")
     assert (done.returncode, done.stdout) == (2, "")

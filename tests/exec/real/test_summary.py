@@ -66,3 +66,14 @@ def test_a_full_disk_under_the_journal_is_not_blamed_on_a_limit(session, provide
     assert (status, "File too large" in stderr) == (1, True)
     assert "raise the limit" not in stderr
     assert "Traceback" not in stderr
+
+
+def test_a_summary_on_stdout_follows_the_commands_output(launch, tmp_path):
+    with (log := tmp_path / "log").open("w") as file:
+        assert launch("--json", "/dev/stdout", "--", "echo", "ran", stdout=file).wait() == 0
+    printed, summary = log.read_text().split("\n", 1)
+    assert (printed, json.loads(summary)["exit_status"]) == ("ran", 0)
+
+
+def test_a_limit_on_calls_that_saw_none_says_so(finish):
+    assert "max_evaluations saw no usage" in finish("--stop", "max_evaluations=2", "true").stderr

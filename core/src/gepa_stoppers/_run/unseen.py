@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._policy.files import ways_to_count_calls
-from .._policy.tree import HOUSE_PREFIX
+from .._policy.tree import HOUSE_PREFIX, NamedStopper
 from .._protocol import NOTHING, SPEND
 from .context import RunContext
 from .decision import Stop
@@ -49,11 +50,17 @@ def warn_if_nothing_was_seen(run: RunState) -> None:
         return  # It is one of a server's many, and most of those have no call to make.
     if counters.reserved == NOTHING and not (run.error or (run.stop and _is_about_spend(run.stop))):
         for leaf in run.policy.leaves:
-            if leaf.needs & SPEND:
+            if leaf.needs & SPEND or _limits_calls(run, leaf):
                 advice = _IF_CALLED
                 if not run.setup.sees_calls:
                     advice += f" Give what calls use to report_usage{ways_to_count_calls()}"
                 run.warn_once(leaf, f"{leaf.name} saw no usage in this {run.kind}. {advice}")
+
+
+def _limits_calls(run: RunState, leaf: NamedStopper) -> bool:
+    if run.setup.counts_calls_as != "iteration" or leaf not in run.stoppers.live:
+        return False
+    return 0 < leaf.remaining(run.ledger.state()).evaluations < math.inf
 
 
 def _is_about_spend(stop: Stop) -> bool:

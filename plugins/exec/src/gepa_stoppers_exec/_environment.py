@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from pathlib import Path
 
 import dotenv
 
@@ -19,6 +20,8 @@ from ._nesting import Outer
 _LEAST_SECRET = 16
 """A shorter key is a placeholder for a local server, such as "none", and may be in any text."""
 _VERSION = r"/v\d\w*"
+_ANOTHERS_KEY = re.compile(r"sk-or-|gsk_|xai-|pplx-|nvapi-|csk-|fw_|hf_")
+"""As OpenRouter's, Groq's and others' begin. Such a key's URL is in the program."""
 _ELSEWHERE = re.compile(
     r"(AZURE(_OPENAI|_AI)?|OPENROUTER|GROQ|MISTRAL|CO(HERE)?|TOGETHER(_?AI)?|FIREWORKS(_AI)?|XAI"
     r"|DEEPSEEK|PERPLEXITY(AI)?|CEREBRAS|MOONSHOT|DASHSCOPE|VOYAGE|SAMBANOVA|DEEPINFRA|CODEX)_API_KEY"
@@ -67,14 +70,18 @@ class Destination:
 
 
 class Environment:
-    """What the user's variables, and the nearest `.env`, say about the providers."""
+    """What the user's variables, and the `.env` files that a command may load, say of providers."""
 
     def __init__(
-        self, providers: Sequence[Provider], variables: Mapping[str, str], *, intercepts: bool
+        self,
+        providers: Sequence[Provider],
+        variables: Mapping[str, str],
+        command: Sequence[str],
+        *,
+        intercepts: bool,
     ) -> None:
         self._variables, self._intercepts, self._outer = variables, intercepts, Outer.read()
-        self._dotenv_path = dotenv.find_dotenv(usecwd=True)
-        self._dotenv = _read_dotenv(self._dotenv_path)
+        self._dotenvs = {path: _read_dotenv(path) for path in _dotenv_paths(command)}
         self._providers = [each for each in providers if each.url_variables]
         self.hosts: list[Host] = list(self._outer.hosts)
         """Those that the variables name."""
@@ -91,10 +98,7 @@ class Environment:
                 if value.strip() == key and (name in names or len(key) >= _LEAST_SECRET):
                     changed[name] = placeholder
         for each in self.destinations:
-            for name in each.provider.url_variables:
-                is_avoided = self._intercepts and name in each.provider.avoided_variables
-                if name in self._variables or not is_avoided:
-                    changed[name] = proxy + each.provider.name
+            changed |= dict.fromkeys(self._to_set(each.provider), proxy + each.provider.name)
         return changed
 
     def keys_of_other_providers(self) -> list[str]:
@@ -103,6 +107,15 @@ class Environment:
             name for name, key in self._variables.items() if key and _ELSEWHERE.fullmatch(name)
         )
         return sorted(set(found).difference(_key_variables(self._routed())))
+
+    def _to_set(self, provider: Provider) -> Sequence[str]:
+        """The first variable is its SDK's, which pays no heed to a URL in any of the others."""
+        names, given = provider.url_variables, _set_in(self._variables, provider.url_variables)
+        if not self._intercepts:
+            return names
+        if given and names[0] not in given:
+            return list(given)
+        return [it for it in names if it in self._variables or it not in provider.avoided_variables]
 
     def _routed(self) -> list[Provider]:
         """Those whose keys can be kept from the command, since the proxy will put them back."""
@@ -115,24 +128,33 @@ class Environment:
     def _destination(self, provider: Provider) -> Destination | None:
         """None unless it is sure that the command's calls would have gone there."""
         exported = _set_in(self._variables, provider.url_variables)
-        in_dotenv = _set_in(self._dotenv, provider.url_variables)
-        for name, url in in_dotenv.items():
+        in_dotenv = {
+            f"{path} sets {name}": url
+            for path, values in self._dotenvs.items()
+            for name, url in _set_in(values, provider.url_variables).items()
+        }
+        # No call can reach a line that is left from a template, such as `https://<your-host>`.
+        real = {place: url for place, url in in_dotenv.items() if _is_a_url(url)}
+        for place, url in (real if self._intercepts else in_dotenv).items():
             if not exported and not (self._intercepts and url.lower().startswith("https://")):
                 raise ConfigurationError(
-                    f"{self._dotenv_path} sets {name}, and its calls cannot be intercepted. Export "
-                    "that variable and its key first, as with: set -a; . ./.env"
+                    f"{place}, and its calls cannot be intercepted. Export that variable and its "
+                    "key first, as with: set -a; . ./.env"
                 )
-        placed = {f"{name} in {self._dotenv_path}": url for name, url in in_dotenv.items()}
-        for place, url in (exported | placed).items():
+        for place, url in (exported | real).items():
             if url.lower().startswith("https://"):
                 self.hosts.append(parse_host(url, place))
                 self.owners[_split(provider, url)[0]] = provider
-        has_key = _set_in(self._dotenv, provider.key_variables) or self._keys(provider).real
-        if not exported and (in_dotenv or not (has_key and provider.default_url)):
+        if not exported and (in_dotenv or not (provider.default_url and self._has_key(provider))):
             return None
         address, version = _upstream(provider, exported)
         base_url, version = self._outer.urls.get(address, (address, version))
         return Destination(provider, base_url, version, self._keys(provider), address)
+
+    def _has_key(self, provider: Provider) -> bool:
+        sources = (self._variables, *self._dotenvs.values())
+        keys = [key for each in sources for key in _set_in(each, provider.key_variables).values()]
+        return bool(keys) and not (self._intercepts and any(map(_ANOTHERS_KEY.match, keys)))
 
 
 def _key_variables(providers: Sequence[Provider]) -> list[str]:
@@ -143,11 +165,21 @@ def _set_in(variables: Mapping[str, str | None], names: Sequence[str]) -> dict[s
     return {name: text for name in names if (text := (variables.get(name) or "").strip())}
 
 
-def _read_dotenv(path: str) -> Mapping[str, str | None]:
+def _dotenv_paths(command: Sequence[str]) -> list[Path]:
+    """The nearest to the working folder, and to each script, which is where python-dotenv looks."""
+    scripts = (Path(word) for word in command if word.endswith(".py") and os.path.isfile(word))
+    nearest = []
+    for start in (Path.cwd(), *(each.absolute().parent for each in scripts)):
+        candidates = (folder / ".env" for folder in (start, *start.parents))
+        nearest.append(next(filter(os.path.isfile, candidates), None))
+    return list(filter(None, nearest))
+
+
+def _read_dotenv(path: Path) -> Mapping[str, str | None]:
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             return dotenv.dotenv_values(stream=file)
-    except OSError:  # There is none, or the command can't read it either.
+    except OSError:  # The command can't read it either.
         return {}
 
 
@@ -172,11 +204,13 @@ def _split(provider: Provider, url: str) -> tuple[str, str]:
     return (url[: found.start()], found[1]) if found else (url, "")
 
 
-def _check(name: str, url: str) -> None:
+def _is_a_url(text: str) -> bool:
     try:
-        parts = urlsplit(url)
-        is_usable = parts.scheme in ("http", "https") and checked_url(url).absolute
+        return checked_url(text).scheme in ("http", "https")
     except ValueError:
-        is_usable = False
-    if not is_usable or parts.query or parts.fragment:  # The value is not shown: it may hold a key.
+        return False
+
+
+def _check(name: str, url: str) -> None:
+    if not _is_a_url(url) or re.search("[?#]", url):  # The value is not shown: it may hold a key.
         raise ConfigurationError(f"{name} should be an http or https URL, with no query")

@@ -38,7 +38,7 @@ class Command:
         if shutil.which(words[0]) is None:
             problem = "is not executable" if os.path.exists(words[0]) else "was not found"
             raise ConfigurationError(f"the command {words[0]!r} {problem}")
-        self._words = words
+        self.words = words
         self._process: subprocess.Popen[bytes] | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._terminal = Terminal()
@@ -60,9 +60,9 @@ class Command:
         marked = {**environment, _process_tree.MARKER: (marker := secrets.token_hex(16))}
         try:
             # Descriptors that our own caller left open, as for `<(...)`, are the command's.
-            self._process = subprocess.Popen(self._words, env=marked, close_fds=False)
+            self._process = subprocess.Popen(self.words, env=marked, close_fds=False)
         except OSError as error:
-            raise ConfigurationError(f"cannot run {self._words[0]!r}: {error.strerror}") from None
+            raise ConfigurationError(f"cannot run {self.words[0]!r}: {error.strerror}") from None
         _allow_many_connections()  # Only now, so that the command has the limit that it was given.
         self._tree = _process_tree.ProcessTree(psutil.Process(self._process.pid), marker)
         self._watchdog = subprocess.Popen(

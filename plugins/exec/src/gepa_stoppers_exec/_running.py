@@ -76,7 +76,7 @@ class _Attempt:
         self._kept_before = 0
         self._account = account = Account(flags.meter, NAMES)
         self._environment = environment = Environment(
-            account.providers.all, os.environ, intercepts=flags.intercept
+            account.providers.all, os.environ, command.words, intercepts=flags.intercept
         )
         gateways = _gateways(flags, policy)
         named = [*map(Host, account.providers.hosts), *environment.hosts, *gateways]

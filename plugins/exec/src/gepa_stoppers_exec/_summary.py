@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import html
 import json
 import os
@@ -39,7 +40,7 @@ class Summary:
         for line in advice:
             note(line)
         if json_file is not None:
-            _write(json_file, "w", f"{json.dumps(self._as_json(), indent=2)}\n")
+            _write(json_file, _mode(json_file), f"{json.dumps(self._as_json(), indent=2)}\n")
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
             _write(Path(path), "a", _as_markdown(rows, advice))
 
@@ -108,9 +109,17 @@ def clear(json_file: Path, run_dir: Path | None) -> None:
     if run_dir and not run_dir.exists() and json_file.parent.resolve() == run_dir.resolve():
         return  # The run makes that folder.
     try:
-        json_file.write_text("")
+        json_file.open(_mode(json_file)).close()
     except OSError as error:
         raise ConfigurationError(f"--json: cannot write {json_file}: {error.strerror}") from None
+
+
+def _mode(json_file: Path) -> str:
+    """`/dev/stdout` may lead to a file that also has the command's output."""
+    with contextlib.suppress(OSError):
+        if any(os.path.samestat(json_file.stat(), os.fstat(stream)) for stream in (1, 2)):
+            return "a"
+    return "w"
 
 
 def _as_markdown(rows: list[tuple[str, str]], advice: list[str]) -> str:
