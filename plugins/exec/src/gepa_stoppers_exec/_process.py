@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
 import secrets
@@ -58,13 +57,7 @@ class Command:
 
     def start(self, environment: Mapping[str, str]) -> None:
         marked = {**environment, _process_tree.MARKER: (marker := secrets.token_hex(16))}
-        try:
-            # Descriptors that our own caller left open, as for `<(...)`, are the command's.
-            self._process = subprocess.Popen(self.words, env=marked, close_fds=False)
-        except OSError as error:
-            raise ConfigurationError(f"cannot run {self.words[0]!r}: {error.strerror}") from None
-        _allow_many_connections()  # Only now, so that the command has the limit that it was given.
-        self._tree = _process_tree.ProcessTree(psutil.Process(self._process.pid), marker)
+        # It comes first, so that there is no moment at which a kill would leave the command behind.
         self._watchdog = subprocess.Popen(
             [sys.executable, "-P", _process_tree.__file__],
             stdin=subprocess.PIPE,
@@ -77,7 +70,16 @@ class Command:
             bufsize=0,
         )
         assert self._watchdog.stdin is not None
-        self._watchdog.stdin.write(f"{json.dumps([self._process.pid, marker])}\n".encode())
+        self._watchdog.stdin.write(f"{marker}\n".encode())
+        try:
+            # Descriptors that our own caller left open, as for `<(...)`, are the command's.
+            self._process = subprocess.Popen(self.words, env=marked, close_fds=False)
+        except OSError as error:
+            raise ConfigurationError(f"cannot run {self.words[0]!r}: {error.strerror}") from None
+        _allow_many_connections()  # Only now, so that the command has the limit that it was given.
+        self._tree = _process_tree.ProcessTree(marker, psutil.Process(self._process.pid))
+        with contextlib.suppress(BrokenPipeError):
+            self._watchdog.stdin.write(f"{self._process.pid}\n".encode())
 
     def wait(self) -> int:
         """Blocks. Gives the status as a shell would: 128 more than the signal that killed it."""

@@ -7,7 +7,6 @@ without its package, so it imports nothing of that.
 from __future__ import annotations
 
 import contextlib
-import json
 import sys
 import time
 from collections.abc import Iterable
@@ -21,8 +20,8 @@ KILL_AFTER_SECONDS = 2.0
 class ProcessTree:
     """A command's descendants, and any that have left its tree but still have its `MARKER`."""
 
-    def __init__(self, command: psutil.Process, marker: str) -> None:
-        self._known = {command}
+    def __init__(self, marker: str, *known: psutil.Process) -> None:
+        self._known = set(known)
         self._marker = marker
         self._asked: set[psutil.Process] = set()
         self._callers: set[psutil.Process] = set()
@@ -91,12 +90,14 @@ def _alive(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
 
 
 def _watch() -> None:
-    """`exec` writes one line, and kills this when it ends. So the input ends only if it died."""
-    with contextlib.suppress(ValueError, psutil.Error):
-        pid, marker = json.loads(sys.stdin.readline())
-        tree = ProcessTree(psutil.Process(pid), marker)
-        sys.stdin.read()
-        tree.end()
+    """`exec` writes the marker and then the command's id. The input ends only if it died."""
+    if not (marker := sys.stdin.readline().strip()):
+        return
+    tree = ProcessTree(marker)
+    with contextlib.suppress(ValueError, psutil.Error):  # It has died already, or the command has.
+        tree = ProcessTree(marker, psutil.Process(int(sys.stdin.readline())))
+    sys.stdin.read()
+    tree.end()
 
 
 if __name__ == "__main__":
