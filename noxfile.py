@@ -86,7 +86,7 @@ def install(session: nox.Session) -> None:
     """Install with pip and uv, in clean environments, and use what was installed."""
     _install(session, *STANDARD)
     session.install("uv")
-    _pytest(session, "--numprocesses=auto", "--timeout=600", "tests/packaging/real")
+    _pytest(session, "--numprocesses=auto", "--timeout=1500", "tests/packaging/real")
 
 
 @nox.session

@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 
 import pytest
 
@@ -11,6 +12,17 @@ os.environ.update(
     LITELLM_LOCAL_MODEL_COST_MAP="True",
     OPENAI_AGENTS_DISABLE_TRACING="1",
 )
+
+
+_DAY, _LONGEST_TEST = 24 * 3600, 300
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # Outside the test's timeout.
+def pytest_runtest_protocol(item):
+    if item.get_closest_marker("within_a_day"):
+        while _DAY - time.time() % _DAY < _LONGEST_TEST:
+            time.sleep(1)
+    return (yield)
 
 
 @pytest.fixture(params=["asyncio", "trio"])

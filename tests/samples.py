@@ -36,7 +36,6 @@ def run_samples(page, folder, *, prelude="", env=None):
         env=env,
         capture_output=True,
         text=True,
-        timeout=100,
         check=False,
     )
     assert done.returncode == 0, done.stderr

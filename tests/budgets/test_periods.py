@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("store")]
 
 
 async def test_a_run_draws_on_a_new_period_and_a_call_counts_where_it_ends(store, budget_command):
-    store.set_clock("2028-02-29 23:59:50")
+    store.set_clock("2028-02-29 23:50:00")
     budget_command("set team --cost 3 --period month")
     async with Supervisor(team(lease="1h")) as run:
         await dollar(run)
@@ -94,6 +94,7 @@ async def test_a_clock_that_is_set_back_gives_no_second_allowance(store):
 
 @pytest.mark.parametrize(("first", "second"), [("day", "hour"), (None, "hour"), ("day", None)])
 @pytest.mark.parametrize("together", [False, True])
+@pytest.mark.within_a_day
 async def test_runs_that_differ_on_the_period_cannot_share_a_name(first, second, together):
     policy = [team(cost=5, period=first), team(cost=5, period=second)]
     if not together:
@@ -105,6 +106,7 @@ async def test_runs_that_differ_on_the_period_cannot_share_a_name(first, second,
     assert team().spent().cost == (0 if together else 1)
 
 
+@pytest.mark.within_a_day
 async def test_of_two_runs_that_began_with_different_periods_the_later_spends_nothing():
     hourly = team(cost=5, period="hour")
     await hourly.setup()

@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("store")]
 
 
 @pytest.mark.parametrize(("own", "allowed"), [({}, 5), ({"cost": 99}, 5), ({"cost": 2}, 2)])
+@pytest.mark.within_a_day
 async def test_a_run_can_lower_a_stored_limit_and_never_raise_it(budget_command, own, allowed):
     budget_command("set team --cost 5 --period month")
     result = await spend(team(**own), reserve={"cost": 1})
@@ -51,6 +52,7 @@ async def test_what_cannot_work_is_an_error_before_anything_is_spent(budget_comm
 
 
 @pytest.mark.parametrize(("change", "cost"), [("--cost 6", 6), ("--cost 1", 2)])
+@pytest.mark.within_a_day
 async def test_a_changed_limit_applies_to_the_next_claim(budget_command, change, cost):
     budget_command("set team --cost 3 --period week")
     async with Supervisor(TEAM) as run:

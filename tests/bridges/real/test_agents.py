@@ -21,9 +21,28 @@ def host(request):
 
 
 @pytest.fixture
-def hang():
+def abrupt_stop(tmp_path):
+    """Like a timeout it gives no grace, but it comes when the test touches the file."""
+    return {"file": {"path": tmp_path / "stop", "grace": 0}}
+
+
+@pytest.fixture
+def hang(tmp_path):
+    """Stops the run once this many calls of its second step have hung."""
     released = threading.Event()
-    yield lambda step: released.wait(60) if step == 2 else "worked"
+
+    def hang(calls):
+        together = threading.Barrier(calls, (tmp_path / "stop").touch, timeout=60)
+
+        def call(step):
+            if step == 2:
+                together.wait()
+                released.wait(60)
+            return "worked"
+
+        return call
+
+    yield hang
     released.set()
 
 
@@ -136,13 +155,13 @@ def test_a_policy_that_has_fired_allows_no_call(host, tmp_path):
 
 @pytest.mark.parametrize("name", PROMPT)
 @pytest.mark.parametrize("hung", ["on_work", "on_reply"])
-def test_a_hung_call_is_abandoned(name, hung, hang):
+def test_a_hung_call_is_abandoned(name, hung, hang, abrupt_stop):
     host = AGENTS[name]
-    stop, script = host.bridge({"timeout": 2}), Script(**{hung: hang})
+    stop, script = host.bridge(abrupt_stop), Script(**{hung: hang(2 if hung == "on_work" else 1)})
 
     conversation = host.run(stop, script)
 
-    assert (script.calls, names(stop), stop.result.total_iterations) == (2, ["timeout"], 1)
+    assert (script.calls, names(stop), stop.result.total_iterations) == (2, ["file"], 1)
     assert stop.result.elapsed_seconds < 30
     assert sorted(conversation.answers) == conversation.called
     cut_off = [id for id, text in conversation.answers.items() if "the run stopped" in text]
@@ -150,16 +169,20 @@ def test_a_hung_call_is_abandoned(name, hung, hang):
 
 
 @pytest.mark.parametrize("name", ["ai-query", "openai-agents"])
-def test_elsewhere_a_timeout_waits_for_the_step_and_keeps_it(name):
+def test_elsewhere_an_abrupt_stop_waits_for_the_step_and_keeps_it(name, abrupt_stop, tmp_path):
     def outlast(step):
-        threading.Event().wait(1.2)
+        (tmp_path / "stop").touch()
+        while not watcher.runs[0].stopped_by:
+            threading.Event().wait(0.01)
+        threading.Event().wait(0.2)  # Time for a bridge to cut it off, if it were going to.
         return "worked"
 
-    stop, script = AGENTS[name].bridge({"timeout": 1}), Script(on_work=outlast)
+    watcher = Watcher()
+    stop, script = AGENTS[name].bridge(abrupt_stop, observers=watcher), Script(on_work=outlast)
 
     conversation = AGENTS[name].run(stop, script)
 
-    assert names(stop) == ["timeout"]
+    assert names(stop) == ["file"]
     assert conversation.answers == {"call-1a": "worked", "call-1b": "worked"}
 
 

@@ -95,19 +95,21 @@ def test_dspys_adapter_resumes_though_its_trajectories_are_not_json(tmp_path):
     assert (problem.evaluations, result.evolved_components) == (6, {"self": "level=2"})
 
 
-def test_a_stop_starts_no_other_batch():
+def test_a_stop_starts_no_other_batch(tmp_path):
     released, entered = threading.Event(), []
 
     class Hung(Problem):
         def score(self, level):
             entered.append(level)
+            (tmp_path / "stop").touch()
             return released.wait(60)
 
-    result = run(adapter_task(Hung()), ROWS, {"timeout": 1}, max_concurrent_evals=2)
+    policy = {"file": {"path": tmp_path / "stop", "grace": 0}}
+    result = run(adapter_task(Hung()), ROWS, policy, max_concurrent_evals=2)
     released.set()
     threading.Event().wait(0.2)
 
-    assert (entered, names(result)) == ([1, 1], ["timeout"])
+    assert (entered, names(result)) == ([1, 1], ["file"])
     assert result.elapsed_seconds < 30
 
 

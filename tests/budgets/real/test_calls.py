@@ -178,10 +178,10 @@ def test_a_large_call_is_not_starved_by_small_ones(begin, provider, store, budge
     gates, large_was_sent = [], threading.Event()
 
     def respond(request):
+        gates.append(gate := threading.Event())  # First, since the test opens those that it finds.
         if len(request.raw) > 10_000:
             large_was_sent.set()
-        gates.append(threading.Event())
-        return reply_of(2, gate=gates[-1], cost=0)
+        return reply_of(2, gate=gate, cost=0)
 
     provider.respond = respond
     small = [begin(request={"cap": 4000}, calls=10) for _ in range(3)]

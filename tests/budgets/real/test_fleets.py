@@ -47,6 +47,18 @@ with meter(), Supervisor():
 """
 )
 
+# Not libfaketime, under which `time.sleep` raises an error.
+AT_A_MOMENT = """
+import datetime, sys, time, types
+from gepa_stoppers_budgets import _sqlite
+from gepa_stoppers_cli import main
+
+_, moment, *sys.argv = sys.argv
+ahead = datetime.datetime.fromisoformat(moment).timestamp() - time.time()
+_sqlite.time = types.SimpleNamespace(time=lambda: time.time() + ahead)
+main()
+"""
+
 
 class Fleet:
     def __init__(self, provider, stack):
@@ -81,6 +93,7 @@ def fleet(store, house, receiver):  # noqa: F811
 
 
 @pytest.mark.parametrize("killed", [0, 3])
+@pytest.mark.within_a_day
 def test_eight_commands_share_a_monthly_limit(fleet, budget_command, receiver, killed):  # noqa: F811
     budget_command("set team --cost 1 --period month")
     provider, all_have_begun = fleet.provider, threading.Event()
@@ -114,7 +127,7 @@ def test_eight_commands_share_a_monthly_limit(fleet, budget_command, receiver, k
 @pytest.mark.parametrize("store", ["sqlite"], indirect=True)  # Redis has a clock of its own.
 def test_each_hour_gives_commands_the_whole_limit_again(fleet, budget_command):
     def billed_at(moment):
-        before, clock = fleet.provider.cost, ["faketime", "--exclude-monotonic", f"{moment} UTC"]
+        before, clock = fleet.provider.cost, [sys.executable, "-c", AT_A_MOMENT, f"{moment}Z"]
         processes = [fleet.launch("job", PLAIN, 400, under=clock) for _ in range(2)]
         assert [process.wait() for process in processes] == [124, 124]
         return fleet.provider.cost - before
@@ -169,8 +182,10 @@ def test_a_command_spends_nothing_from_a_damaged_file(fleet, store):
 
 
 @pytest.mark.parametrize("store", ["redis"], indirect=True)  # It is slow.
-def test_thirty_jobs_that_fit_all_get_their_answer(fleet, budget_command):
+def test_thirty_jobs_that_fit_all_get_their_answer(fleet, budget_command, house):
     """Each reserves $0.06 and is billed $0.01, so only eight fit at once."""
+    # Among so many, a live process can be silent for longer than the fleet's usual lease.
+    house('[stop]\nbudget = { name = "team", url = "${STORE_URL}", lease = "1h" }')
     budget_command("set team --cost 0.50")
     provider, all_have_begun = fleet.provider, threading.Event()
     provider.script(Reply("word " * 660, gate=all_have_begun))

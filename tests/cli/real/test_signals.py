@@ -38,7 +38,7 @@ HANGS_IN_A_POOL = """
 from concurrent.futures import ThreadPoolExecutor
 pool = ThreadPoolExecutor()
 def evaluate(candidate, example):
-    return pool.submit(time.sleep, 1000).result()
+    return pool.submit(lambda: Path("hung").touch() or time.sleep(1000)).result()
 """
 
 
@@ -146,7 +146,7 @@ def test_status_dates_its_limits_and_has_no_dead_process_listening(cli, project,
 def test_a_job_that_hangs_in_the_tasks_own_pool_does_not_hold_up_the_exit(project):
     project.replace("task.py", "def evaluate(", "def unused(")
     project.replace("task.py", "task = Task(", HANGS_IN_A_POOL + "task = Task(")
-    project.append("run.toml", "[stop]\ntimeout = { seconds = 0.2, grace = 0 }")
+    project.append("run.toml", '[stop]\nfile = { path = "hung", grace = 0, interrupts = false }')
 
     outcome = run_process("run", project.file)
 

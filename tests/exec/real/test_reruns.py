@@ -1,9 +1,13 @@
 """What `--run-dir` keeps."""
 
+import http.client
 import itertools
+import json
 import subprocess
 import sys
 import threading
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import httpx2
 import pytest
@@ -65,22 +69,35 @@ def test_only_whole_successful_replies_are_kept_or_shift_the_match(session, prov
     assert len(provider.requests) == 4
 
 
-def test_a_reply_whose_client_gave_up_serves_its_retry(session, provider):
+@pytest.fixture
+def give_up_once_sent(provider, until):
+    """A client that left any sooner would have its call cancelled, and never sent."""
+
+    def give_up(request, url):
+        address = urlsplit(url + request.path)
+        with closing(http.client.HTTPConnection(address.netloc)) as connection:
+            headers = request.headers | {"Content-Type": "application/json"}
+            connection.request("POST", address.path, json.dumps(request.body), headers)
+            until(lambda: provider.requests)
+
+    return give_up
+
+
+def test_a_reply_whose_client_gave_up_serves_its_retry(session, provider, give_up_once_sent):
     provider.script(Reply("slow", gate=(gate := threading.Event())), Reply("other"))
     request, url = (command := session(*KEPT)).request()
-    with httpx2.Client(timeout=0.5) as impatient, pytest.raises(httpx2.ReadTimeout):
-        request.post(impatient, url)
+    give_up_once_sent(request, url)
     threading.Timer(0.2, gate.set).start()
     assert "slow" in command.ask().text
     assert "other" in command.ask().text
 
 
-def test_a_call_that_hangs_does_not_hold_up_every_retry(session, provider):
+def test_a_call_that_hangs_does_not_hold_up_every_retry(session, provider, give_up_once_sent):
     provider.script(Reply(fault="hang"), Reply("other"))
     request, url = (command := session(*KEPT)).request()
-    for _ in range(2):
-        with httpx2.Client(timeout=0.5) as impatient, pytest.raises(httpx2.ReadTimeout):
-            request.post(impatient, url)
+    give_up_once_sent(request, url)
+    with httpx2.Client(timeout=0.5) as impatient, pytest.raises(httpx2.ReadTimeout):
+        request.post(impatient, url)
     assert "other" in command.ask().text
 
 

@@ -60,6 +60,7 @@ def asked_twice_once_resumed(workload, kubelet, provider):
     return list(asked - Counter(QUESTIONS))
 
 
+@pytest.mark.within_a_day
 def test_an_eviction_exits_75_and_the_next_pod_pays_for_no_finished_call(
     workload, kubelet, provider, budget
 ):
@@ -85,6 +86,7 @@ def test_a_kill_under_node_pressure_loses_only_the_call_in_flight(workload, kube
     assert asked_twice_once_resumed(workload, kubelet, provider) == [QUESTIONS[2]]
 
 
+@pytest.mark.within_a_day
 def test_the_team_budgets_limit_exits_124_and_the_job_does_not_retry(
     workload, cluster, kubelet, provider, budget
 ):

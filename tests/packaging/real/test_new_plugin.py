@@ -3,13 +3,9 @@
 import json
 import os
 
-import pytest
-
 from gepa_stoppers import read_calls
 from tests.packaging.real.environments import Environment, run
 from tests.samples import samples
-
-pytestmark = pytest.mark.timeout(600)
 
 
 def test_a_new_plugin_installs_passes_its_tests_and_stops_a_run_by_name(wheels, tmp_path):

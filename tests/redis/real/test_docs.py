@@ -60,6 +60,7 @@ async def test_the_stricter_user_can_only_spend_and_look(server, budget_command,
     assert server.client.keys("gepa-stoppers:share:*") == []
 
 
+@pytest.mark.within_a_day
 def test_the_team_budget_guide(server, tmp_path, receiver):  # noqa: F811
     with Provider() as provider:
         env = provider.environment() | {"WEBHOOK_URL": receiver.url, "LOGNAME": "ci"}

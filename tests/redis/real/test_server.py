@@ -26,6 +26,7 @@ def anyio_backend():
 
 
 @pytest.mark.parametrize("lags", [False, True])
+@pytest.mark.within_a_day
 async def test_a_failover_is_followed_and_loses_no_live_runs_spending(
     server, replica, budget_command, lags
 ):
@@ -46,6 +47,7 @@ async def test_a_failover_is_followed_and_loses_no_live_runs_spending(
     assert (run.result.cost, run.result.interrupted, replica.total("cost")) == (6, False, 6)
 
 
+@pytest.mark.within_a_day
 async def test_a_restart_keeps_the_limit_and_the_labels(server, budget_command):
     budget_command("set team --cost 3 --period day")
     async with Supervisor(TEAM) as run:
@@ -69,6 +71,7 @@ async def test_a_lost_limit_is_never_taken_for_no_limit(server, budget_command, 
     assert "the limit of 'team' is gone" in run.result.explanation
 
 
+@pytest.mark.within_a_day
 async def test_a_period_needs_more_permissions_and_says_so_at_once(server, budget_command):
     def user(*permissions):
         rules = ("reset", "on", f">{PASSWORD}", "~*", "+eval", "+hget", "+hset", "+expire")

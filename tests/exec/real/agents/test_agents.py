@@ -70,6 +70,7 @@ def test_one_that_is_stuck_is_stopped_and_can_be_redirected(run, internet, model
 
 
 @each_agent
+@pytest.mark.within_a_day
 def test_a_rerun_reuses_its_replies(run, internet, model, files, agent):
     # Codex tells its model how long each tool took, so only its first request comes again.
     model.files = iter([] if agent == "codex" else files[:2])
