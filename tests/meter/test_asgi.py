@@ -33,7 +33,12 @@ def get(client, provider):
         yield ask()
         yield ask()
 
+    async def with_a_side_task(_):
+        await asyncio.gather(asyncio.to_thread(ask), return_exceptions=True)
+        return PlainTextResponse("done")
+
     routes = {
+        "/side": with_a_side_task,
         "/plain": lambda _: PlainTextResponse(ask()),
         "/stream": lambda _: StreamingResponse(chunks()),
         "/later": lambda _: PlainTextResponse("soon", background=BackgroundTask(ask)),
@@ -96,6 +101,11 @@ def test_a_stream_that_has_begun_is_left_unfinished(get, other):
 def test_a_response_that_needs_all_of_its_limit_is_whole(get, other):
     response, is_whole = get("/stream", {"max_evaluations": 2}, other)
     assert (response.status_code, response.text, is_whole) == (200, "200200", True)
+
+
+def test_an_answer_is_given_though_a_call_on_the_side_was_refused(get, provider):
+    response, is_whole = get("/side", {"max_tokens": 1})
+    assert (response.text, is_whole, provider.billed_calls) == ("done", True, 0)
 
 
 def test_the_server_is_called_outside_the_run():

@@ -259,6 +259,15 @@ def test_the_cache_is_counted_from_the_headers_of_a_reply_to_invoke(provider, cl
     assert record.cost == pytest.approx(provider.cost + (1000 * 0.015 + 200 * 0.06) / 1e6)
 
 
+def test_a_rerun_gets_the_counts_in_bedrocks_headers_too(provider, clients, tmp_path):
+    counts = []
+    for _ in range(2):
+        with meter({"max_cost": 1}, run_dir=tmp_path):
+            reply = clients.bedrock.invoke_model(modelId=LLAMA, body='{"prompt": "Hi"}')
+        counts.append(reply["ResponseMetadata"]["HTTPHeaders"]["x-amzn-bedrock-output-token-count"])
+    assert (counts, provider.billed_calls) == (["40", "40"], 1)
+
+
 VERTEX_PRIORITY = {"headers": {"X-Vertex-AI-LLM-Shared-Request-Type": "priority"}}
 
 

@@ -1,6 +1,9 @@
 from __future__ import annotations
 
+import re
 from typing import Any
+
+_KEY_IN_A_URL = re.compile(r"([?&](?:api[-_]?)?key=)[^&\s'\"]+", re.IGNORECASE)
 
 
 class EvolutionError(Exception):
@@ -23,4 +26,6 @@ class JournalError(EvolutionError):
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    """For a result, a journal or a log. HTTP clients quote the URL, where Gemini takes its key."""
+    text = _KEY_IN_A_URL.sub(r"\1...", str(error))
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -94,7 +94,8 @@ class PendingReply:
     def go_on_without_client(self) -> bool:
         """Read on, to learn the cost and to serve a retry. False if the call is cancelled."""
         self._has_left = True
-        self.exchange.client_left()
+        # A closed connection does not say why, but a client that had a whole answer is done.
+        self.exchange.client_left(gave_up=not self.exchange.metered.has_finished)
         if not self.exchange.metered.is_worth_finishing:
             self.task.cancel()
             return False

@@ -99,9 +99,12 @@ class MeteredCall:
         )
 
     @property
-    def has_streamed_its_answer(self) -> bool:
-        is_passed_on = isinstance(self._reply, Stream) and not self.is_held_back
-        return is_passed_on and self._reply is not None and self._reply.reading.finished
+    def has_streamed_some(self) -> bool:
+        return self._reply is not None and self._reply.has_passed_any
+
+    @property
+    def has_finished(self) -> bool:
+        return self._reply is not None and self._reply.reading.finished
 
     async def make(self, upstream: Upstream, deliver: Deliver) -> Answer:
         """Raises `Refusal` for what no limit could count, and `Stopped` if a run has no room."""
@@ -115,9 +118,7 @@ class MeteredCall:
                 record = await self._settle(reply)
             if record.outcome != "cut":
                 is_whole = record.outcome == "answered" and reply.reading.finished
-                return Answer(
-                    rest, (reply.head.content_type, bytes(reply.body)) if is_whole else None
-                )
+                return Answer(rest, (reply.head, bytes(reply.body)) if is_whole else None)
             if not (self._can_repeat(reply) and bound.grow(is_repeated=True)):
                 await self.give_up_on_cut()
                 return self._error(400)
@@ -221,19 +222,15 @@ class MeteredCall:
             async with self.reserved():
                 self.withdraw()
 
-    def reuse(self, content_type: str, body: bytes, model: str | None) -> Answer:
-        """Answer with a kept reply. Later requests may build on it, so it is read too.
-
-        `model` is the one that a deployment served, which the body may not name.
-        """
-        reply = self._reply_with(head := Head(200, [("Content-Type", content_type)]), ours=False)
+    def reuse(self, head: Head, body: bytes) -> Answer:
+        """Answer with a kept reply. Later requests may build on it, so it is read too."""
+        reply = self._reply_with(head, ours=False)
         reply.feed(body)
         reply.end()
-        reply.reading.note(model=model)
         if bill := self.pricing.bill(reply.reading):
             self._learn(reply.reading, bill)
         self.note(replace(self._blank, outcome="reused", status=200))
-        return Answer([head, body], (content_type, body))
+        return Answer([head, body], (head, body))
 
     async def count_afterwards(self, reading: Reading) -> None:
         """For a call that was made with no reservation."""

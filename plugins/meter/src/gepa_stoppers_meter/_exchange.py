@@ -58,9 +58,9 @@ class Exchange:
         self._end(was_answered=answer.whole is not None)
         return answer.rest
 
-    def client_left(self) -> None:
-        """Many programs leave a stream at the end of its answer. That is not giving up."""
-        self._end(was_answered=self.metered.has_streamed_its_answer)
+    def client_left(self, *, gave_up: bool) -> None:
+        """If it `gave_up`, the next such request is taken for its retry, and gets this reply."""
+        self._end(was_answered=not gave_up and self.metered.has_streamed_some)
 
     def _end(self, *, was_answered: bool) -> None:
         if self._is_over.acquire(blocking=False) and self._kept and not was_answered:

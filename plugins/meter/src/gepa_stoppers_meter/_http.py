@@ -104,8 +104,8 @@ class Answer(NamedTuple):
 
     rest: list[Part]
     """What has not been delivered yet."""
-    whole: tuple[str, bytes] | None = None
-    """The type and the body of the reply, if the model gave a whole answer."""
+    whole: tuple[Head, bytes] | None = None
+    """The reply, if the model gave a whole answer."""
 
 
 class Refusal(ConfigurationError):

@@ -15,7 +15,7 @@ from typing import Any
 from gepa_stoppers import AsyncRun, SyncRun
 
 from ._call import Deliver, MeteredCall
-from ._http import Answer, Upstream
+from ._http import Answer, Head, Upstream
 from ._routes import UnknownEndpoint
 
 Key = tuple[str, int]
@@ -69,7 +69,7 @@ class KeptReplies:
         try:
             for key in keys if self._run.result is None else ():
                 if (kept := self._run.recall(key)) is not None:
-                    return call.reuse(kept["type"], _body(kept), kept.get("model"))
+                    return call.reuse(_head(kept), _body(kept))
             answer = await call.make(upstream, deliver)
             if answer.whole and self._run.result is None:
                 self._keep(keys[0], call, *answer.whole)
@@ -94,15 +94,20 @@ class KeptReplies:
         self._counts[digest] = self._counts.get(digest, 0) + 1
         return self._counts[digest] - 1
 
-    def _keep(self, key: Key, call: MeteredCall, content_type: str, body: bytes) -> None:
+    def _keep(self, key: Key, call: MeteredCall, head: Head, body: bytes) -> None:
+        kept: dict[str, object] = {"type": head.content_type}
         try:
-            kept = {"type": content_type, "body": self._redact(body).decode()}
+            kept["body"] = self._redact(body).decode()
         except UnicodeDecodeError:
-            kept = {"type": content_type, "base64": base64.b64encode(body).decode()}
-        record = call.records[-1]
-        if record.model != call.model:
-            kept["model"] = record.model
-        self._run.keep(key, kept, tokens=record.tokens, cost=record.usage.cost)
+            kept["base64"] = base64.b64encode(body).decode()
+        if own := {k: v for k, v in head.headers if k.lower().startswith(call.format.kept_headers)}:
+            kept["headers"] = own
+        used = call.records[-1].usage
+        self._run.keep(key, kept, tokens=used.tokens, cost=used.cost)
+
+
+def _head(kept: Any) -> Head:
+    return Head(200, [("Content-Type", kept["type"]), *kept.get("headers", {}).items()])
 
 
 def _body(kept: Any) -> bytes:

@@ -106,8 +106,8 @@ class Stream(Reply):
         while end := self._framing.end_of_frame(self._unread, searched):
             self.has_last_event = self._read(bytes(self._unread[:end]))
             del self._unread[:end]
-            searched, may_be_cut = 0, self.reading.hit_cap or self.reading.may_hide_a_cut
-            if not (self._held_back or self.has_last_event or (self._our_cap and may_be_cut)):
+            searched, is_cut = 0, self._our_cap and self.reading.hit_cap
+            if not (self._held_back or self.has_last_event or is_cut):
                 ready = len(self.body)
         passing, self._passed = bytes(self.body[self._passed : ready]), ready
         self.has_passed_any |= bool(passing)

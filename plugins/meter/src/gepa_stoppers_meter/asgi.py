@@ -104,6 +104,8 @@ class _Response:
         self._is_holding = anyio.Event()
         self._in_order = anyio.Lock()
         self._has_begun = False
+        self._is_sized = False
+        """Whether it is an answer with a stated length, so that a client would notice a cut."""
 
     async def of(self, app: Callable[[_Send], Awaitable[None]]) -> None:
         """Other middleware may turn a stop into an error of its own, or into the body's end."""
@@ -138,7 +140,11 @@ class _Response:
 
     async def _take(self, message: _Message) -> None:
         if message["type"] == "http.response.start":
-            self._held = message
+            names = {name.lower() for name, _ in message.get("headers", ())}
+            self._held, self._is_sized = (
+                message,
+                b"content-length" in names and message["status"] < 500,
+            )
             self._is_holding.set()
         else:
             await self._pass_on(message)
@@ -153,7 +159,7 @@ class _Response:
 
     async def _pass_on(self, message: _Message | None = None) -> None:
         async with self._in_order:
-            if self._run.is_unwinding:
+            if self._run.is_unwinding and not self._is_sized:
                 return
             held, self._held = self._held, None
             self._has_begun |= held is not None

@@ -52,6 +52,8 @@ async def _middleware(request: Any, handler: Any) -> Any:
         await request.update_body(content)
         async with await handler(request) as response:
             responses.append(response)
+            # The session's timer is for the caller. Shared by two tasks, it cancels the wrong one.
+            response.content._timer = aiohttp.helpers.TimerNoop()
             yield Head(response.status, [*response.headers.items()]), response.content.iter_any()
 
     relay = AsyncRelay(exchange, Upstream(send, unsent_errors(aiohttp)))
@@ -93,7 +95,7 @@ def _response(real: Any, head: Head, relay: AsyncRelay) -> Any:
     response._headers = CIMultiDictProxy(CIMultiDict(head.headers))
     if head.status != real.status:
         response.status, response.reason = head.status, HTTPStatus(head.status).phrase
-    response._connection = connection = _Connection(relay)
+    response._connection = connection = _Connection(relay, real._timer)
     response.content = connection.content
     return response
 
@@ -103,7 +105,7 @@ class _Connection:
 
     protocol = None
 
-    def __init__(self, relay: AsyncRelay) -> None:
+    def __init__(self, relay: AsyncRelay, timer: Any) -> None:
         from aiohttp import StreamReader
 
         self._relay = relay
@@ -111,7 +113,7 @@ class _Connection:
         protocol: Any = SimpleNamespace(
             connected=True, _reading_paused=False, pause_reading=_ignore, resume_reading=_ignore
         )
-        self.content = StreamReader(protocol, limit=2**26)
+        self.content = StreamReader(protocol, limit=2**26, timer=timer)
         self._feeding = asyncio.create_task(self._feed())
 
     def add_callback(self, on_release: Callable[[], None]) -> None:

@@ -69,9 +69,9 @@ class BlockingRelay:
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._next, None)
 
-    def close(self) -> None:
+    def close(self, *, gave_up: bool = False) -> None:
         if (exchange := self._exchange) is not None:
-            exchange.client_left()
+            exchange.client_left(gave_up=gave_up)
             seconds = READ_ON_SECONDS if exchange.metered.is_worth_finishing else 0
             self._wanted_until = min(self._wanted_until, time.monotonic() + seconds)
             if self._is_room_wanted:
@@ -84,7 +84,7 @@ class BlockingRelay:
                 self._thread.join()  # Its context must not keep the patches after the meter's end.
             return item
         except BaseException:
-            self.close()
+            self.close(gave_up=True)
             raise
 
     def _pump(self, upstream: Upstream) -> None:
@@ -159,9 +159,9 @@ class AsyncRelay:
         while (chunk := await self._next()) is not None:
             yield chunk
 
-    def close(self) -> None:
+    def close(self, *, gave_up: bool = False) -> None:
         self._has_left = True
-        self._exchange.client_left()
+        self._exchange.client_left(gave_up=gave_up)
         seconds = READ_ON_SECONDS if self._exchange.metered.is_worth_finishing else 0
         self._scope.deadline = min(self._scope.deadline, anyio.current_time() + seconds)
         if self._is_room_wanted:
@@ -173,7 +173,7 @@ class AsyncRelay:
                 self._arrived = anyio.Event()
                 await self._arrived.wait()
         except anyio.get_cancelled_exc_class():
-            self.close()
+            self.close(gave_up=True)
             raise
         return _unwrapped(self._items.popleft())
 

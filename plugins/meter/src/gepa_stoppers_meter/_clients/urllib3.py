@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from http.client import responses as reasons
+from types import SimpleNamespace
 from typing import Any
 
 from .._exchange import Exchange
@@ -21,9 +22,15 @@ class _Body(io.RawIOBase):
     """Has the members of urllib3's response that these libraries use."""
 
     def __init__(self, relay: BlockingRelay) -> None:
+        from urllib3._collections import HTTPHeaderDict
+
         self.status, self.reason = relay.head.status, reasons.get(relay.head.status, "")
-        self.headers = dict(relay.head.headers)
+        self.headers = HTTPHeaderDict(relay.head.headers)
+        self._original_response = SimpleNamespace(msg=self.headers)  # Where requests finds cookies.
         self._relay, self._unread = relay, b""
+
+    def get_redirect_location(self) -> bool:
+        return False
 
     def readable(self) -> bool:
         return True
@@ -49,6 +56,17 @@ class _Body(io.RawIOBase):
 def requests_patches(adapters: Any) -> Iterator[Patch]:
     def metered(original: Any, adapter: Any, args: Any, kwargs: Any) -> Any:
         request, *rest = args or [kwargs.pop("request")]
+        methods = (retry := adapters.Retry.from_int(adapter.max_retries)).allowed_methods
+        if (methods and "POST" not in methods) or not _possible_call(request):
+            return once(original, adapter, request, rest, kwargs)
+        # urllib3 would send it again under one reservation, so the retries are made out here.
+        single = object.__new__(type(adapter))
+        vars(single).update(vars(adapter), max_retries=adapters.Retry(0, read=False))
+        send = partial(original.__func__, single)
+        attempt = partial(once, send, adapter, request, rest, kwargs)
+        return _with_retries(attempt, retry, request, adapters)
+
+    def once(original: Any, adapter: Any, request: Any, rest: Any, kwargs: Any) -> Any:
         if not (exchange := _exchange(request)):
             return original(request, *rest, **kwargs)
 
@@ -60,7 +78,7 @@ def requests_patches(adapters: Any) -> Iterator[Patch]:
             with _telling_unsent(adapters):
                 response = original(changed, *rest, **kwargs)
             with response:
-                head = Head(response.status_code, list(response.headers.items()))
+                head = Head(response.status_code, list(response.raw.headers.iteritems()))
                 # Asked for more than a byte of a stream that is not in chunks, it waits for them.
                 is_unframed = "event-stream" in head.content_type and not response.raw.chunked
                 yield head, response.iter_content(1 if is_unframed else None)
@@ -71,6 +89,38 @@ def requests_patches(adapters: Any) -> Iterator[Patch]:
             raise unsent.args[0] from unsent.args[0].__cause__
 
     yield Patch(adapters.HTTPAdapter, "send", metered)
+
+
+def _with_retries(attempt: Callable[[], Any], retry: Any, request: Any, adapters: Any) -> Any:
+    """urllib3's `Retry` decides and waits, and the last error is the one that requests gives."""
+    while True:
+        try:
+            response = attempt()
+        except (adapters.ConnectionError, adapters.ReadTimeout) as error:
+            cause = error.args[0]
+            cause = cause.reason if isinstance(cause, adapters.MaxRetryError) else cause
+            try:
+                retry = retry.increment(request.method, request.path_url, error=cause)
+            except adapters.MaxRetryError as exhausted:
+                kind = (
+                    adapters.ConnectionError if type(error) is adapters.ReadTimeout else type(error)
+                )
+                raise kind(exhausted, request=request) from None
+            except type(cause):  # It is of a kind that is not retried.
+                raise error from None
+            retry.sleep()
+            continue
+        if not retry.is_retry(
+            request.method, response.status_code, "Retry-After" in response.headers
+        ):
+            return response
+        try:
+            retry = retry.increment(request.method, request.path_url, response.raw)
+        except adapters.MaxRetryError as exhausted:
+            if retry.raise_on_status:
+                raise adapters.RetryError(exhausted, request=request) from None
+            return response
+        retry.sleep(response.raw)
 
 
 def botocore_patches(endpoint: Any) -> Iterator[Patch]:
@@ -133,12 +183,16 @@ def _telling_unsent(adapters: Any) -> Iterator[None]:
         raise
 
 
-def _exchange(request: Any) -> Exchange | None:
+def _possible_call(request: Any) -> PossibleCall | None:
     headers = {
         name.lower(): text.decode("latin-1") if isinstance(text, bytes) else text
         for name, text in request.headers.items()
     }
-    suspect = PossibleCall.of(Request(request.method, request.url, headers))
+    return PossibleCall.of(Request(request.method, request.url, headers))
+
+
+def _exchange(request: Any) -> Exchange | None:
+    suspect = _possible_call(request)
     return suspect.exchange(_content(request), blocking=True) if suspect else None
 
 

@@ -35,6 +35,8 @@ class Reading:
     """Of the items that a later request may send back by their ids alone."""
     output: list[Json] = field(default_factory=list)
     """What it adds to a conversation that the server stores."""
+    open_answers: set[str] = field(default_factory=set)
+    """Those of a stream's several answers that have begun, and not yet ended."""
     finished: bool = False
     """Whether the model has ended its answer, well or not."""
     hit_cap: bool = False
@@ -94,6 +96,8 @@ class Format:
     conversation_field = "messages"
     session_fields: Collection[str] = ()
     """Those that name a session or a user, and which no model reads."""
+    kept_headers: tuple[str, ...] = ()
+    """The starts of the names of those that are a part of a reply, and so are kept with it."""
     keep_alive = b": keep-alive\n\n"
     """What a client of its streams passes over."""
 

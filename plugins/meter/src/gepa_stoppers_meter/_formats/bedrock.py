@@ -43,6 +43,7 @@ _AT_THE_CAP = re.compile(r"length|max_tokens", re.IGNORECASE)
 
 class _Bedrock(Format):
     keep_alive = b""
+    kept_headers = ("x-amzn-bedrock-",)
 
     def is_a_call(self, body: Json) -> bool:
         return True

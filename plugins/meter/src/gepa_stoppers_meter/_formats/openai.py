@@ -55,11 +55,14 @@ _OF_A_SESSIONS_ITEM = ("id", "internal_chat_message_metadata_passthrough")
 """Fields of an input item that differ on a rerun. Codex puts a time and an id in the second."""
 _LEAST_COMPACTION_CAP = 20_000
 """OpenAI rejects a lower one."""
+_SERVED_MODEL = "x-ms-served-model"
+"""In Azure's replies to Responses, the body has only the deployment's name."""
 _TICKS_IN_A_DOLLAR = 10**10
 
 
 class _OpenAI(Format):
     flavor: str
+    kept_headers = (_SERVED_MODEL,)
     session_fields = (
         *("metadata", "client_metadata", "prompt_cache_key"),
         *("session_id", "user", "safety_identifier"),
@@ -77,8 +80,7 @@ class _OpenAI(Format):
     def read(self, reading: Reading, document: Json) -> None:
         reading.note(
             id=document.get("id"),
-            # In Azure's replies to Responses, the body has only the deployment's name.
-            model=reading.headers.get("x-ms-served-model") or document.get("model"),
+            model=reading.headers.get(_SERVED_MODEL) or document.get("model"),
             usage=document.get("usage") or table(document.get("x_groq")).get("usage"),
             service_tier=document.get("service_tier"),
         )
@@ -163,10 +165,18 @@ class Chat(_OpenAI):
         reading.may_hide_a_cut |= "tool_calls" in reasons  # As vLLM's does.
         reading.fee = sum(fee for end, fee in _SEARCH_FEES.items() if end in (reading.model or ""))
         reading.failed |= "error" in reasons
+        for choice in tables(document.get("choices")):
+            note = (
+                reading.open_answers.discard
+                if choice.get("finish_reason")
+                else reading.open_answers.add
+            )
+            note(str(choice.get("index")))
 
     def ends_stream(self, data: str, reading: Reading) -> bool:
+        """Many programs leave at the finish reason, which comes before the usage."""
         reading.finished |= data == "[DONE]"
-        return data == "[DONE]"
+        return data == "[DONE]" or (reading.finished and not reading.open_answers)
 
 
 class Completions(Chat):
