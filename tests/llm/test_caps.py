@@ -102,3 +102,13 @@ async def test_a_lowered_cap_leaves_room_for_the_final_answer(server):
     assert (len(result.text.split()), fired(result)) == (4000, ["max_tokens"])
     assert len(result.steps) > 1
     assert server.tokens <= 20000
+
+
+async def test_a_small_budget_still_takes_its_steps_before_a_final_answer(server):
+    server.script(calling("add", a=1), Reply("Two."))
+
+    result = await generate_text(
+        server.model(), "Go.", tools=[add], stop_when={"max_tokens": 10_000}, final_answer=True
+    )
+
+    assert (result.text, len(result.steps[0].tool_results), fired(result)) == ("Two.", 1, [])

@@ -21,6 +21,7 @@ LEAST_CAP = 16
 """The Responses API takes no less."""
 _LEAST_SHARE = 4_096
 """Long replies are rare, but with less than this the cuts waste a tenth of a small budget."""
+_LEAST_STEP = 512
 _AMPLE = 32_000
 _GROWTH = 8
 _MARGIN = 1.5
@@ -87,9 +88,10 @@ class Bound:
         self._lines: dict[tuple[int, bool], list[tuple[float, float]]] = {}
         self._allowed: float = math.inf
         self._least_to_ask = _LEAST_SHARE + output.thinking_budget
-        self._least = (
-            self._least_to_ask if leaves_room else max(LEAST_CAP, output.thinking_budget + 1)
-        )
+        self._least = max(LEAST_CAP, output.thinking_budget + 1)
+        if leaves_room:  # A step that is cut is wasted, and its room could go to the final answer.
+            likely = max(_LEAST_STEP, 2 * quirks.longest_reply) + output.thinking_budget
+            self._least = min(likely, self._least_to_ask)
 
     @property
     def wanted(self) -> float:
@@ -157,7 +159,7 @@ class Bound:
         if written := self._tokens_written(self._longest_allowed()):
             is_fixed = not self._output.can_be_capped
             parts.append(f"{written:,} for its reply{', whose cap cannot be lowered' * is_fixed}")
-        return ", ".join(parts) + ", and as much for a final answer" * self._leaves_room
+        return ", ".join(parts) + ", and room for a final answer" * self._leaves_room
 
     def grow(self, *, is_repeated: bool) -> bool:
         """After our cap has cut the reply. False if more room would not make the cap larger."""
@@ -211,7 +213,7 @@ class Bound:
         written = self._tokens_written(cap)
         tokens, cost = self._input() + written, self._cost(written)
         if self._leaves_room:  # The final answer would read all of this call, and write its own.
-            last = self._tokens_written(min(cap, _LEAST_SHARE))
+            last = self._tokens_written(int(min(self.wanted, _LEAST_SHARE)))
             read, rereading = tokens, self._cost(last, tokens)
             return tokens + read + last, None if cost is None else cost + (rereading or 0.0)
         return tokens, cost
