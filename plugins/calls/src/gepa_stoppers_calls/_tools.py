@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -27,6 +27,9 @@ _NOISE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 """What differs each time that a tool is run: made-up ids, times of day and how long it took."""
+
+_Exchange = tuple[str, str, int]
+"""A tool's name, its arguments and the hash of its result."""
 
 
 class step_count_is(Stopper):
@@ -87,14 +90,14 @@ class repeated_tool_call(Stopper):
         self.setup()
 
     def setup(self) -> None:
-        self._last_results: dict[tuple[str, str], int] = {}
-        self._repeats: Counter[tuple[str, str]] = Counter()
+        self._last_results: dict[object, int] = {}
+        self._repeats: Counter[object] = Counter()
         self._most_repeats = 0
         self._most_repeated = "a tool"
 
     def __call__(self, state: StopperState) -> bool:
         for call, result in _calls_made(state):
-            key = _call_key(call)
+            key = _conversation(state), _call_key(call)
             if self._last_results.get(key) != (answer := _result_hash(result)):
                 self._last_results[key] = answer
                 self._repeats[key] = 0
@@ -123,19 +126,21 @@ class stuck(Stopper):
         self.setup()
 
     def setup(self) -> None:
-        self._seen: set[tuple[str, str, int]] = set()
-        self._repeats: Counter[tuple[str, str, int]] = Counter()
+        self._seen: defaultdict[object, set[_Exchange]] = defaultdict(set)
+        self._repeats: defaultdict[object, Counter[_Exchange]] = defaultdict(Counter)
 
     def __call__(self, state: StopperState) -> bool:
+        seen, repeats = self._seen[_conversation(state)], self._repeats[_conversation(state)]
         for call, result in _calls_made(state):
-            if (exchange := (*_call_key(call), _result_hash(result))) not in self._seen:
-                self._seen.add(exchange)
-                self._repeats.clear()
-            self._repeats[exchange] += 1
-        return max(self._repeats.values(), default=0) >= self.n
+            if (exchange := (*_call_key(call), _result_hash(result))) not in seen:
+                seen.add(exchange)
+                repeats.clear()
+            repeats[exchange] += 1
+        return max(repeats.values(), default=0) >= self.n
 
     def explain(self, state: StopperState) -> str:
-        [((name, *_), count)] = self._repeats.most_common(1) or [(("a tool", "", 0), 0)]
+        repeats = self._repeats[_conversation(state)]
+        [((name, *_), count)] = repeats.most_common(1) or [(("a tool", "", 0), 0)]
         return (
             f"{name} had the same arguments and result {count} of {self.n} times, "
             "with nothing new in between"
@@ -152,18 +157,24 @@ class tool_errors(Stopper):
         self, n: Annotated[Count, Field(description="Failures in a row that end the run.")] = 3
     ) -> None:
         self.n = n
-        self._in_a_row = 0
+        self.setup()
 
     def setup(self) -> None:
-        self._in_a_row = 0
+        self._in_a_row: Counter[object] = Counter()
 
     def __call__(self, state: StopperState) -> bool:
+        key = _conversation(state)
         for _, result in _calls_made(state):
-            self._in_a_row = self._in_a_row + 1 if result.is_error else 0
-        return self._in_a_row >= self.n
+            self._in_a_row[key] = self._in_a_row[key] + 1 if result.is_error else 0
+        return self._in_a_row[key] >= self.n
 
     def explain(self, state: StopperState) -> str:
-        return f"{self._in_a_row} of {self.n} tool calls in a row failed"
+        return f"{self._in_a_row[_conversation(state)]} of {self.n} tool calls in a row failed"
+
+
+def _conversation(state: StopperState) -> object:
+    """A loop that mixes the steps of several conversations marks each step with its own."""
+    return getattr(state, "conversation", None)
 
 
 def _call_key(call: ToolCall) -> tuple[str, str]:
