@@ -48,6 +48,9 @@ class Script:
         self.on_reply(self.calls)
         return [] if self.calls >= self.answers_at else [f"call-{self.calls}{x}" for x in "ab"]
 
+    def arguments(self):
+        return {"step": self.calls}
+
     async def work(self, step: int) -> str:
         """Does some work."""
         return await asyncio.to_thread(self.on_work, step)
@@ -61,7 +64,7 @@ class Conversation(NamedTuple):
 def ai_query_arguments(script):
     async def respond(call):
         ids = await asyncio.to_thread(script.reply, call.kwargs.get("max_tokens"))
-        calls = [ai_query.types.ToolCall(id, "work", {"step": script.calls}) for id in ids]
+        calls = [ai_query.types.ToolCall(id, "work", script.arguments()) for id in ids]
         usage = ai_query.types.Usage(*script.tokens, total_tokens=sum(script.tokens))
         return FauxResponse(text="" if ids else "done", tool_calls=calls, usage=usage)
 
@@ -79,7 +82,7 @@ async def arun_ai_query(stop, script):
 def pydantic_model(script):
     async def respond(messages, info):
         ids = await asyncio.to_thread(script.reply, (info.model_settings or {}).get("max_tokens"))
-        parts = [pydantic_ai.ToolCallPart("work", {"step": script.calls}, id) for id in ids]
+        parts = [pydantic_ai.ToolCallPart("work", script.arguments(), id) for id in ids]
         usage = pydantic_ai.RequestUsage(
             input_tokens=script.tokens[0], output_tokens=script.tokens[1]
         )
@@ -116,7 +119,7 @@ class OpenAIModel(agents.Model):
 
     async def get_response(self, *args, **kwargs):
         ids = await asyncio.to_thread(self.script.reply, kwargs["model_settings"].max_tokens)
-        arguments = json.dumps({"step": self.script.calls})
+        arguments = json.dumps(self.script.arguments())
         output = [function_call("work", arguments, call_id=id) for id in ids]
         read, written = self.script.tokens
         usage = agents.Usage(1, input_tokens=read, output_tokens=written)
@@ -162,7 +165,7 @@ class ChatModel(BaseChatModel):
 
     def _generate(self, messages, stop=None, run_manager=None, **options):
         ids, (read, written) = self.script.reply(options.get("max_tokens")), self.script.tokens
-        calls = [{"id": id, "name": "work", "args": {"step": self.script.calls}} for id in ids]
+        calls = [{"id": id, "name": "work", "args": self.script.arguments()} for id in ids]
         usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
         reply = AIMessage("" if ids else "done", tool_calls=calls, usage_metadata=usage)
         return ChatResult(generations=[ChatGeneration(message=reply)])

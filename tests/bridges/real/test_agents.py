@@ -264,7 +264,8 @@ async def test_an_enclosing_run_limits_its_tokens(name):
     host, script = AGENTS[name], Script(tokens=(200, 10))
 
     async with Supervisor({"max_tokens": 2500}) as outer, outer.work():
-        await host.drive(host.bridge(None), script)
+        for _ in range(2):  # A host that stops by raising gives the first run its error.
+            await host.drive(host.bridge(None), script)
         pytest.fail("the stop did not leave the outer block")
 
     assert 0 < 210 * script.calls == outer.result.total_tokens <= 2500

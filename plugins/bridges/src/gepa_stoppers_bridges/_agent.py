@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -11,7 +12,15 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar, cast
 
-from gepa_stoppers import AsyncRun, ConfigurationError, StopperState, SyncRun, ToolCall, ToolResult
+from gepa_stoppers import (
+    AsyncRun,
+    ConfigurationError,
+    Stopped,
+    StopperState,
+    SyncRun,
+    ToolCall,
+    ToolResult,
+)
 from gepa_stoppers_calls import StepResult
 
 from ._bridge import BaseBridge, Session
@@ -25,8 +34,16 @@ UNFINISHED = "Error: the run stopped before this call finished. It may have had 
 _log = logging.getLogger("gepa_stoppers.bridges")
 
 
+@dataclass(frozen=True, kw_only=True)
+class _StepResult(StepResult):
+    conversation: int
+    """By this, `stuck` and its like judge each conversation in a block by itself."""
+
+
 @dataclass(eq=False)
 class _Step:
+    agent_run: object
+    conversation: int
     text: str
     calls: tuple[ToolCall, ...]
     answers: dict[str, str] = field(default_factory=dict)
@@ -35,44 +52,66 @@ class _Step:
     def is_answered(self) -> bool:
         return all(call.id in self.answers for call in self.calls)
 
+    def end(self, missing: str) -> None:
+        for call in self.calls:
+            self.answers.setdefault(call.id, missing)
+
     def view(self, state: StopperState) -> StepResult:
-        results = (
-            ToolResult(call.id, call.name, self.answers.get(call.id, "")) for call in self.calls
-        )
-        return StepResult(
-            **vars(state), text=self.text, tool_calls=self.calls, tool_results=tuple(results)
+        results = (ToolResult(call.id, call.name, self.answers[call.id]) for call in self.calls)
+        return _StepResult(
+            **vars(state),
+            conversation=self.conversation,
+            text=self.text,
+            tool_calls=self.calls,
+            tool_results=tuple(results),
         )
 
 
 class AgentSession(Session[SyncRun | AsyncRun]):
     """An agent framework's run, as the steps that the tool loop's stoppers read.
 
-    A step is a reply and its tool calls. It is recorded before the next one is admitted.
+    A step is a reply and its tool calls. Once they all have answers, it is recorded before another
+    step is admitted. A block may hold many runs of agents, at once or inside each other's tools.
+    An `agent_run` is any key that tells them apart.
+
     The async methods serve both forms of the block. The `_sync` ones serve only a plain `with`.
     """
 
     block: Any
     """The exit stack whose closing ends this run."""
+    stop_error: Exception | None = None
+    """What the host raised because it was told to stop."""
 
     def __init__(self) -> None:
         super().__init__()
         self.was_asked = False
         self._steps: list[_Step] = []
-        self._has_runs_at_once = False
+        self._conversations: dict[object, int] = {}
+        self._numbers = itertools.count(1)
         self._lock = threading.Lock()
 
-    def replied(self, text: str, calls: Iterable[ToolCall]) -> None:
+    def replied(self, agent_run: object, text: str, calls: Iterable[ToolCall]) -> None:
         with self._lock:
-            self._has_runs_at_once |= bool(self._steps)
-            self._steps.append(_Step(text, tuple(calls)))
+            conversation = self._conversations.pop(agent_run, None) or next(self._numbers)
+            self._steps.append(step := _Step(agent_run, conversation, text, tuple(calls)))
+            if step.calls:  # A reply without any is an answer, which ends its conversation.
+                self._conversations[agent_run] = conversation
 
-    def answered(self, call_id: str, result: object, *, failed: bool = False) -> None:
-        text = str(result)
-        if failed and not text.startswith("Error:"):
-            text = f"Error: {text}"
+    def answered(
+        self, agent_run: object, call_id: str, result: object, *, failed: bool = False
+    ) -> None:
+        """A call keeps its first answer. Give None for a run that is not known."""
         for step in self._steps.copy():
-            if any(call.id == call_id for call in step.calls):
-                step.answers[call_id] = text
+            if agent_run in (None, step.agent_run) and any(it.id == call_id for it in step.calls):
+                text = str(result)
+                is_unmarked = failed and not text.startswith("Error:")
+                step.answers.setdefault(call_id, f"Error: {text}" if is_unmarked else text)
+
+    def end_step(self, agent_run: object) -> None:
+        """The run has gone on, so its step must not wait for an answer that the host left out."""
+        for step in self._steps.copy():
+            if step.agent_run == agent_run:
+                step.end("")
 
     async def record(self, *, last: bool = False) -> None:
         with self.holding():
@@ -142,14 +181,13 @@ class AgentSession(Session[SyncRun | AsyncRun]):
         return None
 
     def _ended_steps(self, last: bool) -> list[_Step]:
-        """The steps to record now. One that a stop cut short is dropped.
-
-        If several agents run at once, a step is kept back until all its tools have answered.
-        """
+        """The steps to record now. One that a stop cut short is dropped."""
         with self._lock:
-            steps, waits = self._steps, self._has_runs_at_once and not last
-            self._steps = [step for step in steps if waits and not step.is_answered]
-            return [] if self.halted else [step for step in steps if step not in self._steps]
+            for step in self._steps if last else ():
+                step.end(UNFINISHED if self.halted else "")
+            ended = [step for step in self._steps if step.is_answered]
+            self._steps = [step for step in self._steps if step not in ended]
+        return [step for step in ended if UNFINISHED not in step.answers.values()]
 
 
 class AgentBridge(BaseBridge):
@@ -187,7 +225,7 @@ class AgentBridge(BaseBridge):
     @asynccontextmanager
     async def _supervised(self) -> AsyncIterator[AgentSession]:
         session = self._session_type()
-        with self._meter:
+        with _raising_stop_error(session), self._meter:
             async with (
                 without_cancelling(self._supervisor()) as session.run,
                 AsyncExitStack() as stack,
@@ -195,40 +233,61 @@ class AgentBridge(BaseBridge):
                 if not self._wraps_tools:
                     with session.holding(errors=()):
                         await stack.enter_async_context(session.step_work())
-                with self._hosting(session) as raised:
+                with self._hosting(session):
                     yield session
                 await session.record(last=True)
                 session.conclude()
-        if raised:
-            raise raised[0]
 
     @contextmanager
     def _supervised_sync(self) -> Iterator[AgentSession]:
         session = self._session_type()
-        with self._meter, self._supervisor() as session.run, ExitStack() as stack:
+        with (
+            _raising_stop_error(session),
+            self._meter,
+            self._supervisor() as session.run,
+            ExitStack() as stack,
+        ):
             if not self._wraps_tools:
                 with session.holding(errors=()):
                     stack.enter_context(session.step_work())
-            with self._hosting(session) as raised:
+            with self._hosting(session):
                 yield session
             session.record_sync(last=True)
             session.conclude()
-        if raised:
-            raise raised[0]
 
     @contextmanager
-    def _hosting(self, session: AgentSession) -> Iterator[list[Exception]]:
+    def _hosting(self, session: AgentSession) -> Iterator[None]:
         """Keeps the host's way of stopping from the supervisor, which would call it a failure."""
-        raised: list[Exception] = []
         token = self._current.set(session)
         try:
-            yield raised
+            with session.holding(errors=()):
+                yield
         except self._stop_error as error:
             if not session.halted:
                 raise
-            raised.append(error)
+            session.stop_error = error
         finally:
             self._current.reset(token)
+
+
+@contextmanager
+def _raising_stop_error(session: AgentSession) -> Iterator[None]:
+    """Raises the host's error, which has the paid work, once the supervisor's block has ended.
+
+    If an enclosing run has stopped, the error is that run's `Stopped` too. So the caller may catch
+    it, and if not, it leaves the enclosing block as any stop does. A run that paid for nothing
+    raises the plain `Stopped`, or a loop that catches the error would never be left.
+    """
+    try:
+        yield
+    except Stopped as stop:
+        if (error := session.stop_error) is None or not session.run.state.total_tokens:
+            raise
+        both = type(type(error).__name__, (type(error), Stopped), {})(*error.args)
+        vars(both).update(vars(error) | vars(stop))
+        raise both from None
+    if session.stop_error:
+        raise session.stop_error
 
 
 class BlockBridge(AgentBridge):
@@ -252,10 +311,11 @@ class BlockBridge(AgentBridge):
         return await self._session.block.__aexit__(*error)
 
     @contextmanager
-    def _hosting(self, session: AgentSession) -> Iterator[list[Exception]]:
-        with super()._hosting(session) as raised:
-            yield raised
-        if not session.was_asked:  # No error, since the block may have had nothing to run.
+    def _hosting(self, session: AgentSession) -> Iterator[None]:
+        with super()._hosting(session):
+            yield
+        if not (session.was_asked or session.halted):
+            # No error, since the block may have had nothing to run.
             _log.warning(
                 "The policy was never asked in this %s. If an agent ran, the bridge did not "
                 "govern it: %s.",

@@ -114,28 +114,28 @@ def _messages(parts: Iterable[Part]) -> list[dict[str, Any]]:
 
 
 class Patch:
-    """For a host that has no hook around its requests to a model.
+    """For a host that has no hook where one is needed, as around its requests to a model.
 
     It wraps functions of a module, or methods of each subclass of a class.
-    A wrapper is given the meter, the original, its instance and its arguments. Outside `using`,
-    the original is called as it was.
+    A wrapper is given the value of `using`, the original, its instance and its arguments. Outside
+    `using`, the original is called as it was.
     """
 
     def __init__(self, owner: object, **wrappers: Callable[..., Any]) -> None:
         self._owner, self._wrappers = owner, wrappers
-        self._meter: ContextVar[HostMeter | None] = ContextVar("gepa_stoppers.host", default=None)
+        self._value: ContextVar[object] = ContextVar("gepa_stoppers.host", default=None)
 
     @contextmanager
-    def using(self, meter: HostMeter | None) -> Iterator[None]:
+    def using(self, value: object) -> Iterator[None]:
         """A wrapper gives None, so that a model which calls another model is one request."""
-        if meter is not None:
+        if value is not None:
             self._apply(self._owner)
-        before = self._meter.get()
-        self._meter.set(meter)
+        before = self._value.get()
+        self._value.set(value)
         try:
             yield
         finally:
-            self._meter.set(before)  # Not `reset`: a stream may be closed in another context.
+            self._value.set(before)  # Not `reset`: a stream may be closed in another context.
 
     def _apply(self, owner: object) -> None:
         with _lock:
@@ -148,9 +148,9 @@ class Patch:
 
     def _wrap(self, owner: object, name: str) -> None:
         def call(original: Any, instance: object, args: Any, kwargs: Any) -> Any:
-            if (meter := self._meter.get()) is None:
+            if (value := self._value.get()) is None:
                 return original(*args, **kwargs)
-            return self._wrappers[name](meter, original, instance, *args, **kwargs)
+            return self._wrappers[name](value, original, instance, *args, **kwargs)
 
         wrapper: Any = wrapt.wrap_function_wrapper(owner, name, call)
         wrapper._self_patch = self

@@ -57,8 +57,12 @@ class Bridge(BlockBridge):
         if tools := others.get("tools"):
             others["tools"] = {key: _MeteredTool(each, session) for key, each in tools.items()}
 
+        # The arguments may serve many runs. Each is known by its first step, which is kept here
+        # so that its id is not used again.
+        runs: dict[int, tuple[object, object]] = {}
+
         async def start(event: StepStartEvent) -> StepControl | None:
-            control: StepControl | None = await _call(on_step_start, event)
+            control: StepControl | None = await _call(session, on_step_start, event)
             if (control and control.stop) or await session.admit():
                 return control
             return StepControl(stop=True, stop_reason=session.reason)
@@ -68,10 +72,12 @@ class Bridge(BlockBridge):
             if step.finish_reason == _MeteredProvider.STOPPED:
                 return
             calls = (ToolCall(each.id, each.name, each.arguments) for each in step.tool_calls)
-            session.replied(step.text, calls)
+            _, run = runs.setdefault(id(event.steps[0]), (event.steps[0], object()))
+            session.replied(run, step.text, calls)
             for each in step.tool_results:
-                session.answered(each.tool_call_id, each.result, failed=each.is_error)
-            await _call(on_step_finish, event)
+                session.answered(run, each.tool_call_id, each.result, failed=each.is_error)
+            session.end_step(run)
+            await _call(session, on_step_finish, event)
 
         async def condition(steps: object) -> StopDecision:
             if not await session.should_stop():
@@ -89,9 +95,11 @@ class Bridge(BlockBridge):
         }
 
 
-async def _call(hook: Any, event: object) -> Any:
-    result = hook(event) if hook else None
-    return await result if inspect.isawaitable(result) else result
+async def _call(session: AgentSession, hook: Any, event: object) -> Any:
+    with session.holding(errors=()):  # A stop may refuse a model call that the hook makes.
+        result = hook(event) if hook else None
+        return await result if inspect.isawaitable(result) else result
+    return None
 
 
 class _MeteredProvider:

@@ -63,6 +63,7 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
         session = self._session
         if not session.run.state.total_evaluations:
             raise ConfigurationError("the policy sees no model calls: give the Runner hooks=stop")
+        _end_step(session, context, [it.run_item.to_input_item() for it in results if it.run_item])
         if await session.should_stop():
             return ToolsToFinalOutputResult(True, session.stop_message)
         return ToolsToFinalOutputResult(False)
@@ -79,6 +80,7 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
             same_run = session.so_far and session.so_far.context_wrapper is context
             replies = session.so_far.raw_responses if session.so_far and same_run else []
             session.so_far = RunErrorDetails(list(input_items), [], replies, agent, context, [], [])
+        _end_step(session, context, input_items)
         if not await session.admit():
             raise MaxTurnsExceeded(session.stop_message)
 
@@ -94,7 +96,7 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
             for item in response.output
             if item.type == "function_call"
         )
-        session.replied(text, calls)
+        session.replied(context, text, calls)
 
     async def on_tool_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object
@@ -103,18 +105,18 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
             # The SDK turns a tool's exception into this text, and marks it in no other way.
             failure = default_tool_error_function(context, Exception())
             failed = isinstance(result, str) and result.startswith(failure)
-            self._session.answered(context.tool_call_id, result, failed=failed)
+            self._session.answered(None, context.tool_call_id, result, failed=failed)
 
     @property
     def _session(self) -> _Session:
         return cast(_Session, super()._session)
 
     @contextmanager
-    def _hosting(self, session: AgentSession) -> Iterator[list[Exception]]:
+    def _hosting(self, session: AgentSession) -> Iterator[None]:
         run = cast(_Session, session)
-        with super()._hosting(run) as raised, _OPENAI_CALLS.using(self._meter):
+        with super()._hosting(run), _OPENAI_CALLS.using(self._meter):
             try:
-                yield raised
+                yield
             except Stopped:
                 if run.so_far is None:
                     raise
@@ -123,6 +125,14 @@ class Bridge(BlockBridge, RunHooksBase[Any, Agent[Any]]):
                 error = MaxTurnsExceeded(run.stop_message)
                 error.run_data = run.so_far
                 raise error from None
+
+
+def _end_step(session: AgentSession, context: object, items: list[Any]) -> None:
+    """Some calls never reach `on_tool_end`, such as a handoff. Their answers are in the items."""
+    for item in reversed(items):
+        if item.get("type") == "function_call_output":
+            session.answered(context, item["call_id"], item["output"])
+    session.end_step(context)
 
 
 def _tool_call(id: str, name: str, arguments: str) -> ToolCall:

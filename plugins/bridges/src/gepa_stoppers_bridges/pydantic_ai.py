@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn
 
-from gepa_stoppers import ToolCall, ToolResult
+from gepa_stoppers import Stopped, ToolCall, ToolResult
 from gepa_stoppers_meter import ModelName, Step
 
 from ._extras import needs_extra
@@ -34,6 +34,7 @@ class Bridge(AgentBridge, AbstractCapability[Any]):
     """
 
     _kind = "pydantic-ai run"
+    _stop_error = UsageLimitExceeded
 
     def get_ordering(self) -> CapabilityOrdering:
         """Nearest to the calls, so that it sees the model that is used, and no call that is not."""
@@ -53,8 +54,15 @@ class Bridge(AgentBridge, AbstractCapability[Any]):
 
     async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> NoReturn:
         """A run that has stopped ends here: `wrap_run` could not raise a stopper's own error."""
-        if isinstance(error, UsageLimitExceeded) and self._session.halted:
-            await self._session.block.aclose()
+        session = self._current.get()
+        if isinstance(error, Stopped):  # It refused a call of the user's own, as in a validator.
+            with session.holding():
+                raise error
+            _record_results(session, ctx.messages)
+            error = UsageLimitExceeded(session.stop_message)
+        if isinstance(error, UsageLimitExceeded) and session.halted:
+            async with session.block:
+                raise error
         raise error
 
     async def wrap_model_request(
@@ -66,6 +74,7 @@ class Bridge(AgentBridge, AbstractCapability[Any]):
     ) -> ModelResponse:
         session = self._session
         _record_results(session, request_context.messages)
+        session.end_step(None)
         if not await session.admit():
             raise UsageLimitExceeded(session.stop_message)
         if request_context.streaming:  # The caller's task reads the stream, out of reach.
@@ -78,7 +87,7 @@ class Bridge(AgentBridge, AbstractCapability[Any]):
             ToolCall(part.tool_call_id, part.tool_name, part.args_as_dict())
             for part in response.tool_calls
         )
-        session.replied(response.text or "", calls)
+        session.replied(None, response.text or "", calls)
         return response
 
     async def wrap_tool_execute(
@@ -90,10 +99,10 @@ class Bridge(AgentBridge, AbstractCapability[Any]):
 
 
 def _record_results(session: AgentSession, messages: Sequence[ModelMessage]) -> None:
-    for part in messages[-1].parts:
+    for part in messages[-1].parts if messages else ():
         if isinstance(part, ToolReturnPart | RetryPromptPart):
             failed = isinstance(part, RetryPromptPart) or part.outcome != "success"
-            session.answered(part.tool_call_id, part.content, failed=failed)
+            session.answered(None, part.tool_call_id, part.content, failed=failed)
 
 
 class _MeteredModel(WrapperModel):
