@@ -57,5 +57,20 @@ def test_labels_are_spread_evenly_and_a_rare_one_is_in_each_set():
     data = rows(200, lambda n: "rare" if n < 3 else "lone" if n < 4 else "aaab"[n % 4])
     sets = split({"trainset": data}, None, SEES_THE_INPUT)
     counts = {name: Counter(row["expected"] for row in each) for name, each in sets.items()}
-    assert counts["valset"] == counts["testset"] == {"a": 29, "b": 10, "rare": 1}
-    assert (counts["trainset"]["rare"], counts["trainset"]["lone"]) == (1, 1)
+    assert [each["rare"] for each in counts.values()] == [1, 1, 1]
+    for name in ("valset", "testset"):
+        assert (counts[name]["a"], counts[name]["b"]) == pytest.approx((29.4, 9.8), abs=1)
+
+
+@pytest.mark.parametrize("rows_each", [1, 2, 3, 4])
+def test_rare_labels_together_get_their_share_of_each_set(rows_each):
+    data = rows(200, lambda n: "common" if n < 128 else f"rare {(n - 128) // rows_each}")
+    for each in split({"trainset": data}, None, SEES_THE_INPUT).values():
+        common = sum(row["expected"] == "common" for row in each)
+        assert common == pytest.approx(0.64 * len(each), abs=2)
+
+
+def test_each_of_many_uneven_labels_is_in_each_set():
+    labels = [label for label in range(77) for _ in range(35 + 2 * label)]
+    sets = split({"trainset": rows(len(labels), labels.__getitem__)}, None, SEES_THE_INPUT)
+    assert [len({row["expected"] for row in each}) for each in sets.values()] == [77] * 3

@@ -23,6 +23,9 @@ _MIN_TO_SPLIT = 50
 _DEFAULT_SHARE = 0.2
 # Each candidate is paid for on the whole valset, but only the seed and the best on the testset.
 _DEFAULT_MAX = {"val": 200, "test": 400}
+_MOST_ROUNDING = 0.05
+"""The share of a set that rare labels may take beyond their due, so that it has every label."""
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def split(sets: Sets, shares: object, task: object) -> Sets:
@@ -60,9 +63,9 @@ def split_as_released(sets: Sets, shares: object) -> Sets:
 
 def _cut(examples: list[Any], sizes: dict[str, int], task: object) -> Sets:
     left, sets = _groups_by_label(examples, task), {}
-    for name, size in sizes.items():
+    for done, (name, size) in enumerate(sizes.items()):
         rows: list[int] = []
-        for group in _spread_evenly(left):
+        for group in _spread_evenly(left, size, sets_to_fill=len(sizes) - done + 1):
             if len(rows) + len(group) <= size or not rows:
                 rows += group
         taken = set(rows)
@@ -83,20 +86,27 @@ def _groups_by_label(examples: list[Any], task: object) -> list[list[Group]]:
     by_label: dict[str, list[Group]] = defaultdict(list)
     for label, group in zip(labels, groups, strict=True):
         by_label[label].append(group)
-    return list(by_label.values())
+    return [by_label[label] for label in sorted(by_label, key=lambda label: (len(label), label))]
 
 
-def _spread_evenly(by_label: list[list[Group]]) -> list[Group]:
-    """Orders the groups so that the first N, for any N, have the labels in proportion.
+def _spread_evenly(by_label: list[list[Group]], size: int, sets_to_fill: int) -> list[Group]:
+    """Orders the groups so that the first `size` rows have the labels in proportion.
 
-    One group of each label comes first, so that a rare label is in each set. Its last group comes
-    at the end, so that the trainset keeps it.
+    Each label's groups are evenly spaced from 0 to 1. The labels start at offsets that are evenly
+    spread too, so that rare ones, taken together, get their share.
+
+    If it hardly changes the proportions, a label that has a group for each set gets one first,
+    and keeps its last for the trainset.
     """
-    ranked = [
-        ((place == len(groups) - 1, place > 0, (place + 0.5) / len(groups)), group)
-        for groups in by_label
-        for place, group in enumerate(groups)
-    ]
+    counts = [sum(map(len, groups)) for groups in by_label if len(groups) >= sets_to_fill]
+    total = sum(len(group) for groups in by_label for group in groups)
+    rounding = sum(max(0, 1 - size * count / total) for count in counts)
+    ranked: list[tuple[float, Group]] = []
+    for number, groups in enumerate(sorted(by_label, key=len)):
+        ranks = [(n + (0.5 + number * _GOLDEN_RATIO) % 1) / len(groups) for n in range(len(groups))]
+        if len(groups) >= sets_to_fill and rounding <= _MOST_ROUNDING * size:
+            ranks[0], ranks[-1] = 0, 1
+        ranked += zip(ranks, groups, strict=True)
     return [group for _, group in sorted(ranked, key=lambda each: each[0])]
 
 
