@@ -51,6 +51,12 @@ OPENAI = [{"role": role, "content": text} for role, text in TALK]
         ({"messages": OPENAI}, {}),
         (OPENAI, {}),
         ({"input": json.dumps(OPENAI)}, {}),
+        ({"input": repr(OPENAI)}, {}),
+        ({"input": "{{'messages': array([{}\n {}], dtype=object)}}".format(*OPENAI)}, {}),
+        ({"input": {"messages": OPENAI}}, {}),
+        ({"input": {"id": 1, "log": [{"chat": repr(OPENAI)}]}, "expected": "Lima"}, {}),
+        ({"a": {"id": 1, "chat": OPENAI}, "expected": "Lima"}, {"input_template": "Go on: {a}"}),
+        ({"chat": OPENAI}, {"input_key": "chat", "expected_key": "chat"}),
         ({"input": OPENAI, "expected": "Lima"}, {}),
         ({"chat": OPENAI}, {"input_template": "Go on: {chat}"}),
         ({"chat": OPENAI}, {"input_key": "chat", "expected_key": "chat.-1.content"}),
@@ -114,6 +120,11 @@ def test_numbers_that_index_the_options_become_letters(options, answers, expecte
     assert ("taken to count from 0" in caplog.text) == is_told
 
 
+@pytest.mark.parametrize("text", ["{'a':  [1, 2]}", '["a" "b"]', "['unfinished", "{'a', []}"])
+async def test_a_cell_that_holds_no_chat_is_sent_as_written(server, text):
+    assert (await sent(server, {"input": text}))[-1][1] == text
+
+
 async def test_records_that_only_have_a_role_are_data(server):
     assert (await sent(server, {"input": [{"role": "cook"}]}))[-1][1] == '[{"role":"cook"}]'
 
@@ -127,6 +138,9 @@ async def test_records_that_only_have_a_role_are_data(server):
         ({"input": "a"}, {"reflection_keys": ["note"]}, "no 'note'.*reflection_keys"),
         ({"What is 2 + 2?": "What is 3 + 3?"}, {}, "the header may be missing"),
         ({"q": {"a": "x"}}, {"input_key": "q", "expected_key": "q.a"}, "holds the expected answer"),
+        ({"q": "a"}, {"input_template": "{q} {expected}"}, "holds the expected answer"),
+        ({"expected": {"a": "x"}}, {"input_template": "{expected.a}"}, "holds the expected answer"),
+        ({}, {"input_key": "expected"}, "holds the expected answer"),
         ({"input": OPENAI[1:]}, {}, "only the assistant's messages"),
         ({"input": "a", "expected": -1}, {"labels": ["no", "yes"]}, "go from -1 to -1"),
         ({"input": "a"}, {"options_key": "choices"}, "no 2 to 26 options in 'choices'"),

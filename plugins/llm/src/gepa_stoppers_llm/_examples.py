@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import is_
 from typing import Any, NamedTuple, Self
 
 from gepa_stoppers import ConfigurationError
@@ -16,6 +19,11 @@ from ._values import MISSING, as_list, parsed, value_at
 
 Message = dict[str, str]
 _SLOT = re.compile(r"\{(\{[^{}]*\})\}|\{(\w[\w .-]*)\}")
+_PRINTED = re.compile(r"""\s*[\[{][\[{\s]*["']""")
+# NumPy puts no comma between objects, and prints an inner list as array([...], dtype=object).
+_NUMPY = re.compile(
+    r"""("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')|(?<=\})(\s+)(?=\{)|array\(|,\s*dtype=\w+\)"""
+)
 _NO_HEADER = (
     " If those keys are values, the header may be missing: "
     "name the columns with `columns` in the run file."
@@ -48,10 +56,10 @@ class Columns:
         for example in examples:
             self.messages(example)
         for key in keys:
-            if self.expected_key.startswith(f"{key}.") and self._holds_answer(examples[0], key):
+            if any(self._gives_away_answer(example, key) for example in examples):
                 raise ConfigurationError(
                     f"the input {key!r} holds the expected answer {self.expected_key!r}, which the "
-                    f"model would be sent. Name only the question in it, as in {key}.question"
+                    "model would be sent. Name only the question in input_key or input_template"
                 )
         for key in self.reflection_keys:
             if all(value_at(example, key) is MISSING for example in examples):
@@ -75,7 +83,7 @@ class Columns:
             turns = [_Turn("user", self._filled(self.input_template, example))]
         else:
             given = self._given_input(example)
-            turns = self._asked(given, example) or [_Turn("user", as_text(given))]
+            turns = self._asked(given, example) or [_Turn("user", self._as_sent(given))]
         messages = [_message(turn, example) for turn in turns]
         if self.options_key is not None and not lettered_options(messages[-1]["content"]):
             messages[-1]["content"] += f"\n\n{self._options(example)}"
@@ -108,7 +116,7 @@ class Columns:
         return {name: value for name, value in fields.items() if value is not None}
 
     def _given_input(self, example: object) -> Any:
-        if isinstance(example, str) or _turns_of(example):
+        if isinstance(example, str) or (isinstance(example, Sequence) and _turns_of(example)):
             return example
         if (given := _nonblank(example, self.input_key)) is not None:
             return given
@@ -132,10 +140,13 @@ class Columns:
             )
         return _without_answer(turns)
 
-    def _holds_answer(self, example: object, key: str) -> bool:
-        value = value_at(example, key)
-        inner = value_at(parsed(value), self.expected_key.removeprefix(f"{key}."))
-        return inner is not MISSING and not _turns_of(value)
+    def _gives_away_answer(self, example: object, key: str) -> bool:
+        """Whether `key` is the expected answer, a part of it, or a value that holds it."""
+        outer, inner = sorted((f"{key}.".lower(), f"{self.expected_key}.".lower()), key=len)
+        if not inner.startswith(outer) or _turns_of(value := value_at(example, key)):
+            return False
+        answer = _nonblank(example, self.expected_key)
+        return answer is not None and (outer != inner or answer == value)
 
     def _options(self, example: object) -> str:
         if isinstance(key := self.options_key, str):
@@ -160,17 +171,16 @@ class Columns:
             if (value := value_at(example, name)) is MISSING:
                 advice = f"Correct input_template, or write {{{{{name}}}}} for the braces."
                 raise _bad_example(example, f"no {name!r}", advice + _header_hint(example, name))
-            return self._options(example) if name == self.options_key else self._in_slot(value)
+            return self._options(example) if name == self.options_key else self._as_sent(value)
 
         text = _SLOT.sub(fill, template)
         if all(_nonblank(example, name) is None for name in _names_in(template)):
             raise _bad_example(example, "nothing in the columns of input_template", "Fill one in.")
         return text
 
-    def _in_slot(self, value: Any) -> str:
-        if turns := _turns_of(value):
-            value = parsed(value)[: len(_without_answer(turns))]
-        return "" if value is None else as_text(value)
+    def _as_sent(self, value: Any) -> str:
+        """As text, and without the answer of any chat in it."""
+        return "" if value is None else as_text(_without_answers(value))
 
 
 class ReleasedColumns(Columns):
@@ -180,10 +190,13 @@ class ReleasedColumns(Columns):
         return _nonblank(example, self.expected_key)
 
     def _asked(self, value: Any, example: object) -> list[_Turn]:
-        turns = [] if isinstance(value, str) else _turns_of(value)
+        turns = _turns_of(value) if isinstance(value, list | tuple) else []
         return turns if turns and all("content" in each for each in value) else []
 
-    def _in_slot(self, value: Any) -> str:
+    def _gives_away_answer(self, example: object, key: str) -> bool:
+        return False
+
+    def _as_sent(self, value: Any) -> str:
         return "" if value is None else as_text(value)
 
 
@@ -244,10 +257,35 @@ def _turns_of(value: object) -> list[_Turn]:
 
     Empty unless it is a chat. Records that merely have a role, such as staff, are data.
     """
-    messages = parsed(value)
+    messages = _nested(value)
+    if isinstance(messages, Mapping) and len(messages) == 1:  # As in {"messages": [...]}.
+        [messages] = messages.values()
     if not (isinstance(messages, list | tuple) and all(map(_is_message, messages))):
         return []
     return list(map(_turn, messages))
+
+
+def _nested(value: Any) -> Any:
+    """What a table's cell holds as JSON, or as pandas writes it, which is Python's repr."""
+    if isinstance(value := parsed(value), str) and _PRINTED.match(value):
+        source = _NUMPY.sub(lambda found: "," if found[2] else found[1] or "", value.strip())
+        with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(source)
+    return value
+
+
+def _without_answers(value: Any) -> Any:
+    """With each chat in it, at any depth, cut before its answer. If none is, `value` itself."""
+    nested = _nested(value)
+    if isinstance(nested, Mapping):
+        parts = {key: _without_answers(part) for key, part in nested.items()}
+        return value if all(map(is_, parts.values(), nested.values())) else parts
+    if not isinstance(nested, list | tuple):
+        return value
+    if turns := _turns_of(nested):
+        return nested[: len(_without_answer(turns))]
+    items = list(map(_without_answers, nested))
+    return value if all(map(is_, items, nested)) else items
 
 
 def _without_answer(turns: list[_Turn]) -> list[_Turn]:
