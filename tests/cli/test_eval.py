@@ -180,6 +180,13 @@ def test_a_setting_that_depends_on_leaves_out_is_scored_anew(evaluate, project):
     assert evaluate.paid == 10
 
 
+@pytest.mark.parametrize("flags", [("--vs", "--set"), ("--set", "--vs")])
+def test_a_setting_is_paid_for_once_however_it_is_given(evaluate, project, flags):
+    evaluate()
+    assert [evaluate(flag, "task.model=small")[-1]["score"] for flag in flags] == [0.1, 0.1]
+    assert project.calls == 20
+
+
 def test_a_setting_that_changes_the_first_task_too_is_refused(cli, project):
     shared = "import os; os.environ['MODEL'] = model"
     project.replace("task.py", "    return Simple", f"    {shared}\n    return Simple")

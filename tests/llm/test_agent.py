@@ -247,14 +247,17 @@ async def test_a_truncated_proposal_is_a_reflection_error(server):
     [
         ({"model": "gpt-4o"}, "model"),
         ({"scorer": "contains"}, "scorer"),
-        ({"input_key": "expected"}, "input_key"),
+        ({"input_template": "Say {input}"}, "input_template"),
         ({"tools": [add]}, "set of tools"),
-        ({"max_output_tokens": 99}, None),
+        ({"max_output_tokens": 99}, "max_output_tokens"),
+        ({"settings": {"max_tokens": 99}}, "max_output_tokens"),
+        ({"stop_when": {"step_count_is": 2}}, "stop_when"),
+        ({"settings": {"timeout": 99}}, None),
     ],
 )
 async def test_a_resume_is_refused_if_the_scores_would_differ(server, change, what, tmp_path):
-    async def resume(model=None, **options):
-        agent = Agent(server.model(model), "Help.", **options)
+    async def resume(model=None, settings=(), **options):
+        agent = Agent(server.model(model, settings=dict(settings)), "Help.", **options)
         await evolve(agent, EXAMPLES, config=EvolutionConfig(max_iterations=0, run_dir=tmp_path))
 
     await resume()
@@ -262,6 +265,17 @@ async def test_a_resume_is_refused_if_the_scores_would_differ(server, change, wh
         await resume(**change)
 
     assert server.billed_calls == len(EXAMPLES)
+
+
+async def test_a_cap_that_let_nothing_be_scored_can_be_raised_in_the_same_run_dir(server, tmp_path):
+    server.script(Reply("<think>Let me think about this one.</think>A"))
+    config = EvolutionConfig(max_iterations=0, run_dir=tmp_path)
+
+    with pytest.raises(EvolutionError, match="Raise max_output_tokens"):
+        await evolve(Agent(server.model(), "Help.", max_output_tokens=3), EXAMPLES, config=config)
+    result = await evolve(Agent(server.model(), "Help."), EXAMPLES, config=config)
+
+    assert result.original_score is not None
 
 
 @pytest.mark.parametrize(

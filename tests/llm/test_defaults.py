@@ -45,6 +45,7 @@ def test_the_scores_are_true_and_the_summary_says_where_they_fall_short(cli, ser
     accuracy = sum(TRUTH[query] != "exchange_rate" for query in asked[:10]) / 10
     assert re.search(rf"Score +{accuracy:.4f} -> 1.0000", done.out)
     assert re.search(r"Stopped .*perfect", done.out)
+    assert all(re.search(r"Scorer +choice", it.out) for it in (done, cli("check", "run.toml")))
     assert "2 of the seed's 20 replies and 0 of the best's scored 0" in done.out
     assert "as in 'Either exchange_rate or change_pin.'" in done.out
     assert re.findall(r"(\S+) -> (\S+)  (\w+) \((\d)", done.out) == [
@@ -65,6 +66,8 @@ def examples(answers, question="Question"):
         (examples(["B", "Wood"], "Pick.\nA. Wood\nB. Iron"), "choice"),
         (examples([18, "$1,250", "9 * 2\n#### 18"]), "number"),
         (examples([24], "Find a) the sum b) its half.") + examples([1, 7]), "number"),
+        (examples([*range(19), "undefined"]), "number"),
+        (examples([1, 2, "undefined"]), "exact"),
         (examples([{"a": 1}, '{"a": 2}']), "json"),
         (examples(["Lima", "Quito", "Oslo"]), "exact"),
         (examples(["Lima", "Quito"]) * 3, "exact"),
@@ -75,6 +78,37 @@ def test_the_scorer_fits_the_answers(data, scorer):
     agent = Agent("test", "Help.")
     agent.preflight(data, ())
     assert agent.depends_on["scorer"] == scorer
+
+
+@pytest.mark.anyio
+async def test_the_odd_answer_among_numbers_is_compared_exactly():
+    data = examples([*range(19), "x + 1"])
+    agent = Agent(scripted("It is 1.", "It is 1.", "x + 1"), "Help.")
+    agent.preflight(data, ())
+    scored = [await agent.evaluate(agent.components, data[row]) for row in (1, -1, -1)]
+    assert [each.score for each in scored] == [1, 0, 1]
+
+
+def test_eval_keeps_the_scorer_and_pays_again_only_for_what_may_score_anew(cli, server, tmp_path):  # noqa: F811
+    def evaluate(*flags):
+        before = server.billed_calls
+        return cli("eval", "run.toml", "--json", *flags).json["rows"][0]["score"], (
+            server.billed_calls - before
+        )
+
+    server.script(Reply("Let me think about this one. The answer is 7."))
+    (tmp_path / "train.csv").write_text("input,expected\na,1\nb,2\n")
+    (tmp_path / "test.csv").write_text("input,expected\nc,7\nd,8\n")
+    (tmp_path / "more.csv").write_text("id,input,expected\n1,c,7\n2,d,8\n3,e,none\n4,f,7\n")
+    (tmp_path / "run.toml").write_text(
+        'trainset = "train.csv"\ntestset = "test.csv"\nrun_dir = "run"\n'
+        '[task]\nuse = "gepa_stoppers_llm:Agent"\ninstruction = "Count."\n'
+        f'model = {{ name = "openai:local", base_url = "{server.base_url}", api_key = "{KEY}" }}'
+    )
+
+    assert evaluate("--set", "task.max_output_tokens=3") == (0, 2)
+    assert evaluate() == (0.5, 2)
+    assert evaluate("--data", "more.csv") == (0.5, 2)
 
 
 @pytest.mark.parametrize(

@@ -25,11 +25,12 @@ def verdicts(scorer, reply, question, answers):
         ("", replies.TEAMS, replies.TEAM_REPLIES),
         ("", replies.SPAM, replies.SPAM_REPLIES),
         ("", replies.TONES, replies.TONE_REPLIES),
+        ("", replies.PRIORITIES, replies.PRIORITY_REPLIES),
         ("", replies.YES_NO, replies.YES_NO_REPLIES),
         ("", [True, False], [("Yes.", True), ("That is false.", False), ("Not true.", None)]),
         (replies.QUESTION, replies.LETTERS, replies.LETTER_REPLIES),
     ],
-    ids=["teams", "spam", "tones", "yes or no", "booleans", "letters"],
+    ids=["teams", "spam", "tones", "priorities", "yes or no", "booleans", "letters"],
 )
 def test_choice(question, labels, table):
     (scorer := Choice()).prepare([Case(question, label) for label in labels])
@@ -51,6 +52,23 @@ def test_number():
 def test_texts(name, table):
     for reply, expected, is_right in table:
         assert named_scorer(name)(reply, expected).score == is_right, (reply, expected)
+
+
+@pytest.mark.parametrize(
+    ("answers", "reply", "right"),
+    [
+        ([1, 4, 4, 5], "**4**/5", [4]),
+        ([1, 4, 4, 5], "5/5", [5]),
+        ([1, 4, 4, 5], "4/10", []),
+        ([1, 4, 4, 5], "20/5 = 4", [4]),
+        ([1, 4.5, 7, 7], "I give it 4.5 / 10.", [4.5]),
+        ([0.8, 4, 4], "4/5", [0.8]),
+        ([4, 4, 250], "4/5", []),
+    ],
+)
+def test_a_fraction_is_a_rating_if_the_answers_are_on_its_scale(answers, reply, right):
+    score = named_scorer("number", answers)
+    assert [each for each in set(answers) if score(reply, each).score] == right
 
 
 def test_a_reply_that_runs_on_is_read_at_its_end():

@@ -33,6 +33,7 @@ from ._scoring.baseline import baseline_warning
 from ._scoring.choices import Choice
 from ._scoring.critic import Critic
 from ._scoring.json_fields import schema_note
+from ._scoring.numbers import MostlyNumbers, Number
 from ._scoring.selection import SCORERS, Scorer, as_scorer, fitting_scorer
 from ._scoring.text import Case, Match, Regex
 from ._text import as_text
@@ -104,6 +105,7 @@ class Agent:
         self._output_schema = output_schema
         named = tools_by_name(tools)
         self._own_needs = tool_loop_policy(stop_when, named).needs
+        self._kept_scorer: str | None = None
         self.depends_on: dict[str, object] = {
             "model": _behaviour_of(self.model),
             "input_key": input_key,
@@ -112,6 +114,11 @@ class Agent:
             **self._data_options,
             "output_schema": output_schema,
             "set of tools": sorted(named),
+            # Each of these can cut a reply short, and so change its score.
+            "max_output_tokens": _cap(self.model, max_output_tokens),
+            "stop_when": [stop_when],  # In a list, so that a stopper's state is not compared.
+            "max_tool_result_length": max_tool_result_length,
+            "final_answer": final_answer,
         }
         """A run_dir whose scores came from other values of these is refused."""
         self._loop_options: dict[str, Any] = {
@@ -146,6 +153,12 @@ class Agent:
         self._scorer = as_scorer(given, released.SCORERS if self._is_released else SCORERS)
         if isinstance(self._scorer, Choice):
             self._scorer = Choice(self._columns.labels or ())
+        if isinstance(self._scorer, Number) and self._given_scorer is None:
+            self._scorer = MostlyNumbers()
+        if isinstance(critic := self._scorer, Critic):
+            self.depends_on["critic's max_output_tokens"] = _cap(
+                critic.model, critic.max_output_tokens
+            )
         self.depends_on["scorer"] = given if isinstance(given, str) else _identity_of(self._scorer)
 
     def preflight(self, examples: Sequence[object], needs: Collection[str]) -> None:
@@ -166,7 +179,19 @@ class Agent:
             self._columns = columns.reading_indexes(examples, self._warnings)
         if self._given_scorer is None:
             cases = list(map(self._case, examples))
-            self._use_scorer("choice" if columns.labels else fitting_scorer(cases))
+            self._use_scorer(
+                "choice" if columns.labels else fitting_scorer(cases, self._kept_scorer)
+            )
+
+    def keep_scorer(self) -> None:
+        """From now on, `preflight` keeps the scorer that it last chose, if that can score."""
+        self._kept_scorer = str(self.depends_on["scorer"])
+
+    def score_key(self, example: object) -> object:
+        """All of the example that its score depends on. A function may read any column."""
+        if callable(self._scorer):
+            return example
+        return self._columns.messages(example), self._columns.expected(example)
 
     def input_of(self, example: object) -> object:
         """Two examples are the same if the model would be sent the same."""
@@ -266,10 +291,14 @@ def _seed(instruction: str | None, file: Path | None) -> str:
 
 
 def _behaviour_of(model: Model) -> object:
-    """Without the address, key, prices and cap, which a resume may have to change."""
+    """Without the address, key, prices and cap, which only affect a reply's delivery."""
     name = model.name.partition(":")[2] if isinstance(model.name, str) else None
     settings = {k: v for k, v in model.settings.items() if not k.endswith(_DELIVERY_SETTINGS)}
     return name or getattr(model.name, "model_name", None), settings
+
+
+def _cap(model: Model, max_output_tokens: int | None) -> object:
+    return max_output_tokens or model.settings.get("max_tokens")
 
 
 def _identity_of(scorer: Scorer) -> object:

@@ -13,6 +13,7 @@ from .._forecast import estimate_rows
 from .._formatting import counted
 from .._input.job import load_job
 from .._input.run_file import holds_a_run
+from .._input.tasks import scorer_rows
 from .._terminal import columns, literal, note, say, show
 from .list import draw
 
@@ -25,6 +26,7 @@ def check_run_file(file: Path, stop_flags: Sequence[str], set_flags: Sequence[st
     described = {name: _describe(examples) for name, examples in job.sets.items()}
     rows = [
         ("Components", ", ".join(job.task.components)),
+        *scorer_rows(job.task),
         ("Trainset", described["trainset"]),
         ("Valset", described.get("valset", "the trainset")),
         ("Testset", described.get("testset", "none, so a gain will not be tested")),

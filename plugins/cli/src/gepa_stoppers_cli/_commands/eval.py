@@ -15,7 +15,7 @@ from .._eval.table import failures_in, rows_of, show_rows
 from .._exit import Status
 from .._formatting import spend
 from .._input.job import Job, load_job
-from .._input.tasks import inputs_of
+from .._input.tasks import inputs_of, scorer_rows
 from .._shutdown import ExitGuard, treat_sigterm_as_ctrl_c
 from .._streams import reserve_stdout
 from .._summary import as_dict, ending_label
@@ -83,7 +83,7 @@ def _report(
     say()
     show_rows(rows)
     say()
-    show(columns([*ending, *failures_in(rows), ("Spent", spend(result))]))
+    show(columns([*ending, *failures_in(rows), *scorer_rows(job.task), ("Spent", spend(result))]))
 
 
 def _conclude(job: Job, contenders: list[Contender], result: Result) -> Status:

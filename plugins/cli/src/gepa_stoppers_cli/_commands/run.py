@@ -22,6 +22,7 @@ from .._exit import Status
 from .._forecast import estimate_rows
 from .._formatting import counted
 from .._input.job import Job, load_job
+from .._input.tasks import scorer_rows
 from .._shutdown import ExitGuard, treat_sigterm_as_ctrl_c
 from .._streams import reserve_stdout
 from .._summary import ending_label, figures, show_result
@@ -90,7 +91,7 @@ def run_evolution(
         if keeper.result is not None and answer is not None:
             answer(keeper.result.to_dict())
         elif keeper.result is not None:
-            _show_ending(keeper.result)
+            _show_ending(keeper.result, job.task)
     if not result.interrupted:
         if resume_notice.added_nothing(result):
             note(
@@ -106,8 +107,8 @@ def run_evolution(
     return Status.INTERRUPTED
 
 
-def _show_ending(result: EvolutionResult) -> None:
+def _show_ending(result: EvolutionResult, task: object) -> None:
     # The error itself follows, on stderr.
     why = "by an error" if result.stop_reason is StopReason.ERROR else result.explanation
     say()
-    show_result(result, [(ending_label(result), why), *figures(result)])
+    show_result(result, [(ending_label(result), why), *figures(result), *scorer_rows(task)])

@@ -83,14 +83,15 @@ class Entry:
     task: Any
     table: object
     """The run file's `task`."""
-    change: str | None = None
-    """The `--vs` flag, which may change what the task's `depends_on` leaves out."""
+    is_variant: bool = False
+    """Whether `--vs` made it."""
 
     def keys(self, examples: Iterable[object]) -> list[str]:
         """What each example's score is kept under. A repeated example gets a key of its own."""
         scored_by = fingerprint(getattr(self.task, "depends_on", None) or self.table)
-        own = fingerprint([scored_by, self.change, _as_scored(self.task, self.components)])
-        return [fingerprint([own, *each]) for each in _numbered(map(fingerprint, examples))]
+        own = fingerprint([scored_by, _as_scored(self.task, self.components)])
+        scored = map(getattr(self.task, "score_key", lambda example: example), examples)
+        return [fingerprint([own, *each]) for each in _numbered(map(fingerprint, scored))]
 
 
 def prepare_comparison(job: Job, request: Request) -> tuple[list[Any], list[Contender]]:
@@ -102,9 +103,16 @@ def prepare_comparison(job: Job, request: Request) -> tuple[list[Any], list[Cont
     run = _recorded(job)
     paid, mismatch = _paid_by_the_evolution(job, seed, run, request.edited_at)
     # A task may learn its labels from the examples, so it sees those that the evolution did.
-    everything = [*(each for examples in job.sets.values() for each in examples), *(given or ())]
+    own = [each for examples in job.sets.values() for each in examples]
     config = job.config.model_copy(update={"run_dir": None})
-    preflight(job.task, everything, config=config)
+
+    def prepare(task: Any) -> None:
+        preflight(task, own, config=config)
+        if given:
+            getattr(task, "keep_scorer", lambda: None)()
+            preflight(task, [*own, *given], config=config)
+
+    prepare(job.task)
 
     entries = [seed]
     if run and run.best and run.best.components.keys() == seed.components.keys():
@@ -114,14 +122,19 @@ def prepare_comparison(job: Job, request: Request) -> tuple[list[Any], list[Cont
     last = entries[-1]
     for flag, changed_table in request.changes.items():
         entries.append(entry := _changed(last, flag, changed_table))
-        preflight(entry.task, everything, config=config)
+        prepare(entry.task)
 
     examples = _examples(job, given)
     if mismatch:
         note(f"The evolution's own scores are not used: {mismatch}")
-    contenders = [Contender(it.name, it.task, it.components, it.keys(examples)) for it in entries]
-    for contender in contenders:
-        contender.scores = {row: paid[key] for row, key in enumerate(contender.keys) if key in paid}
+    contenders = []
+    for it in entries:
+        keys, settings = it.keys(examples), fingerprint(it.table)
+        known = {} if it.is_variant else paid
+        scores = {row: known[key] for row, key in enumerate(keys) if key in known}
+        contenders.append(
+            Contender(it.name, it.task, it.components, keys, settings, it.is_variant, scores)
+        )
     return examples, contenders
 
 
@@ -204,7 +217,7 @@ def _changed(entry: Entry, flag: str, table: object) -> Entry:
         )
     seed = _components_of(task)  # If the setting is the seed itself, that is the text to score.
     components = entry.components if seed == _components_of(entry.task) else seed
-    return Entry(flag, components, task, table, flag)
+    return Entry(flag, components, task, table, is_variant=True)
 
 
 def _components_of(task: object) -> dict[str, str]:

@@ -25,6 +25,7 @@ class Scored(NamedTuple):
     score: float
     cost: float | None
     tokens: int | None = None
+    settings: str | None = None
 
 
 @dataclass
@@ -34,6 +35,10 @@ class Contender:
     components: dict[str, str]
     keys: list[str]
     """For each example, what its result is kept under."""
+    settings: str
+    """A hash of the run file's `task`."""
+    is_variant: bool
+    """A `--vs` may change what `keys` leave out, so it shares scores only with equal settings."""
     scores: dict[int, Scored] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
 
@@ -45,14 +50,24 @@ class Contender:
     def mostly_failed(self) -> bool:
         return 2 * len(self.failures) > len(self.keys)
 
+    def key(self, row: int, *, of_variant: bool) -> str:
+        return f"{self.keys[row]} {self.settings}" if of_variant else self.keys[row]
+
+    def recall(self, run: AsyncRun, row: int) -> Scored | None:
+        for of_variant in (True, False):
+            if (kept := run.recall(self.key(row, of_variant=of_variant))) is not None:
+                scored = Scored(*kept)
+                return scored if scored.settings == self.settings or not self.is_variant else None
+        return None
+
 
 async def score_all(
     run: AsyncRun, contenders: Sequence[Contender], examples: Sequence[Any], at_once: int
 ) -> None:
     for contender in contenders:  # First, so that a stop loses no score that was kept.
         for row in contender.unscored:
-            if (kept := run.recall(contender.keys[row])) is not None:
-                contender.scores[row] = Scored(*kept)
+            if scored := contender.recall(run, row):
+                contender.scores[row] = scored
     for contender in contenders:
         if contender.unscored:
             peers = [each for each in contenders if each.task is contender.task]
@@ -106,8 +121,9 @@ class _Scoring:
 
     async def _score_next(self, reserved: dict[str, Any]) -> None:
         contender, row = self._contender, self._rows.popleft()
+        key = contender.key(row, of_variant=contender.is_variant)
         try:
-            kept = await self._run.once(contender.keys[row], self._evaluate, row, **reserved)
+            kept = await self._run.once(key, self._evaluate, row, **reserved)
         except (ConfigurationError, JournalError, StopperError) as error:
             self._fatal = error  # Raised once the others have ended, and are kept.
         except Exception as error:
@@ -126,4 +142,5 @@ class _Scoring:
             evaluation = as_evaluation(answer)
             report_usage(tokens=evaluation.tokens, cost=evaluation.cost)
         assert own.result is not None
-        return Scored(evaluation.score, own.result.cost, own.result.total_tokens)
+        settings = self._contender.settings
+        return Scored(evaluation.score, own.result.cost, own.result.total_tokens, settings)

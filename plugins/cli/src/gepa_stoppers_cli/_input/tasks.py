@@ -53,6 +53,13 @@ def inputs_of(task: object, examples: Iterable[object]) -> list[str]:
     return [fingerprint(input_of(example)) for example in examples]
 
 
+def scorer_rows(task: object) -> list[tuple[str, str]]:
+    """A row that names its scorer, if its `depends_on` does. Call `preflight` first."""
+    depends_on = getattr(task, "depends_on", None)
+    name = depends_on.get("scorer") if isinstance(depends_on, Mapping) else None
+    return [("Scorer", name)] if isinstance(name, str) else []
+
+
 def _find(reference: object, place: str) -> tuple[ModuleType, str]:
     """The module that a reference names, and the name of one of its members."""
     source, _, name = (reference if isinstance(reference, str) else "").strip().rpartition(":")

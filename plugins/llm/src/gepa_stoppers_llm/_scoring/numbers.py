@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import bisect
+import math
 import re
 from collections.abc import Callable, Hashable, Sequence
 from fractions import Fraction
 from functools import partial
 
-from gepa_stoppers import ConfigurationError
+from gepa_stoppers import ConfigurationError, Evaluation
 
 from .._values import parsed
-from .text import Case, Match
+from .text import Case, Exact, Match
 from .verdicts import SO, Mention, cue, gives_up, in_one_sentence, only, straightened, verdict
 
 _NUMBER = re.compile(
@@ -37,9 +38,13 @@ _SPELLINGS = {
     r"(?<=\d)(?:\{,\}|,?\\[,!]|[\N{THIN SPACE}\N{NARROW NO-BREAK SPACE}])(?=\d{3})": ",",
     r"(?<=\d) (?=000\b)": ",",
     r"\N{EN DASH}": "-",
+    r"([$€£][\d.]{1,20})M\b": r"\1 million",
     r"(?<=\d) ?(?:[x*\N{MULTIPLICATION SIGN}]|\\times) ?10\^\{?(-?\d+)\}?": r"e\1",
     r"(?<=[^\d)])\^\{?-?\d+|\.{3}": " ",  # An exponent of a unit is not the answer.
 }
+_USUAL_SCALES = [5, 10, 100]
+_OUT_OF = re.compile(r"(?<=[\d*]) ?/ ?(\d{1,3})(?![.,/]?\d| ?=)")
+_RATES = cue(r"\b(?:rating|rate (?:it|this)|stars?)\b")
 _STEP = re.compile(r"\bstep \d+", re.IGNORECASE)
 _LIST_ITEM = re.compile(r"^[ #*]*\d{1,2}[.)](?=\** \S)", re.MULTILINE)
 _UNITS = (
@@ -92,21 +97,61 @@ _SETTING = cue(
 
 class Number(Match):
     demand = "give the number that this gives"
+    _top: int | None = None
+    """The top of the scale, if the expected answers look like ratings."""
 
     def prepare(self, cases: Sequence[Case]) -> None:
+        numbers = []
         for answer in (answer for case in cases for answer in _answers(case)):
-            if _expected_number(answer) is None:
+            if not isinstance(number := _expected_number(answer), Fraction):
                 raise ConfigurationError(
                     f'the scorer "number" finds no number in the expected answer {answer[-80:]!r}'
                 )
+            numbers.append(number)
+        repeat = len(set(numbers)) < len(numbers)
+        if repeat and all(map(_could_be_a_rating, numbers)) and max(numbers) > 1:
+            self._top = math.ceil(max(numbers))
 
     def accepts(self, output: str, case: Case) -> bool | None:
         given = {each.value for each in _numbers(_respelled(case.question))}
+        right = list(map(_expected_number, _answers(case)))
+        if all(map(_could_be_a_rating, right)):
+            output = self._without_scale(output)
         number = verdict(_respelled(output), _mentions, partial(_weigh, given))
-        return None if number is None else number in map(_expected_number, _answers(case))
+        return None if number is None else number in right
+
+    def _without_scale(self, output: str) -> str:
+        """A rating of 4/5 is 4. Either the expected answers or the reply show it to be one."""
+        if self._top:
+            scales = [self._top, *[each for each in _USUAL_SCALES if each >= self._top][:1]]
+        else:
+            scales = _USUAL_SCALES if _RATES.search(output) else []
+        return _OUT_OF.sub(lambda found: "" if int(found[1]) in scales else found[0], output)
 
 
-def is_number(answer: str) -> bool:
+class MostlyNumbers(Number):
+    """As the default. The few answers that are no plain number are compared exactly."""
+
+    def prepare(self, cases: Sequence[Case]) -> None:
+        super().prepare(list(filter(expects_a_number, cases)))
+
+    def score(self, output: str, case: Case) -> Evaluation:
+        score = super().score if expects_a_number(case) else Exact().score
+        return score(output, case)
+
+
+def _could_be_a_rating(number: object) -> bool:
+    """A half is one only above 1, since 0.5 may be the answer 5/10."""
+    if not isinstance(number, Fraction):
+        return False
+    return 0 <= number <= _USUAL_SCALES[-1] and number.denominator <= (2 if number > 1 else 1)
+
+
+def expects_a_number(case: Case) -> bool:
+    return all(map(_is_number, case.answers))
+
+
+def _is_number(answer: str) -> bool:
     """Whether an expected answer is a number and no more, or a solution that ends on "#### 24"."""
     last = answer.rpartition("####")[2].strip().lstrip("$€£").rstrip("%")
     return bool(_NUMBER.fullmatch(last)) and not re.match(r"0\d", last)

@@ -14,7 +14,7 @@ from .._multiple_choice import lettered_options
 from .choices import Choice, label_of
 from .critic import Critic
 from .json_fields import JsonFields, as_object
-from .numbers import Number, is_number
+from .numbers import Number, expects_a_number
 from .text import Case, Contains, Exact, Match, Regex
 
 Scorer = Match | Critic | Callable[[str, Any], Any]
@@ -27,6 +27,7 @@ SCORERS: dict[str, type[Match]] = {
 }
 _NAMES = ", ".join(f'"{name}"' for name in SCORERS)
 _MOST_WORDS_IN_A_LABEL = 8
+_NEARLY_ALL = 0.9
 
 
 def named_scorer(name: str, answers: Iterable[Any] = ()) -> Callable[[str, Any], Evaluation]:
@@ -64,13 +65,16 @@ def as_scorer(given: Any, named: Mapping[str, type[Match]] = SCORERS) -> Scorer:
     return function
 
 
-def fitting_scorer(cases: Sequence[Case]) -> str:
-    """The name of the scorer for expected answers like these."""
+def fitting_scorer(cases: Sequence[Case], kept: str | None = None) -> str:
+    """The name of the scorer for expected answers like these. It is `kept`, if that can score."""
+    are_objects = all(as_object(case.expected) for case in cases)
+    if kept and (kept != "json" or are_objects):
+        return kept
     if all(map(_names_an_option, cases)):
         return "choice"
-    if all(as_object(case.expected) for case in cases):
+    if are_objects:
         return "json"
-    if all(is_number(answer) for case in cases for answer in case.answers):
+    if sum(map(expects_a_number, cases)) >= _NEARLY_ALL * len(cases):
         return "number"
     return "choice" if are_labels(cases) else "exact"
 

@@ -69,14 +69,17 @@ _IS = r"""["']?\s*(?:(?:is|was|would be|should be|must be|will be)\b:?|[:=—]|-
 _MARKS = [
     cue(rf"\b(?:final|short)[ _](?:answer|label|choice|verdict|result|decision)\**(?:{_IS})"
         r"|\\boxed\b|<answer>|(?m:^####(?= *[-$]*\d[\d,./]*(?-i: [a-z]+)? *$))"),
-    cue(rf"\banswer\**(?: (?:here|to [^.:\n]{{1,40}}?))?(?:{_IS})"),
+    cue(rf"(?<!each )(?<!every )(?<!other )\banswer\**(?: (?:here|to [^.:\n]{{1,40}}?))?(?:{_IS})"),
 ]  # fmt: skip
 _CONDITION = cue(r"\b(?:if|otherwise|unless|assuming|suppose)\b")
 # What follows "The answer is" in "unknown", but not in "as follows".
 _SOMETHING_ELSE = cue(
     r"^(?!.*\b(?:not|simple|clear|obvious|easy|straightforward|below|follow\w*)\b)"
+    r"(?!(?:in \w|supported|based|found|stated|given|correct|right))"
     r"\W*\w[\w'/-]*(?: [\w'-]+){0,3}[^\w:]*$"
 )
+# After "No." or "Incorrect.", the answer that a reply speaks of is the one that it has judged.
+_JUDGES = cue(r"^\W*(?:yes|no|true|false|(?:in)?correct)\**[.,!\n]")
 _SECOND_THOUGHT = cue(
     r"\b(?:wait\b(?=[,.!:—]| -| no\b| actually\b)|actually(?=,| no\b| it\b)|correction\b|oops\b"
     r"|on second thought|on reflection|scratch that|or rather|I mean|I was wrong|my mistake"
@@ -213,7 +216,9 @@ def _value_after(
     end = found.start() if (found := _SENTENCE_END.search(reply, start)) else len(reply)
     inside = [each for each in mentions if mark.end() <= each.start < end]
     if not inside:
-        return [None] if _SOMETHING_ELSE.search(reply[start:end]) else []
+        return (
+            [None] if _SOMETHING_ELSE.search(reply[start:end]) and not _JUDGES.match(reply) else []
+        )
     is_direct = not re.search(r"\w", _EMPHASIS.sub("", reply[start : inside[0].start]))
     return [inside[0].value if is_direct else weigh(inside)]
 
