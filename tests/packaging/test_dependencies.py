@@ -30,7 +30,7 @@ DISTRIBUTIONS = {
 ONLY_IF_PRESENT = {
     "bridges": {"google-genai", "langchain-core"},
     "llm": {"google-genai", "trio"},
-    "meter": {"aiohttp", "botocore", "multidict"},
+    "meter": {"aiohttp", "botocore", "multidict", "urllib3"},
 }
 """These are patched or bridged where the program has them, and are never needed."""
 NAMES_OF_PLUGINS = re.compile(

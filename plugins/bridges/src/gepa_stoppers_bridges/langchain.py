@@ -22,7 +22,6 @@ with needs_extra("langchain"):
         ToolCallRequest,
     )
     from langchain.agents.middleware.types import PrivateStateAttr
-    from langchain.chat_models import BaseChatModel
     from langchain.messages import AIMessage, ToolMessage
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.pregel import Pregel
@@ -91,7 +90,7 @@ class Bridge(BlockBridge, AgentMiddleware[_State, Any, Any]):
 
     @contextmanager
     def _hosting(self, session: AgentSession) -> Iterator[None]:
-        with super()._hosting(session), _GRAPHS.using(self), _MODELS.using(self):
+        with super()._hosting(session), _GRAPHS.using(self):
             yield
 
     def _step(self, request: ModelRequest[Any]) -> Step:
@@ -165,16 +164,6 @@ async def _astream(
         yield last
 
 
-async def _agenerate(_: Bridge, generate: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """LangChain takes a `Stopped` for the model's reply, and fails as it reads that."""
-    try:
-        return await generate(*args, **kwargs)
-    except AttributeError as error:
-        if isinstance(error.obj, Stopped):
-            raise error.obj from None
-        raise
-
-
 def _state_in(chunk: object) -> dict[str, Any] | None:
     """The forms in which a graph streams its own state."""
     match chunk:
@@ -244,4 +233,3 @@ def _unfinished(call: Mapping[str, Any]) -> ToolMessage:
 # Other middleware may call a model too, as to summarize. No hook is around those calls, so a stop
 # that refuses one is caught in the graph's stream, which `invoke` also reads.
 _GRAPHS = Patch(Pregel, stream=_stream, astream=_astream)
-_MODELS = Patch(BaseChatModel, agenerate=_agenerate)

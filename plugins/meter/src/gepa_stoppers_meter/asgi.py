@@ -141,10 +141,8 @@ class _Response:
     async def _take(self, message: _Message) -> None:
         if message["type"] == "http.response.start":
             names = {name.lower() for name, _ in message.get("headers", ())}
-            self._held, self._is_sized = (
-                message,
-                b"content-length" in names and message["status"] < 500,
-            )
+            self._is_sized = b"content-length" in names and message["status"] < 500
+            self._held = message
             self._is_holding.set()
         else:
             await self._pass_on(message)

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import wrapt
 
-from . import aiohttp, dspy, httpx, processes, quiet, threads, urllib3
+from . import aiohttp, dspy, httpx, langchain, processes, quiet, threads, urllib3
 from .patching import Patch
 
 _Change = Patch | quiet.StopFilter
@@ -20,6 +20,7 @@ _LIBRARIES: dict[str, Callable[[ModuleType], Iterable[_Change]]] = {
     "dspy._vendor.lm15.transports": dspy.patches,
     "requests.adapters": urllib3.requests_patches,
     "botocore.endpoint": urllib3.botocore_patches,
+    "langchain_core.language_models.chat_models": langchain.patches,
     "multiprocessing.process": processes.patches,
     "asyncio": quiet.patches,
     "threading": threads.thread_patches,

@@ -102,17 +102,15 @@ def _with_retries(attempt: Callable[[], Any], retry: Any, request: Any, adapters
             try:
                 retry = retry.increment(request.method, request.path_url, error=cause)
             except adapters.MaxRetryError as exhausted:
-                kind = (
-                    adapters.ConnectionError if type(error) is adapters.ReadTimeout else type(error)
-                )
+                is_a_timeout = isinstance(error, adapters.ReadTimeout)
+                kind = adapters.ConnectionError if is_a_timeout else type(error)
                 raise kind(exhausted, request=request) from None
             except type(cause):  # It is of a kind that is not retried.
                 raise error from None
             retry.sleep()
             continue
-        if not retry.is_retry(
-            request.method, response.status_code, "Retry-After" in response.headers
-        ):
+        names_a_wait = "Retry-After" in response.headers
+        if not retry.is_retry(request.method, response.status_code, names_a_wait):
             return response
         try:
             retry = retry.increment(request.method, request.path_url, response.raw)
