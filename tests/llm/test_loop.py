@@ -197,10 +197,3 @@ async def test_a_stop_outside_ends_the_loop_inside():
         pytest.fail("the block should have been left")
 
     assert (fired(run.result), run.result.total_tokens) == (["Switch"], 100)
-
-
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
-@pytest.mark.parametrize(("model", "start"), [("gpt-4o-mini", "Split"), ("qwen3", "Keep")])
-async def test_a_lone_closing_tag_ends_reasoning_only_for_an_open_model(server, model, start):
-    server.script(Reply("Split it on </think>\nKeep the rest."))
-    assert (await generate_text(server.model(model), "How?")).text.startswith(start)

@@ -28,7 +28,7 @@ from ._conversation import Conversation
 from ._errors import check_arguments
 from ._models import as_model
 from ._policy import SUPPLIES, tool_loop_policy
-from ._reasoning import NATIVE_TAGS, as_written, keeps_reasoning_apart, without_reasoning
+from ._reasoning import NATIVE_TAGS, as_written, without_reasoning
 from ._results import OnStep, TextResult, TokenUsage
 from ._retry import Caller
 from ._stream import TextQueue
@@ -200,8 +200,7 @@ class ToolLoop:
     def _text_of(self, reply: ModelResponse) -> str:
         """Other tags than `<think>` stay, as a caller may have asked for them. So does a stream."""
         text = as_written(reply)
-        is_as_meant = self._queue or keeps_reasoning_apart(self._client.name, text)
-        return text if is_as_meant else without_reasoning(text, NATIVE_TAGS)
+        return text if self._queue else without_reasoning(text, NATIVE_TAGS)
 
     def _clip(self, result: str) -> str:
         if (longest := self._longest_result) is None or len(result) <= longest:

@@ -58,11 +58,6 @@ def without_reasoning(text: str, tags: Collection[str] = _ALL_TAGS) -> str:
     return kept + text[position:]
 
 
-def keeps_reasoning_apart(model: str, text: str) -> bool:
-    """No chat template opens a tag for these models, so a closing tag by itself is only text."""
-    return "<think>" not in text and bool(re.search(r"claude|gemini|gpt-\d", model))
-
-
 def _name(tag: re.Match[str]) -> str:
     return (tag["name"] or "think").lower()
 
