@@ -3,7 +3,7 @@
 import json
 from types import SimpleNamespace
 
-import httpx
+import httpx2
 import pytest
 from google import genai
 
@@ -42,13 +42,13 @@ class Server:
         if self.calls_a_tool:
             step = {"type": "function_call", "id": name, "name": "ls", "arguments": {"path": "."}}
         if not body.get("stream"):
-            return httpx.Response(200, json=ended | {"steps": [step]})
+            return httpx2.Response(200, json=ended | {"steps": [step]})
         content = "".join(
             f"event: {kind}\ndata: {json.dumps({'event_type': kind, **fields})}\n\n"
             for kind, fields in _events(step, ended)
         )
         headers = {"content-type": "text/event-stream"}
-        return httpx.Response(200, headers=headers, text=f"{content}event: done\ndata: [DONE]\n\n")
+        return httpx2.Response(200, headers=headers, text=f"{content}event: done\ndata: [DONE]\n\n")
 
 
 def _events(step, ended):
@@ -74,10 +74,10 @@ def server():
 
 @pytest.fixture
 def ask(server):
-    transport = httpx.MockTransport(server)
+    transport = httpx2.MockTransport(server)
     options = {
         "base_url": "http://provider.test",
-        "httpx_client": httpx.Client(transport=transport),
+        "httpx_client": httpx2.Client(transport=transport),
     }
     client = genai.Client(api_key="made-up", vertexai=False, http_options=options)
 
