@@ -4,7 +4,11 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import anyio
 import anyio.lowlevel
@@ -393,6 +397,33 @@ def test_run_sync_works_inside_a_running_loop_and_hears_ctrl_c_there():
     whole, interrupted = notebook.run_until_complete(cell())
     notebook.close()
     assert (whole.final_score, interrupted.stop_reason) == (0.001, StopReason.KEYBOARD_INTERRUPT)
+
+
+def test_ctrl_c_as_run_sync_starts_its_thread_leaves_nothing_running(monkeypatch):
+    began, ended = threading.Event(), threading.Event()
+
+    async def work():
+        began.set()
+        try:
+            await asyncio.sleep(60)
+        finally:
+            ended.set()
+
+    def submit_and_press_ctrl_c(*job):
+        future = ThreadPoolExecutor().submit(*job)
+        began.wait()
+        signal.raise_signal(signal.SIGINT)
+        return future
+
+    async def cell():
+        with pytest.raises(KeyboardInterrupt):
+            run_sync(work())
+
+    threads = SimpleNamespace(submit=submit_and_press_ctrl_c)
+    monkeypatch.setattr("gepa_stoppers._run_sync.daemon_threads", threads)
+    with closing(asyncio.new_event_loop()) as notebook:
+        notebook.run_until_complete(cell())
+    assert ended.is_set()
 
 
 @pytest.mark.anyio

@@ -47,16 +47,16 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
             task.get_loop().call_soon_threadsafe(task.cancel)
 
     try:
-        if asyncio._get_running_loop() is None:
-            with _on_ctrl_c(interrupt):
+        with _on_ctrl_c(interrupt):
+            if asyncio._get_running_loop() is None:
                 return complete(task)
-        future: Future[T] = daemon_threads.submit(complete, task)
-        while not future.done():
-            try:
-                wait([future], timeout=0.1)
-            except KeyboardInterrupt:
-                interrupt()
-        return future.result()
+            future: Future[T] = daemon_threads.submit(complete, task)
+            while not future.done():
+                try:
+                    wait([future], timeout=0.1)
+                except KeyboardInterrupt:  # From a handler of the program's own.
+                    interrupt()
+            return future.result()
     except asyncio.CancelledError:
         if pressed.is_set():
             raise KeyboardInterrupt from None
