@@ -45,11 +45,13 @@ def make_task(on_call=lambda kind, key: None):
 
 
 def main(folder, settings, die_at=-1):
-    calls = 0
+    calls, path = 0, folder / "calls"
+    if path.exists():  # A kill can end a write at a page's end, before that call was made.
+        os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
     def on_call(kind, key):
         nonlocal calls
-        with (folder / "calls").open("a") as log:
+        with path.open("a") as log:
             log.write(json.dumps([kind, key]) + "\n")
         if calls == die_at:
             os.kill(os.getpid(), signal.SIGKILL)
