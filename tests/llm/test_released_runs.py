@@ -40,17 +40,19 @@ def test_it_cannot_take_on_an_option_that_would_change_its_scores(cli, server, k
 
 
 @pytest.mark.parametrize(
-    ("scorer", "output", "expected"),
+    ("scorer", "output", "expected", "today"),
     [
-        ("exact", "Yes.", "yes"),
-        ("contains", "25", "5"),
-        ("number", "The answer is 24, from 3 boxes.", "24"),
-        ("json", '{"tags": ["b", "a"]}', {"tags": ["a", "b"]}),
-        ("exact", "NYC", '["NYC", "New York"]'),
+        ("exact", "Yes.", "yes", 1),
+        ("contains", "25", "5", 0),
+        ("number", "The answer is 24, from 3 boxes.", "24", 1),
+        ("json", '{"tags": ["b", "a"]}', {"tags": ["a", "b"]}, 1),
+        ("json", '{"error": "Unreadable."}', {"name": None}, 0),
+        ("json", '{"home": "Oslo"}', {"home": {"city": None}}, 0),
+        ("exact", "NYC", '["NYC", "New York"]', 1),
     ],
 )
 @pytest.mark.anyio
-async def test_an_agent_goes_back_to_todays_rules_for_a_new_run(scorer, output, expected):
+async def test_an_agent_goes_back_to_todays_rules_for_a_new_run(scorer, output, expected, today):
     agent, example = Agent(scripted(output), "Help.", scorer=scorer), {"input": "?"}
     scores = []
     for version in (3, 4):
@@ -58,4 +60,4 @@ async def test_an_agent_goes_back_to_todays_rules_for_a_new_run(scorer, output, 
         agent.preflight([example := example | {"expected": expected}], ())
         scores.append((await agent.evaluate(agent.components, example)).score)
 
-    assert scores == ([1, 0] if scorer == "contains" else [0, 1])
+    assert scores == [1 - today, today]

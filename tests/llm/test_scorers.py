@@ -86,6 +86,21 @@ async def test_json(output, score, feedback):
 
 
 @pytest.mark.parametrize(
+    ("output", "score"),
+    [
+        ("{}", 1),
+        ('{"name": null, "home": null}', 1),
+        ('{"age": null}', 1),
+        ('{"error": "I cannot read this."}', 0),
+        ('{"person": {"name": "Ada"}}', 0),
+        ('{"name": null, "home": "Oslo"}', 0.5),
+    ],
+)
+async def test_json_takes_only_silence_for_null(output, score):
+    assert (await scored("json", output, {"name": None, "home": {"city": None}})).score == score
+
+
+@pytest.mark.parametrize(
     ("name", "items", "score"),
     [
         ("topics", ["tax", "rent"], 1),

@@ -22,6 +22,7 @@ _TYPES = {
     dict: "object",
     type(None): "null",
 }
+_NOT_AN_OBJECT = object()
 _SAYS_ORDER = re.compile(r"order|rank|sort|step|sequence|path|route|top(?!ic)", re.IGNORECASE)
 
 
@@ -39,19 +40,30 @@ class JsonFields(Match):
 
     def score(self, output: str, case: Case) -> Evaluation:
         wanted = _required_object(case.expected)
-        objects = list(json_objects_in(output))
-        if not objects:
+        given = self.answer_in(output, wanted)
+        if given is None:
             problem = f"{UNDECIDED}. The output should be a JSON object: {as_text(wanted)}"
             return Evaluation(0.0, feedback=problem)
-        given = next((each for each in reversed(objects) if each.keys() & wanted), objects[-1])
         fields = dict(_fields(wanted, ()))
         wrong = [
             f"{'.'.join(path)} should be {json.dumps(value, ensure_ascii=False)}"
             for path, value in fields.items()
-            if not self.is_right(_at(given, path), value, "".join(path[-1:]))
+            if not self.is_right(self.field_of(given, path), value, "".join(path[-1:]))
         ]
         feedback = f"Wrong: {'; '.join(wrong)}." if wrong else "Correct."
         return Evaluation(1 - len(wrong) / len(fields), feedback=feedback)
+
+    def answer_in(self, output: str, wanted: dict[str, Any]) -> dict[str, Any] | None:
+        """A missing field counts as null. But an object about something else is no answer."""
+        given = likeliest_object(output, wanted)
+        return None if wanted and plain(given) and not wanted.keys() & (given or ()) else given
+
+    def field_of(self, value: Any, path: Path) -> Any:
+        for name in path:
+            if not isinstance(value, dict):
+                return None if value is None else _NOT_AN_OBJECT
+            value = value.get(name)
+        return value
 
     def is_right(self, given: Any, wanted: Any, name: str) -> bool:
         if isinstance(given, str) and isinstance(wanted, str):
@@ -59,6 +71,12 @@ class JsonFields(Match):
         if _are_labels(given) and _are_labels(wanted) and not _SAYS_ORDER.search(name):
             return sorted(plain(given)) == sorted(plain(wanted))
         return bool(plain(given) == plain(wanted))
+
+
+def likeliest_object(output: str, wanted: dict[str, Any]) -> dict[str, Any] | None:
+    """The last that has an expected field, or else the last."""
+    last_first = list(json_objects_in(output))[::-1]
+    return next((each for each in last_first if each.keys() & wanted), next(iter(last_first), None))
 
 
 def schema_note(schema: Mapping[str, Any]) -> str:
@@ -115,12 +133,6 @@ def _fields(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
             yield from _fields(item, (*path, name))
     else:
         yield path, value
-
-
-def _at(value: Any, path: Path) -> Any:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
 
 
 def plain(value: Any) -> Any:

@@ -81,6 +81,14 @@ class Choice(Match):
 
 
 class JsonFields(json_fields.JsonFields):
+    def answer_in(self, output: str, wanted: dict[str, Any]) -> dict[str, Any] | None:
+        return json_fields.likeliest_object(output, wanted)
+
+    def field_of(self, value: Any, path: json_fields.Path) -> Any:
+        for name in path:
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
+
     def is_right(self, given: Any, wanted: Any, name: str) -> bool:
         return bool(json_fields.plain(given) == json_fields.plain(wanted))
 
