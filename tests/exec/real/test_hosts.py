@@ -21,6 +21,8 @@ pytestmark = pytest.mark.usefixtures("online")
 
 KEPT = ("--stop", "max_cost=100", "--run-dir", "run")
 OPENAI = "https://api.openai.com"
+OPENAIS = f"sk-{'a' * 20}T3BlbkFJ{'b' * 20}"
+DEEPSEEKS = f"sk-{'0' * 32}"
 HOSTS = {
     "chat": "api.openai.com",
     "responses": "eu.api.openai.com",
@@ -119,11 +121,41 @@ def test_so_is_a_url_in_the_dotenv_beside_a_script(session, tmp_path, internet, 
         ({"OPENAI_BASE_URL": "https://llm.test/v1"}, {"OPENAI_BASE_URL", "OPENAI_API_BASE"}),
         ({"OPENAI_API_BASE": "https://llm.test/v1"}, {"OPENAI_API_BASE"}),
         ({"OPENAI_API_KEY": "sk-or-v1-of-another-provider"}, set()),
+        ({"OPENAI_API_KEY": DEEPSEEKS}, set()),
+        ({"OPENAI_API_KEY": "M" * 32}, set()),
+        ({"OPENAI_API_KEY": "sk-ant-made-up"}, set()),
+        ({"OPENAI_API_KEY": OPENAIS}, {"OPENAI_BASE_URL", "OPENAI_API_BASE"}),
     ],
 )
 def test_no_base_url_is_set_that_would_send_a_key_elsewhere(session, environment, variables, names):
     environment |= variables
     assert session().environment.keys() & {"OPENAI_BASE_URL", "OPENAI_API_BASE"} == names
+
+
+@pytest.mark.parametrize(
+    ("format", "own"),
+    [("chat", OPENAIS), ("messages", "sk-ant-made-up"), ("gemini", "AIza" + "a" * 35)],
+)
+def test_a_base_url_that_the_user_did_not_set_sends_on_no_other_companys_key(
+    session, environment, internet, format, own
+):
+    environment |= {"ANTHROPIC_API_KEY": KEY, "GEMINI_API_KEY": KEY}
+    command = session(*KEPT, "--no-intercept")
+    assert (command.ask(format, key=DEEPSEEKS).status_code, internet.asked) == (403, [])
+    command.ask(format, key=own)
+    assert len(internet.asked) == 1
+    stderr = command.end()[1]
+    assert "its key is not for" in stderr
+    assert DEEPSEEKS not in stderr
+
+
+@pytest.mark.parametrize(("url", "hosts"), [("", []), ("https://llm.test/v1", ["llm.test"])])
+def test_a_placeholder_for_such_a_key_goes_only_to_the_users_url(
+    session, environment, internet, url, hosts
+):
+    environment |= {"OPENAI_API_KEY": DEEPSEEKS, "OPENAI_BASE_URL": url}
+    session(*KEPT, "--no-intercept").ask()
+    assert internet.asked == hosts
 
 
 @pytest.mark.parametrize("url", ["https://<yours>.test", "your-url-here"])

@@ -20,8 +20,11 @@ from ._nesting import Outer
 _LEAST_SECRET = 16
 """A shorter key is a placeholder for a local server, such as "none", and may be in any text."""
 _VERSION = r"/v\d\w*"
-_ANOTHERS_KEY = re.compile(r"sk-or-|gsk_|xai-|pplx-|nvapi-|csk-|fw_|hf_")
-"""As OpenRouter's, Groq's and others' begin. Such a key's URL is in the program."""
+_ISSUED_KEY = re.compile(
+    r"(sk-(or|ant|proj)-|AIza|gsk_|xai-|pplx-|nvapi-|csk-|fw_|hf_|tgp_|vck_|ghp_|github_pat_).+"
+    r"|(sk-)?[A-Za-z0-9]{32,}(\.[A-Za-z0-9]+)?"
+)
+"""The shapes of providers' keys. Some have a prefix, and DeepSeek's or Mistral's have none."""
 _ELSEWHERE = re.compile(
     r"(AZURE(_OPENAI|_AI)?|OPENROUTER|GROQ|MISTRAL|CO(HERE)?|TOGETHER(_?AI)?|FIREWORKS(_AI)?|XAI"
     r"|DEEPSEEK|PERPLEXITY(AI)?|CEREBRAS|MOONSHOT|DASHSCOPE|VOYAGE|SAMBANOVA|DEEPINFRA|CODEX)_API_KEY"
@@ -59,6 +62,11 @@ class Destination:
     keys: Keys
     address: str = field(repr=False)
     """`base_url`, or else the address that an enclosing `exec` has for it."""
+    is_assumed: bool
+    """The user named no URL. A program may have one of its own, for when the variable is unset."""
+
+    def is_wrong_for(self, key: str) -> bool:
+        return self.is_assumed and _is_anothers(self.keys.put_back(key), self.provider)
 
     def via(self, url: str) -> str:
         """The address to which a request for `url` is sent."""
@@ -149,12 +157,17 @@ class Environment:
             return None
         address, version = _upstream(provider, exported)
         base_url, version = self._outer.urls.get(address, (address, version))
-        return Destination(provider, base_url, version, self._keys(provider), address)
+        return Destination(provider, base_url, version, self._keys(provider), address, not exported)
 
     def _has_key(self, provider: Provider) -> bool:
         sources = (self._variables, *self._dotenvs.values())
         keys = [key for each in sources for key in _set_in(each, provider.key_variables).values()]
-        return bool(keys) and not (self._intercepts and any(map(_ANOTHERS_KEY.match, keys)))
+        has_anothers = any(_is_anothers(key, provider) for key in keys)
+        return bool(keys) and not (self._intercepts and has_anothers)
+
+
+def _is_anothers(key: str, provider: Provider) -> bool:
+    return bool(_ISSUED_KEY.fullmatch(key)) and not re.search(provider.key_pattern, key)
 
 
 def _key_variables(providers: Sequence[Provider]) -> list[str]:

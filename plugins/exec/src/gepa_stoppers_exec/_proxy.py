@@ -31,6 +31,7 @@ from ._outbound import ESTABLISHED, UNREACHABLE, Outbound, basic, relay
 from ._process import descriptors_allowed
 
 _USER = "gepa-stoppers"
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _LONGEST_HEADER = 64 << 10
 _SPARE_DESCRIPTORS = 24
 _PAUSE_SECONDS = 0.05
@@ -152,6 +153,13 @@ class Proxy:
         segments = unquote(path.partition("?")[0]).replace("\\", "/").split("/")
         if (to := self._destinations.get(name)) is None or ".." in segments:
             return refusal(404, "no provider has this path")
+        if any(map(to.is_wrong_for, _keys_in(incoming))):
+            problem = (
+                f"its key is not for {to.base_url}, so it was not sent there. Export "
+                f"{to.provider.url_variables[0]} with the URL of the server that the key is for."
+            )
+            self._warn(f"Refused a call: {problem}")
+            return refusal(403, problem)
         target = Target(to.url_of(f"/{path}"), to.keys, to.provider, to.via)
         return await self._forwarder.forward(incoming, target)
 
@@ -223,6 +231,11 @@ class Proxy:
     def _spawn(self, coroutine: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := asyncio.create_task(coroutine))
         task.add_done_callback(self._tasks.discard)
+
+
+def _keys_in(incoming: web.BaseRequest) -> list[str]:
+    found = [incoming.query.get("key", ""), *(incoming.headers.get(it, "") for it in _KEY_HEADERS)]
+    return [text.removeprefix("Bearer ") for text in found]
 
 
 def _is(given: str, secret: str) -> bool:

@@ -14,6 +14,7 @@ class Anthropic(Provider):
     formats = (Messages(),)
     url_variables = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    key_pattern = "^sk-ant-"
     default_url = "https://api.anthropic.com"
     version = "/v1"
     price_list = "anthropic"

@@ -28,6 +28,7 @@ class Gemini(Provider):
     key_variables: tuple[str, ...] = (
         *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "PALM_API_KEY"),
     )
+    key_pattern = "^AIza"
     default_url = "https://generativelanguage.googleapis.com"
     version = "/v1beta"
     price_list = "google"
