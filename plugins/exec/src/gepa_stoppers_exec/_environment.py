@@ -63,7 +63,7 @@ class Destination:
     address: str = field(repr=False)
     """`base_url`, or else the address that an enclosing `exec` has for it."""
     is_assumed: bool
-    """The user named no URL. A program may have one of its own, for when the variable is unset."""
+    """The user set no URL, so this is the provider's default. The program's own may differ."""
 
     def is_wrong_for(self, key: str) -> bool:
         return self.is_assumed and _is_anothers(self.keys.put_back(key), self.provider)

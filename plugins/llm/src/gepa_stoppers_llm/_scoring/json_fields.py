@@ -54,11 +54,14 @@ class JsonFields(Match):
         return Evaluation(1 - len(wrong) / len(fields), feedback=feedback)
 
     def answer_in(self, output: str, wanted: dict[str, Any]) -> dict[str, Any] | None:
-        """A missing field counts as null. But an object about something else is no answer."""
+        """An object that has values, but none of the expected fields, is no answer."""
         given = likeliest_object(output, wanted)
-        return None if wanted and plain(given) and not wanted.keys() & (given or ()) else given
+        if given is None or not wanted or given.keys() & wanted:
+            return given
+        return None if plain(given) else given
 
     def field_of(self, value: Any, path: Path) -> Any:
+        """A missing field counts as null, but not if another value stands in its object's place."""
         for name in path:
             if not isinstance(value, dict):
                 return None if value is None else _NOT_AN_OBJECT
@@ -74,9 +77,10 @@ class JsonFields(Match):
 
 
 def likeliest_object(output: str, wanted: dict[str, Any]) -> dict[str, Any] | None:
-    """The last that has an expected field, or else the last."""
-    last_first = list(json_objects_in(output))[::-1]
-    return next((each for each in last_first if each.keys() & wanted), next(iter(last_first), None))
+    """The last object that has an expected field, or else the last of all."""
+    objects = list(json_objects_in(output))
+    likely = [each for each in objects if each.keys() & wanted] or objects
+    return likely[-1] if likely else None
 
 
 def schema_note(schema: Mapping[str, Any]) -> str:

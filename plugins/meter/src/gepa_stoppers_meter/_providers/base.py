@@ -39,7 +39,7 @@ class Provider:
     """Those of them that change more than a client's URL, so a proxy sets them only if it must."""
     key_variables: Sequence[str] = ()
     key_pattern = ""
-    """A regular expression that is found in its keys, by which a proxy tells them from others'."""
+    """A regular expression that only its keys match. Without one, any key is taken for its own."""
     default_url = ""
     version = ""
     """The start of its paths, if its clients disagree on whether the base URL has that."""

@@ -38,7 +38,7 @@ class OpenAI(Provider):
     formats = (Chat(), Responses(), Compaction(), Embeddings(), Completions())
     url_variables: Sequence[str] = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
     key_variables: tuple[str, ...] = ("OPENAI_API_KEY",)
-    key_pattern = "^sk-proj-|T3BlbkFJ"
+    key_pattern = "^sk-proj-|T3BlbkFJ"  # Its keys hold "OpenAI" in base64.
     default_url = "https://api.openai.com/v1"
     price_list = "openai"
     longest_replies = {  # noqa: RUF012
